@@ -1,0 +1,1 @@
+"""A benchmark harness and competition runner for neural-network verification."""

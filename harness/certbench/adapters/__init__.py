@@ -1,0 +1,1 @@
+"""The verifier contract, and how verifiers are found."""

@@ -1,0 +1,1 @@
+"""Decides which claims to believe."""

@@ -1,0 +1,116 @@
+"""Runs witnesses through onnxruntime, and checks them against the question as written."""
+
+import sys
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import onnxruntime
+
+from certbench.errors import InputError
+from certbench.problem.arrays import Floats
+from certbench.problem.ball import Ball
+from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
+from certbench.problem.network import Network
+from certbench.problem.row import Replay
+from certbench.problem.task import Question
+
+_LARGEST = sys.float_info.max
+
+
+class Runtime:
+    """A network in onnxruntime, on flat float64 vectors."""
+
+    def __init__(self, network: Network) -> None:
+        options = onnxruntime.SessionOptions()
+        # One thread and no rewriting of the graph: results are then the same wherever it runs.
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        self.network = network
+        try:
+            self._session = onnxruntime.InferenceSession(
+                network.model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise InputError(f"{network.path}: onnxruntime cannot load it: {error}") from error
+
+    def __call__(self, inputs: Floats) -> Floats:
+        ports = self.network.inputs
+        with np.errstate(over="ignore"):
+            feed = {
+                port.name: values.reshape(port.shape).astype(port.element_type)
+                for port, values in zip(ports, _split(inputs, (p.size for p in ports)), strict=True)
+            }
+        try:
+            outputs = self._session.run(None, feed)
+        except Exception as error:
+            raise InputError(f"{self.network.path}: onnxruntime cannot run it: {error}") from error
+        return np.concatenate([np.ravel(output) for output in outputs], dtype=np.float64)
+
+
+def evaluate(runtimes: Mapping[str, Runtime], inputs: Floats) -> Floats:
+    """The flat outputs of all networks, from the flat inputs of all."""
+    parts = _split(inputs, (runtime.network.input_size for runtime in runtimes.values()))
+    return np.concatenate([run(part) for run, part in zip(runtimes.values(), parts, strict=True)])
+
+
+def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats) -> Replay:
+    """Check a witness: its inputs before any cast, and the outputs that onnxruntime gives."""
+    witness = np.asarray(witness, dtype=np.float64).ravel()
+    size = question.input_size if isinstance(question, Property) else question.sample.values.size
+    if witness.size != size:
+        return Replay(False, f"the witness has {witness.size} values, not {size}")
+    if not np.isfinite(witness).all():
+        return Replay(False, "the witness is not finite")
+    inputs = witness if isinstance(question, Property) else question.sample.network_input(witness)
+    outputs = evaluate(runtimes, inputs)
+    if not np.isfinite(outputs).all():
+        return Replay(False, "the network's output on the witness is not finite")
+    if isinstance(question, Property):
+        return _replay_property(question, np.concatenate([witness, outputs]))
+    return _replay_ball(question, witness, outputs)
+
+
+def _replay_property(question: Property, values: Floats) -> Replay:
+    if question.formula.holds(values):
+        return Replay(True, input_excess=0.0, excess=0.0)
+    input_excess = _excess(question.formula, values, question.input_size)
+    return _refusal(input_excess, _excess(question.formula, values, values.size))
+
+
+def _replay_ball(ball: Ball, witness: Floats, scores: Floats) -> Replay:
+    margin = ball.sample.margin(scores)
+    if ball.contains(witness):
+        return Replay(True, input_excess=0.0, excess=0.0) if margin <= 0 else _refusal(0.0, margin)
+    lower, upper = ball.box()
+    outside = float(np.maximum(lower - witness, witness - upper).max())
+    if ball.norm == "l2":
+        distance = float(np.linalg.norm(witness - ball.sample.values.ravel()))
+        outside = max(outside, distance - ball.epsilon)
+    return _refusal(outside, max(outside, margin))
+
+
+def _refusal(input_excess: float, excess: float) -> Replay:
+    reason = (
+        f"the witness lies {input_excess:.3g} outside the input region"
+        if input_excess > 0
+        else f"the witness misses the violation by {excess:.3g}"
+    )
+    return Replay(False, reason, input_excess, excess)
+
+
+def _excess(formula: Formula, values: Floats, count: int) -> float:
+    """The least tolerance that satisfies the constraints on the first `count` variables."""
+    if isinstance(formula, InputBounds):
+        chosen = values[formula.variables]
+        return float(np.maximum(formula.lower - chosen, chosen - formula.upper).max(initial=0.0))
+    if isinstance(formula, Inequality):
+        if any(max(monomial) >= count for monomial, _ in formula.terms):
+            return 0.0
+        return float(min(max(formula.excess(values), 0), _LARGEST))
+    parts = [_excess(part, values, count) for part in formula.parts]
+    return max(parts, default=0.0) if isinstance(formula, And) else min(parts, default=_LARGEST)
+
+
+def _split(values: Floats, sizes: Iterable[int]) -> list[Floats]:
+    return np.split(values, np.cumsum(list(sizes))[:-1])

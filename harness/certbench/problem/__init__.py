@@ -1,0 +1,1 @@
+"""Immutable records: questions, tasks, answers and result rows."""

@@ -1,0 +1,19 @@
+"""What a verifier says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from certbench.problem.arrays import Floats
+from certbench.problem.verdict import Verdict
+
+Statistics = Mapping[str, bool | int | float | str]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A verifier's claim. The harness accepts `sat` only with a witness that replays."""
+
+    claim: Verdict
+    witness: Floats | None = None
+    reason: str = ""
+    statistics: Statistics = field(default_factory=dict)  # each becomes an exported column

@@ -1,0 +1,107 @@
+"""A VNN-LIB property. Its formula describes the violation, with the nesting that the file has.
+
+Variables are numbered: the inputs of every network in declaration order, each tensor row-major,
+and then the outputs in the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from certbench.problem.arrays import Floats, Indices
+from certbench.problem.network import Port
+
+Monomial = tuple[int, ...]  # the variables that are multiplied; one in a linear term
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class InputBounds:
+    """lower ≤ x ≤ upper for each listed input. A variable may be listed several times.
+
+    These make up nearly all of a large file, so they are arrays. Each limit is the float64
+    nearest to the decimal in the file, or infinite, and is zero only if that decimal is. A proof
+    must therefore widen the limits other than zero by one unit in the last place.
+    """
+
+    variables: Indices
+    lower: Floats
+    upper: Floats
+
+    def holds(self, values: Floats) -> bool:
+        chosen = values[self.variables]
+        return bool(np.all((self.lower <= chosen) & (chosen <= self.upper)))
+
+
+@dataclass(frozen=True, slots=True)
+class Inequality:
+    """The sum of the terms is at most `limit`, or below it if `strict`. Numbers are exact."""
+
+    terms: tuple[tuple[Monomial, Fraction], ...]  # sorted, distinct, and none is zero
+    limit: Fraction
+    strict: bool = False
+
+    def excess(self, values: Floats) -> Fraction:
+        """By how much the sum passes the limit, without rounding."""
+        return -self.limit + sum(
+            math.prod((Fraction(values[variable]) for variable in monomial), start=coefficient)
+            for monomial, coefficient in self.terms
+        )
+
+    def holds(self, values: Floats) -> bool:
+        excess = self.excess(values)
+        return excess < 0 if self.strict else excess <= 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class And:
+    parts: tuple[Formula, ...]
+
+    def holds(self, values: Floats) -> bool:
+        return all(part.holds(values) for part in self.parts)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Or:
+    parts: tuple[Formula, ...]
+
+    def holds(self, values: Floats) -> bool:
+        return any(part.holds(values) for part in self.parts)
+
+
+Formula = InputBounds | Inequality | And | Or
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A network as the property declares it. Its tensors bind to the ONNX file's by order.
+
+    A 1.0 file has one, named "", with flat tensors X and Y of element type "real".
+    """
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    equal_to: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Property:
+    """Is there an input that satisfies the formula? A witness is the flat vector of all inputs."""
+
+    path: Path
+    version: str  # "1.0" or "2.0"
+    declarations: tuple[Declaration, ...]
+    formula: Formula
+
+    @property
+    def input_size(self) -> int:
+        return sum(port.size for network in self.declarations for port in network.inputs)
+
+    @property
+    def output_size(self) -> int:
+        return sum(port.size for network in self.declarations for port in network.outputs)

@@ -1,0 +1,38 @@
+"""An ONNX network that has been read and checked."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output tensor. A symbolic or missing dimension has size 1."""
+
+    name: str
+    shape: tuple[int, ...]
+    element_type: str  # as NumPy spells it, such as "float32"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """`inputs` leaves out weights that the file lists as graph inputs."""
+
+    path: Path  # the file that exists, which may end in .gz
+    model: onnx.ModelProto
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    @property
+    def input_size(self) -> int:
+        return sum(port.size for port in self.inputs)
+
+    @property
+    def output_size(self) -> int:
+        return sum(port.size for port in self.outputs)

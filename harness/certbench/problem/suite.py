@@ -1,0 +1,44 @@
+"""What a suite asks for: instances, and the verifiers to run on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from certbench.problem.ball import Ball
+
+
+@dataclass(frozen=True)
+class Broken:
+    """Stands in for the question of a row that could not be read. It becomes an `error` row."""
+
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """A question and its networks, small enough to send to a job: files are not yet read."""
+
+    benchmark: str
+    index: int  # the zero-based row of instances.csv, or the image's number in its file
+    name: str  # for people; it has no absolute path, so that it is the same on every machine
+    networks: Mapping[str, Path]  # by name; "" for a lone, unnamed one
+    question: Path | Ball | Broken  # a path names a VNN-LIB file
+    timeout: float
+    category: str = ""
+
+
+@dataclass(frozen=True)
+class VerifierEntry:
+    """A verifier with its settings, under the name that results show."""
+
+    name: str
+    use: str  # a registered name
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Suite:
+    name: str
+    instances: tuple[Instance, ...]
+    verifiers: Mapping[str, VerifierEntry]  # the [verifier.NAME] tables, in the file's order

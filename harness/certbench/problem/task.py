@@ -1,0 +1,30 @@
+"""What a verifier is asked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from certbench.problem.ball import Ball
+from certbench.problem.formula import Property
+from certbench.problem.network import Network
+
+Question = Property | Ball
+Prepared = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One question about networks that are known to fit it."""
+
+    # By declared name, in the property's order. A lone, unnamed network has the name "".
+    networks: Mapping[str, Network]
+    question: Question
+    category: str = ""
+    seed: int = 0
+    # The most work that a search may do, in the verifier's own unit (steps, boxes).
+    budget: int | None = None
+    device: str = "cpu"  # as torch spells it
+    # What the verifier's `prepare` returned for each network, under the same names.
+    prepared: Mapping[str, Prepared] = field(default_factory=dict)

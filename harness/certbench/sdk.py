@@ -1,0 +1,41 @@
+"""Everything that a verifier needs from certbench. The built-in ones import nothing else."""
+
+from certbench.adapters.contract import Deadline, Report, Verifier
+from certbench.errors import InputError, UnsupportedError
+from certbench.judging.replay import Runtime, replay
+from certbench.problem.answer import Answer, Statistics
+from certbench.problem.arrays import Floats, Indices
+from certbench.problem.ball import Ball
+from certbench.problem.formula import And, Formula, Inequality, InputBounds, Or, Property
+from certbench.problem.network import Network, Port
+from certbench.problem.sample import Sample
+from certbench.problem.task import Prepared, Question, Task
+from certbench.problem.verdict import Verdict
+
+__all__ = [
+    "And",
+    "Answer",
+    "Ball",
+    "Deadline",
+    "Floats",
+    "Formula",
+    "Indices",
+    "Inequality",
+    "InputBounds",
+    "InputError",
+    "Network",
+    "Or",
+    "Port",
+    "Prepared",
+    "Property",
+    "Question",
+    "Report",
+    "Runtime",
+    "Sample",
+    "Statistics",
+    "Task",
+    "UnsupportedError",
+    "Verdict",
+    "Verifier",
+    "replay",
+]
