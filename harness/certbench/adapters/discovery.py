@@ -1,0 +1,101 @@
+"""Finds verifiers by name or file. Only the fork server loads them."""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Collection
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+from certbench.errors import InputError
+
+if TYPE_CHECKING:
+    from certbench.adapters.contract import Verifier
+
+_GROUP = "certbench.verifiers"
+
+
+def registered() -> list[str]:
+    """The names of the installed verifiers, none of which is imported."""
+    return sorted(entry_points(group=_GROUP).names)
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """What to tell someone who gave a name that is not known."""
+    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(known)}" if known else "there are none"
+
+
+def load_verifier(use: str) -> type[Verifier]:
+    """Import the verifier that is registered as `use`, or defined in the Python file `use`."""
+    try:
+        found = _from_file(Path(use)) if use.endswith(".py") else _from_entry_point(use)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        last = [frame for frame in frames if not frame.filename.startswith("<")][-1]
+        place = "" if last.filename == __file__ else f" ({last.filename}, line {last.lineno})"
+        raise InputError(
+            f"verifier {use!r} cannot be imported: {type(error).__name__}: {error}{place}"
+        ) from error
+    if not _is_verifier(found):
+        raise InputError(f"verifier {use!r} is not a subclass of Verifier with a `solve` method")
+    if not isinstance(getattr(found, "name", None), str):
+        raise InputError(f"verifier {use!r}: class {found.__name__} has no `name`")
+    return found
+
+
+def source_digest(verifier: type[Verifier]) -> str:
+    """A hash of the verifier's top-level package, or of its one file, wherever that lies."""
+    top = sys.modules[verifier.__module__.partition(".")[0]]
+    files = {
+        file.relative_to(folder).as_posix(): file
+        for folder in getattr(top, "__path__", ())
+        for file in Path(folder).rglob("[!.]*")
+        if file.suffix in (".py", ".so")
+    } or {"": Path(inspect.getfile(top))}
+    digest = hashlib.sha256()
+    for name, file in sorted(files.items()):
+        digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _from_entry_point(name: str) -> object:
+    points = entry_points(group=_GROUP)
+    if name not in points.names:
+        raise InputError(f"unknown verifier {name!r}: {suggestion(name, registered())}")
+    return points[name].load()
+
+
+def _from_file(path: Path) -> object:
+    if not path.is_file():
+        raise InputError(f"{path}: there is no such verifier file")
+    # Named by its whole path, so that it shadows neither a library nor another adapter.
+    name = f"certbench_adapter_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]}"
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Cached bytecode misses an edit of the same size within a second, which the digest would not.
+    exec(compile(path.read_bytes(), path.resolve(), "exec", dont_inherit=True), vars(module))
+    defined = {v for v in vars(module).values() if _is_verifier(v) and v.__module__ == name}
+    leaves = [verifier for verifier in defined if defined.isdisjoint(verifier.__subclasses__())]
+    if len(leaves) != 1:
+        raise InputError(
+            f"{path}: a verifier file defines one subclass of Verifier with a `solve` method, "
+            f"but this one has {len(leaves)}"
+        )
+    return leaves[0]
+
+
+def _is_verifier(value: object) -> TypeGuard[type[Verifier]]:
+    from certbench.adapters.contract import Verifier  # imports onnx, which `registered` must not
+
+    return inspect.isclass(value) and issubclass(value, Verifier) and not inspect.isabstract(value)

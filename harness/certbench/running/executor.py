@@ -1,0 +1,137 @@
+"""The harness's handle on the processes that run jobs.
+
+    harness ── fork server ── keeper, one for each concurrent job ── worker, one for each job
+
+Importing this module is cheap, so that the server can start while the harness still imports.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from certbench.errors import InputError
+from certbench.running.client import Client
+from certbench.running.frames import Order
+from certbench.running.job import Cancelled, Ending, Job, Outcome, SettingInfo, VerifierInfo
+from certbench.running.slots import Slot
+
+if TYPE_CHECKING:
+    from certbench.problem.suite import VerifierEntry
+    from certbench.problem.task import Prepared
+
+__all__ = ["Cancelled", "Executor"]
+
+
+class Executor:
+    """Runs each job in a fresh, limited process. Every method may be called from any thread.
+
+    `prepare_timeout` limits each untimed step. `namespaces=False` chooses the weaker containment
+    that is otherwise used only where the host allows no namespaces.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[VerifierEntry],
+        *,
+        prepare_timeout: float = 600.0,
+        namespaces: bool = True,
+    ) -> None:
+        self._client = Client([entry.use for entry in entries], namespaces)
+        self._prepare_timeout = prepare_timeout
+        self._described: dict[str, VerifierInfo] = {}
+        self._prepared: dict[tuple[str, str], tuple[Outcome, Prepared | None]] = {}
+        self._preparing: dict[tuple[str, str], threading.Lock] = {}
+        self._digests: dict[tuple[Path, int, int], str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Kill the running jobs, whose `run` calls raise `Cancelled`, and the server."""
+        self._client.close()
+
+    @property
+    def containment(self) -> str:
+        """How a job's processes are kept together: "pid-namespace" or "process-group"."""
+        return self._client.containment
+
+    def describe(self, entry: VerifierEntry) -> VerifierInfo:
+        """Check an entry. Raises InputError for an unknown verifier or a bad setting."""
+        configuration = _configuration(entry)
+        if configuration not in self._described:
+            reply = self._client.describe(entry.use, configuration)
+            if "error" in reply:
+                raise InputError(reply["error"])
+            schema = {name: SettingInfo(**fields) for name, fields in reply.pop("schema").items()}
+            self._described[configuration] = VerifierInfo(**reply, schema=schema)
+        return self._described[configuration]
+
+    def run(self, job: Job, slot: Slot, log: Path) -> Outcome:
+        """Run a job until none of its processes is left. Its output replaces the file `log`."""
+        from certbench.running import messages
+
+        prepares = self.describe(job.entry).prepares
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(b"")
+        order = Order(
+            cores=slot.cores,
+            memory=job.memory,
+            timeout=job.instance.timeout,
+            untimed_timeout=self._prepare_timeout,
+            log=str(log.absolute()),
+        )
+        prepared: dict[str, Prepared] = {}
+        prepare_seconds = 0.0
+        for name, network in job.instance.networks.items() if prepares else ():
+            outcome, arrays = self._prepare(job.entry, network, order)
+            prepare_seconds += outcome.seconds
+            if arrays is None:
+                return replace(outcome, seconds=0.0, prepare_seconds=prepare_seconds)
+            prepared[name] = arrays
+        request = messages.Solve(job, slot.device, prepared)
+        outcome, _ = messages.read_result(self._client.run(order, messages.pack_request(request)))
+        return replace(outcome, prepare_seconds=prepare_seconds)
+
+    def _prepare(
+        self, entry: VerifierEntry, network: Path, order: Order
+    ) -> tuple[Outcome, Prepared | None]:
+        from certbench.running import messages
+
+        key = (_configuration(entry), self._digest(network))
+        with self._preparing.setdefault(key, threading.Lock()):
+            if key not in self._prepared:
+                order = replace(order, timeout=self._prepare_timeout)
+                request = messages.pack_request(messages.Prepare(entry, network))
+                outcome, arrays = messages.read_result(self._client.run(order, request))
+                if outcome.ending is not Ending.FINISHED:
+                    reason = f"while preparing the network: {outcome.reason}"
+                    outcome, arrays = replace(outcome, reason=reason), None
+                self._prepared[key] = outcome, arrays
+            elif self._prepared[key][1] is None:
+                Path(order.log).write_text("Preparing this network failed in an earlier job.\n")
+            return self._prepared[key]
+
+    def _digest(self, network: Path) -> str:
+        import hashlib
+
+        try:
+            status = network.stat()
+            version = (network, status.st_size, status.st_mtime_ns)
+            if version not in self._digests:
+                with network.open("rb") as file:
+                    self._digests[version] = hashlib.file_digest(file, "sha256").hexdigest()
+            return self._digests[version]
+        except OSError:  # the job's reader will say what is wrong with it
+            return str(network)
+
+
+def _configuration(entry: VerifierEntry) -> str:
+    return json.dumps([entry.use, dict(entry.settings)], sort_keys=True, default=str)

@@ -1,0 +1,75 @@
+"""What the executor is asked to run, and what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # these import NumPy, which the fork server's start need not wait for
+    from certbench.problem.answer import Answer
+    from certbench.problem.suite import Instance, VerifierEntry
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One verifier on one instance. The time limit is the instance's."""
+
+    instance: Instance
+    entry: VerifierEntry
+    memory: int  # bytes, for the whole process tree
+    seed: int = 0
+    budget: int | None = None
+
+
+@dataclass(frozen=True)
+class SettingInfo:
+    type: str
+    default: Any  # as JSON would hold it; None for a required setting
+    description: str
+
+
+@dataclass(frozen=True)
+class VerifierInfo:
+    """What the harness knows of a verifier, which it never imports."""
+
+    name: str  # the verifier's own, which an entry may show under another
+    version: str
+    description: str
+    settings: Mapping[str, Any]  # validated, with defaults filled in, as JSON would hold them
+    schema: Mapping[str, SettingInfo]
+    source_digest: str
+    prepares: bool = False  # whether it overrides `prepare`
+
+
+class Ending(StrEnum):
+    """Why a job's process ended, whatever it answered."""
+
+    FINISHED = "finished"  # it returned or raised within its limits
+    TIMEOUT = "timeout"
+    MEMOUT = "memout"
+    CRASHED = "crashed"  # it died, or exited without an answer
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    answer: Answer | None  # the final one, else the last reported; it may be late
+    ending: Ending
+    reason: str = ""  # for the ending; "" if the job finished
+    seconds: float = 0.0  # wall time of the timed step
+    prepare_seconds: float = 0.0  # what preparing its networks took, whichever job did it
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0  # bytes
+    bad_input: bool = False  # whether the answer is an error in the user's files or settings
+    # The last answer that arrived within the time limit: `answer` itself, unless that is late.
+    timely_answer: Answer | None = None
+
+    @property
+    def late(self) -> bool:
+        """Whether `answer` arrived after the time limit."""
+        return self.ending is Ending.TIMEOUT and self.answer is not self.timely_answer
+
+
+class Cancelled(Exception):  # noqa: N818 (nothing went wrong)
+    """The executor was closed, so the job has no outcome and should be run again."""
