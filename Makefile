@@ -1,0 +1,29 @@
+PYTHON ?= python3
+INSTALL = pip install --constraint constraints.txt
+
+.PHONY: demo test bench instances
+
+demo: .venv/.installed
+	.venv/bin/certbench run demo --out results/runs/demo
+
+test: .tox/launcher/.installed
+	.tox/launcher/bin/tox run $(ARGS)
+
+bench: .venv/.installed
+	.venv/bin/pytest benchmarks/speed $(ARGS)
+
+instances: .venv/.installed
+	.venv/bin/$(INSTALL) --editable '.[recipe]'
+	.venv/bin/python -m instances.recipe $(ARGS)
+
+%/bin/pip:
+	$(PYTHON) -m venv $*
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/$(INSTALL) --editable '.[test,lint]'
+	touch $@
+
+# tox lives apart from .venv, so that testing a fresh clone installs torch only once.
+.tox/launcher/.installed: constraints.txt | .tox/launcher/bin/pip
+	.tox/launcher/bin/$(INSTALL) tox
+	touch $@
