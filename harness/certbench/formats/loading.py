@@ -1,0 +1,124 @@
+"""Reads an instance's files, and checks that they fit one another."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from certbench.errors import InputError, UnsupportedError
+from certbench.formats.files import locate
+from certbench.formats.layout import check_fit, squeeze
+from certbench.formats.onnx_file import read_network
+from certbench.formats.vnnlib import read_property
+from certbench.problem.ball import Ball
+from certbench.problem.formula import Declaration, Property
+from certbench.problem.network import Network, Port
+from certbench.problem.suite import Broken, Instance
+from certbench.problem.task import Question
+
+
+def load_question(instance: Instance) -> tuple[Mapping[str, Network], Question]:
+    """The networks, by declared name and in declaration order, and the question about them."""
+    question = instance.question
+    if isinstance(question, Broken):
+        raise InputError(question.reason)
+    if not isinstance(question, Ball):
+        specification = read_property(question)
+        return _bind(specification, instance.networks), specification
+    if len(instance.networks) != 1:
+        raise InputError(f"{instance.name}: a ball needs one network")
+    network = _read_real_network(*instance.networks.values())
+    _check_ball(instance.name, question, network)
+    return {"": network}, question
+
+
+def _read_real_network(path: Path) -> Network:
+    network = read_network(path)
+    for port in network.inputs:
+        # Casting a witness to integers could move it out of the region that it was checked in.
+        if not port.element_type.startswith("float"):
+            raise UnsupportedError(
+                f"{network.path}: input {port.name!r} is {port.element_type}, not floating point"
+            )
+    return network
+
+
+def _bind(question: Property, paths: Mapping[str, Path]) -> dict[str, Network]:
+    needed = [each.name for each in question.declarations if each.equal_to is None]
+    if len(paths) == len(needed) == 1 and ("" in paths or needed == [""]):
+        paths = dict(zip(needed, paths.values(), strict=True))
+    if not set(needed) <= paths.keys() <= {each.name for each in question.declarations}:
+        raise InputError(
+            f"{question.path} needs networks {_names(needed)}, but was given {_names(list(paths))}"
+        )
+    networks: dict[str, Network] = {}
+    for declaration in question.declarations:
+        name = declaration.name
+        if declaration.equal_to is None:
+            network = _read_real_network(paths[name])
+        else:
+            network = networks[declaration.equal_to]
+            listed = locate(paths.get(name, network.path))
+            if listed != network.path and read_network(listed).model.graph != network.model.graph:
+                raise InputError(
+                    f"{question.path} declares {name} equal to {declaration.equal_to},"
+                    f" but {listed} differs from {network.path}"
+                )
+        _check_declaration(question, declaration, network)
+        networks[name] = network
+    return networks
+
+
+def _names(names: list[str]) -> str:
+    return f"[{', '.join(name or 'one without a name' for name in names)}]"
+
+
+def _check_declaration(question: Property, declaration: Declaration, network: Network) -> None:
+    for role, declared, actual in (
+        ("input", declaration.inputs, network.inputs),
+        ("output", declaration.outputs, network.outputs),
+    ):
+        if question.version == "1.0":
+            wanted, found = declared[0].size, sum(port.size for port in actual)
+            if wanted != found:
+                raise InputError(
+                    f"{question.path} declares {wanted} {role}s, but {network.path} has {found}"
+                )
+        elif len(declared) != len(actual) or not all(map(_same_elements, declared, actual)):
+            raise InputError(
+                f"{question.path} declares the {role}s {_tensors(declared)},"
+                f" but {network.path} has {_tensors(actual)}"
+            )
+
+
+def _same_elements(declared: Port, actual: Port) -> bool:
+    """Axes of size 1 and flattening keep each element's place; another order of axes does not."""
+    first, second = squeeze(declared.shape), squeeze(actual.shape)
+    return declared.size == actual.size and (first == second or 1 in (len(first), len(second)))
+
+
+def _tensors(ports: tuple[Port, ...]) -> str:
+    return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
+
+
+def _check_ball(name: str, ball: Ball, network: Network) -> None:
+    sample = ball.sample
+    check_fit(name, sample.values.shape, sample.channels_last, network)
+    if len(network.outputs) != 1 or network.output_size < 2:
+        raise InputError(
+            f"{network.path} has the outputs {_tensors(network.outputs)},"
+            " but a classifier needs one tensor with a score for each of two or more classes"
+        )
+    if not 0 <= sample.label < network.output_size:
+        raise InputError(
+            f"{name} has label {sample.label},"
+            f" but the classes of {network.path} are 0 to {network.output_size - 1}"
+        )
+    if not np.isfinite(sample.values).all():
+        raise InputError(f"{name} has a value that is not finite")
+    lowest, highest = sample.values.min(), sample.values.max()
+    if ball.clip and not 0 <= lowest <= highest <= 1:
+        raise InputError(
+            f"{name} has values from {lowest:g} to {highest:g}, outside the clipping range [0, 1];"
+            " set pixel_max to scale them, or clip = false"
+        )

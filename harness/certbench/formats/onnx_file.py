@@ -1,0 +1,193 @@
+"""Reads an ONNX file, and refuses one that does not define a real-valued function."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from certbench.errors import InputError, UnsupportedError
+from certbench.formats.files import MAX_FILE_BYTES, locate, read_bytes
+from certbench.problem.network import Network, Port
+
+# The inputs at which an infinity means "no limit" or "never chosen", and enters no arithmetic.
+_MAY_BE_INFINITE = {"Clip": (1, 2), "Max": (0, 1), "Min": (0, 1), "Pad": (2,), "Where": (1, 2)}
+_COPIES = ("Cast", "CastLike", "Identity")
+
+
+def read_network(path: Path) -> Network:
+    path = locate(path)
+    contents = read_bytes(path)
+    if not contents:
+        raise InputError(f"{path}: the file is empty")
+    if contents.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: this is a Git LFS pointer; `git lfs pull` gets the network")
+    try:
+        model = onnx.ModelProto.FromString(contents)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: truncated or malformed ONNX file ({error})") from error
+    graph = model.graph
+    for part, present in (("graph outputs", graph.output), ("operator set", model.opset_import)):
+        if not present:
+            raise InputError(f"{path}: truncated or malformed ONNX file (it has no {part})")
+
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
+    _check_wiring(path, graph, weights)
+    nodes = list(_nodes(graph.node, *(function.node for function in model.functions)))
+    tensors = list(_tensors(graph, nodes))
+    _load_external_data(path, tensors)
+    _check_numbers(path, nodes, tensors)
+
+    inputs = tuple(_port(path, value) for value in graph.input if value.name not in weights)
+    if not inputs:
+        raise InputError(f"{path}: the network has no input")
+    outputs = tuple(_port(path, value) for value in _shaped_outputs(model, inputs))
+    return Network(path, model, inputs, outputs)
+
+
+def _describe(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+
+
+def _check_wiring(path: Path, graph: onnx.GraphProto, weights: set[str]) -> None:
+    defined = {"", *weights, *(value.name for value in graph.input)}
+    for node in graph.node:
+        for name in filter(None, node.output):
+            if name in defined:
+                raise InputError(f"{path}: {_describe(node)} defines {name!r} a second time")
+            defined.add(name)
+    for node in graph.node:
+        for name in node.input:
+            if name not in defined:
+                raise InputError(f"{path}: {_describe(node)} reads {name!r}, which is not defined")
+    for output in graph.output:
+        if output.name not in defined:
+            raise InputError(f"{path}: no node computes the output {output.name!r}")
+
+
+def _nodes(*bodies: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Every node, including those in the branches and bodies of others."""
+    for body in bodies:
+        for node in body:
+            yield node
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    yield from _nodes(attribute.g.node)
+
+
+def _tensors(
+    graph: onnx.GraphProto, nodes: list[onnx.NodeProto]
+) -> Iterator[tuple[str, onnx.TensorProto]]:
+    """Every stored tensor, with the name by which nodes read it."""
+    graphs = [graph]
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield next(iter(node.output), ""), attribute.t
+            elif attribute.HasField("sparse_tensor"):
+                yield next(iter(node.output), ""), attribute.sparse_tensor.values
+                yield next(iter(node.output), ""), attribute.sparse_tensor.indices
+            elif attribute.HasField("g"):
+                graphs.append(attribute.g)
+    for scope in graphs:
+        yield from ((tensor.name, tensor) for tensor in scope.initializer)
+        for sparse in scope.sparse_initializer:
+            yield from ((sparse.values.name, part) for part in (sparse.values, sparse.indices))
+
+
+def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]]) -> None:
+    files: dict[str, bytes] = {}
+    total = 0
+    for name, tensor in tensors:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        try:
+            if location not in files:
+                source = locate(path.parent / location).resolve()
+                if not source.is_relative_to(path.parent.resolve()):
+                    raise InputError(f"{location!r} lies outside the network's folder")
+                files[location] = read_bytes(source, MAX_FILE_BYTES - sum(map(len, files.values())))
+            available = len(files[location])
+            start = int(entries.get("offset", 0))
+            end = start + int(entries["length"]) if "length" in entries else available
+            if not 0 <= start <= end <= available:
+                raise InputError(f"{location!r} has {available} bytes, not {start} to {end}")
+            total += end - start
+            if total >= MAX_FILE_BYTES:
+                raise InputError("the weights pass the limit of 2 GiB")
+        except (InputError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: external data of tensor {name!r}: {error}") from error
+        tensor.raw_data = files[location][start:end]
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _check_numbers(
+    path: Path, nodes: list[onnx.NodeProto], tensors: list[tuple[str, onnx.TensorProto]]
+) -> None:
+    infinite = set()
+    for name, tensor in tensors:
+        try:
+            values = numpy_helper.to_array(tensor)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: tensor {name!r} is malformed ({error})") from error
+        if values.dtype != object and not np.isfinite(values).all():
+            if np.isnan(values).any():
+                raise InputError(f"{path}: tensor {name!r} holds NaN")
+            infinite.add(name)
+    for node in nodes:
+        for attribute in node.attribute:
+            if not (attribute.f or attribute.floats):
+                continue
+            values = np.array([attribute.f, *attribute.floats])
+            if np.isfinite(values).all():
+                continue
+            if np.isnan(values).any() or node.op_type not in ("Clip", "Constant", "Pad"):
+                raise InputError(f"{path}: {attribute.name!r} of {_describe(node)} is not finite")
+            if node.op_type == "Constant":
+                infinite.update(node.output)
+    for node in nodes if infinite else ():
+        for position, name in enumerate(node.input):
+            if name not in infinite or position in _MAY_BE_INFINITE.get(node.op_type, ()):
+                continue
+            if node.op_type not in _COPIES:
+                raise InputError(f"{path}: tensor {name!r} of {_describe(node)} holds an infinity")
+            infinite.update(node.output)
+
+
+def _shaped_outputs(
+    model: onnx.ModelProto, inputs: tuple[Port, ...]
+) -> Iterable[onnx.ValueInfoProto]:
+    """The outputs, with inferred shapes if the file leaves more than the batch axis open."""
+    shapes = [output.type.tensor_type.shape.dim for output in model.graph.output]
+    if all(shape and all(axis.dim_value > 0 for axis in shape[1:] or shape) for shape in shapes):
+        return model.graph.output
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    sizes = {port.name: port.shape for port in inputs}
+    for value in fixed.graph.input:
+        for axis, size in zip(
+            value.type.tensor_type.shape.dim, sizes.get(value.name, ()), strict=False
+        ):
+            axis.dim_value = size
+    try:
+        return onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph.output
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return model.graph.output
+
+
+def _port(path: Path, value: onnx.ValueInfoProto) -> Port:
+    if value.type.WhichOneof("value") not in ("tensor_type", None):
+        raise UnsupportedError(f"{path}: {value.name!r} is not a tensor")
+    tensor = value.type.tensor_type
+    try:
+        element_type = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError as error:
+        raise InputError(f"{path}: {value.name!r} has no valid element type") from error
+    shape = tuple(max(axis.dim_value, 1) for axis in tensor.shape.dim)
+    return Port(value.name, shape, element_type)

@@ -1,0 +1,34 @@
+"""Collects the members of a conjunction, with all its input bounds in one record."""
+
+from array import array
+
+import numpy as np
+
+from certbench.problem.formula import And, Formula, InputBounds
+
+
+class Conjunction:
+    def __init__(self) -> None:
+        self.parts: list[Formula] = []
+        self._variables = array("q")
+        self._limits = array("d")
+        self._sides = bytearray()
+
+    def bound(self, variables: list[int], sides: str, limits: list[float]) -> None:
+        """`sides` has a character for each variable: '<' for an upper limit, '>' for a lower."""
+        self._variables.fromlist(variables)
+        self._limits.fromlist(limits)
+        self._sides += sides.encode()
+
+    def formula(self) -> Formula:
+        parts = self.parts
+        if self._variables:
+            limits = np.frombuffer(self._limits)
+            is_upper = np.frombuffer(self._sides, np.uint8) == ord("<")
+            bounds = InputBounds(
+                np.array(self._variables, np.int64),
+                np.where(is_upper, -np.inf, limits),
+                np.where(is_upper, limits, np.inf),
+            )
+            parts = [bounds, *parts]
+        return parts[0] if len(parts) == 1 else And(tuple(parts))
