@@ -1,0 +1,1 @@
+"""The seeded recipe that makes every bundled network, image file and property."""
