@@ -14,9 +14,11 @@ from certbench.problem.network import Port
 MAX_TENSOR_SIZE = 10**9
 
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*+"
-_INDEXED = re.compile(rf"({NAME})\s*(?:\[\s*((?:[0-9]{{1,18}}\s*,\s*)*+[0-9]{{1,18}})?\s*\])?")
+_INDEXED = re.compile(
+    rf"({NAME})\s*(?:\[\s*((?:[0-9]{{1,18}}\s*,\s*){{0,64}}[0-9]{{1,18}})?\s*\])?"
+)
 _SCALARS = re.compile(
-    r"(?:\(\s*+declare-const\s++[XY]_(?:0|[1-9][0-9]{0,8}+)\s++Real\s*+\)\s*+){1,4096}+"
+    r"(?:\(\s*+declare-const\s++[XY]_(?:0|[1-9][0-9]{0,8}+)\s++Real\s*+\)\s*+){1,4096}"
 )
 _SCALAR_NAME = re.compile(r"[XY]_[0-9]+")
 _VERSION = re.compile(r"\s*+\(\s*+vnnlib-version\b")

@@ -17,11 +17,12 @@ from certbench.problem.formula import And, Formula, Inequality, Or, Property
 MAX_PROPERTY_BYTES = 512 * MEBIBYTE
 
 # Such a number is zero or within 1e±199, so it neither overflows nor rounds to zero.
-_MODERATE = r"[+-]?+[0-9]{1,100}+(?:\.[0-9]{0,100}+)?+(?:[eE][+-]?+[0-9]{1,2}+)?+"
-_BOUND = rf"\s*+\(\s*+[<>]=\s++{NAME}(?:\[[0-9,]*+\])?+\s++{_MODERATE}\s*+\)"
-# Runs are cut short so that their tokens stay in the processor's cache.
-_BOUNDS = re.compile(rf"(?:{_BOUND}){{1,2048}}+", re.ASCII)
-_ASSERTED_BOUNDS = re.compile(rf"(?:\s*+\(\s*+assert{_BOUND}\s*+\)){{1,2048}}+", re.ASCII)
+_MODERATE = r"[+-]?+[0-9]{1,100}+(?:\.[0-9]{0,100}+)?(?:[eE][+-]?+[0-9]{1,2}+)?"
+_BOUND = rf"\s*+\(\s*+[<>]=\s++{NAME}(?:\[[0-9,]*+\])?\s++{_MODERATE}\s*+\)"
+# Runs are cut short to bound their memory. No group is possessive: Python before 3.11.5 gets
+# those wrong.
+_BOUNDS = re.compile(rf"(?:{_BOUND}){{1,2048}}", re.ASCII)
+_ASSERTED_BOUNDS = re.compile(rf"(?:\s*+\(\s*+assert{_BOUND}\s*+\)){{1,2048}}", re.ASCII)
 _PUNCTUATION = bytes.maketrans(b"()=", b"   ")
 _COMPARISONS = ("<=", ">=", "<", ">", "==", "=", "!=")
 _SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max) / 2

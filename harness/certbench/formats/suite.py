@@ -1,0 +1,64 @@
+"""Finds the suite that a user names, and reads it."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from certbench.errors import InputError
+from certbench.formats.files import locate
+from certbench.formats.instances_csv import read_instances
+from certbench.problem.suite import Suite
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def bundled_suites() -> Mapping[str, Path]:
+    """The TOML files that ship with certbench, by name."""
+    folder = _PACKAGE / "bundled" / "benchmarks"
+    if not folder.is_dir():  # a checkout, not a wheel
+        folder = _PACKAGE.parent.parent / "benchmarks"
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def read_suite(source: str | Path) -> Suite:
+    """A TOML file, an instances.csv, a folder that holds either, or a bundled suite's name."""
+    path = _find_suite(source)
+    plain = Path(path.name.removesuffix(".gz"))
+    if plain.suffix.lower() == ".toml":
+        # Imported here because ONNX and pydantic are slow to load, and a CSV needs neither.
+        from certbench.formats.suite_toml import read_toml_suite
+
+        return read_toml_suite(path, plain.stem)
+    if plain.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        raise InputError(f"{path}: a suite is a .toml file, an instances.csv, or their folder")
+    folder = Path(os.path.normpath(path.absolute().parent))
+    # From 2026, a competition benchmark has a subfolder for each version of VNN-LIB.
+    name = (folder.parent if folder.name in ("1.0", "2.0") else folder).name or plain.stem
+    return Suite(name, tuple(read_instances(path, name, name)), {})
+
+
+def _find_suite(source: str | Path) -> Path:
+    path = Path(source)
+    try:
+        return _suite_in(path) if os.path.isdir(path) else locate(path)  # noqa: PTH112 (never raises)
+    except InputError as error:
+        bundled = bundled_suites()
+        if str(source) in bundled:
+            return bundled[str(source)]
+        if nearest := difflib.get_close_matches(str(source).lower(), bundled, n=1):
+            raise InputError(f"{error}; did you mean the bundled suite {nearest[0]!r}?") from error
+        raise
+
+
+def _suite_in(folder: Path) -> Path:
+    def named(pattern: str) -> list[str]:
+        files = (*folder.glob(pattern), *folder.glob(f"{pattern}.gz"))
+        return sorted({file.name.removesuffix(".gz") for file in files} - {"pyproject.toml"})
+
+    names = named("[!.]*.toml") + (named("[Ii]nstances.csv") or named("[!.]*_instances.csv"))
+    if not names:
+        raise InputError(f"{folder}: this folder holds no instances.csv and no .toml suite")
+    if len(names) > 1:
+        raise InputError(f"{folder}: it holds several suites; name one of {', '.join(names)}")
+    return locate(folder / names[0])
