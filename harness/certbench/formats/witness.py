@@ -30,5 +30,5 @@ def format_witness(question: Property, witness: Witness) -> str:
 
 
 def _decimals(values: Floats) -> Iterator[str]:
-    """Digits that read back as the same float64, without an exponent, which not all readers take."""
+    """Digits that read back as the same float64. Not every reader takes an exponent."""
     return (np.format_float_positional(value, trim="0") for value in values)

@@ -3,7 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from certbench.problem.arrays import Floats
 from certbench.problem.verdict import Verdict
+
+Key = tuple[str, int, str]  # benchmark, index, verifier
+Contents = tuple[str, str]  # the digests of networks and question: an instance under any name
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """A verifier's flat inputs, and what onnxruntime makes of them (empty if it cannot)."""
+
+    inputs: Floats
+    outputs: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +47,29 @@ class Row:
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # bytes
     timeout: float | None = None
+    memory_limit: int | None = None  # bytes
     radius_lower: float | None = None
     radius_upper: float | None = None
     replay: Replay | None = None
     statistics: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     labelled: bool = False  # whether the question is about a labelled input
+    classified: bool = False  # whether the network was seen to give that input its label
     network_digest: str = ""  # of the networks' contents
     question_digest: str = ""  # of the property's contents, or of the sample and its region
     fingerprint: str = ""  # of everything that must match for a resumed run to reuse this row
     log: str = ""  # the job's log, relative to the run's folder
+    invocation: int = 0  # which command into the run's folder made it, counting from 1
+    # Whose replayed witness shows this `unsat` to be wrong. Derived on reading, never stored.
+    contradicted_by: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.benchmark, self.index, self.verifier
+
+    @property
+    def contents(self) -> Contents:
+        return self.network_digest, self.question_digest
+
+    @property
+    def wrong(self) -> bool:
+        return bool(self.contradicted_by)

@@ -1,0 +1,75 @@
+"""`certbench list`."""
+
+import json
+import shutil
+import textwrap
+from typing import Annotated
+
+import typer
+
+from certbench.errors import InputError
+from certbench.reporting.text import printable
+
+
+def list_available(
+    what: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[WHAT]",
+            help="verifiers, suites, or one verifier's name or file. Default: all.",
+        ),
+    ] = None,
+) -> None:
+    """Show the verifiers, their settings and the bundled suites."""
+    from certbench.adapters.discovery import registered
+
+    if what in (None, "verifiers"):
+        print("Verifiers")
+        _list_verifiers(registered(), strict=False)
+    elif what != "suites":
+        _list_verifiers([what], strict=True)
+    if what is None:
+        print()
+    if what in (None, "suites"):
+        print("Bundled suites")
+        _list_suites()
+
+
+def _list_verifiers(names: list[str], *, strict: bool) -> None:
+    """Unless `strict`, one broken plug-in does not hide the rest."""
+    from certbench.problem.suite import VerifierEntry
+    from certbench.running.executor import Executor
+
+    entries = [VerifierEntry(name, name) for name in names]
+    with Executor(entries) as executor:
+        for entry in entries:
+            try:
+                info = executor.describe(entry)
+            except InputError as error:
+                if strict:
+                    raise
+                _show(f"{entry.name}: {error}", 2)
+                continue
+            _show(f"{entry.name} {info.version}: {info.description}", 2)
+            for name, setting in info.schema.items():
+                described = f"({setting.type}) {' '.join(setting.description.split())}"
+                _show(f"{name} = {json.dumps(setting.default)} {described}", 6)
+
+
+def _list_suites() -> None:
+    import tomllib
+
+    from certbench.formats.suite import bundled_suites
+
+    for name, path in bundled_suites().items():
+        description = tomllib.loads(path.read_text(encoding="utf-8")).get("description")
+        _show(f"{name}: {description}" if description else name, 2)
+
+
+def _show(text: str, indent: int) -> None:
+    width, margin = shutil.get_terminal_size().columns, " " * indent
+    print(
+        textwrap.fill(
+            printable(text), width, initial_indent=margin, subsequent_indent=margin + "  "
+        )
+    )

@@ -1,0 +1,137 @@
+"""`certbench run`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from certbench.cli.shared import (
+    Budget,
+    Device,
+    Memory,
+    Seed,
+    Settings,
+    parse_memory,
+    parse_settings,
+    tell,
+)
+from certbench.errors import InputError
+from certbench.problem.verdict import Verdict
+from certbench.reporting.text import counted, duration, printable
+
+if TYPE_CHECKING:
+    from certbench.running.executor import Executor
+    from certbench.running.operations import Request
+
+
+def run(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SUITE",
+            help="A TOML file, an instances.csv, a folder with either, or a bundled suite's name.",
+        ),
+    ],
+    verifiers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--verifier",
+            "-v",
+            metavar="NAME",
+            help="A table of the suite, an installed verifier or a Python file. Repeatable. "
+            "Default: the suite's verifiers, else auto.",
+        ),
+    ] = None,
+    settings: Settings = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Wall-clock limit, in place of the suite's."),
+    ] = None,
+    jobs: Annotated[
+        int, typer.Option("--jobs", "-j", metavar="N", help="Jobs at once, each on its own cores.")
+    ] = 1,
+    memory: Memory = None,
+    seed: Seed = 0,
+    budget: Budget = None,
+    device: Device = "cpu",
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Folder to fill or resume. Default: results/runs/SUITE."),
+    ] = None,
+    rerun: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHAT", help="Redo a verifier, benchmark or verdict. Repeatable."),
+    ] = None,
+    benchmarks: Annotated[
+        list[str] | None,
+        typer.Option("--benchmark", metavar="NAME", help="Only this benchmark. Repeatable."),
+    ] = None,
+    select: Annotated[
+        str | None, typer.Option(metavar="INDICES", help="Only these indices, such as 0:10,25.")
+    ] = None,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Only N random instances of each benchmark."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the files and total the worst-case time.")
+    ] = False,
+) -> None:
+    """Run verifiers on a suite, and print the leaderboard."""
+    from certbench.formats.selection import parse_selection
+    from certbench.formats.suite import read_suite
+    from certbench.running.choosing import choose_instances, choose_verifiers
+    from certbench.running.executor import Executor
+    from certbench.running.options import Options
+
+    options = Options(timeout, jobs, parse_memory(memory), seed, budget, device)
+    selection = None if select is None else parse_selection(select)
+    suite = read_suite(source)
+    entries = choose_verifiers(verifiers or (), suite.verifiers, parse_settings(settings))
+    instances = choose_instances(suite, benchmarks or (), selection, sample, seed)
+    with Executor(entries) as executor:
+        from certbench.running.operations import Request
+        from certbench.store.writing import folder_name
+
+        folder = out or Path("results", "runs", folder_name(suite.name))
+        request = Request(instances, entries, options, folder, rerun or ())
+        (_rehearse if dry_run else _run)(request, executor)
+
+
+def _run(request: "Request", executor: "Executor") -> None:
+    from rich.console import Console
+
+    from certbench.reporting.leaderboard import build_leaderboard
+    from certbench.reporting.tables import write_table
+    from certbench.running.operations import run_suite
+    from certbench.running.progress import Display
+
+    try:
+        results = run_suite(request, executor, Display(Console(stderr=True)))
+    except KeyboardInterrupt:
+        tell(f"Interrupted. Finished rows are in {request.folder}; the same command resumes.")
+        raise
+    tell(f"Results are in {request.folder}\n\n")
+    write_table(build_leaderboard(results), sys.stdout)
+
+
+def _rehearse(request: "Request", executor: "Executor") -> None:
+    from certbench.running.operations import rehearse
+    from certbench.running.progress import describe_plan
+
+    rehearsal = rehearse(request, executor)
+    plan, seconds, jobs = rehearsal.plan, rehearsal.worst_seconds, request.options.jobs
+    for instance, verdict, reason in rehearsal.unrunnable:
+        if verdict is not Verdict.MISCLASSIFIED:
+            tell(f"{instance.benchmark} {instance.index}: {verdict}: {reason}")
+    verdicts = [verdict for _, verdict, _ in rehearsal.unrunnable]
+    names = ", ".join(entry.name for entry in request.entries)
+    print(printable(f"{counted(len(request.instances), 'instance')} for {names}."))
+    if misclassified := verdicts.count(Verdict.MISCLASSIFIED):
+        print(f"{counted(misclassified, 'misclassified input')} will be skipped.")
+    print(describe_plan(len(plan.assignments), len(plan.reused), plan.replaced))
+    shared = f", or about {duration(seconds / jobs)} with {jobs} jobs at once" if jobs > 1 else ""
+    print(f"Worst case: {duration(seconds)}{shared}.")
+    if errors := verdicts.count(Verdict.ERROR):
+        raise InputError(f"{counted(errors, 'instance')} cannot be read")

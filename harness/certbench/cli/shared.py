@@ -1,0 +1,69 @@
+"""Options and messages that several commands have."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from certbench.errors import InputError
+from certbench.reporting.text import printable_lines
+
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="VERIFIER.KEY=VALUE", help="Change a setting. Repeatable."),
+]
+Memory = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE", help="Memory for each job, such as 4GB. Default: its share of the machine."
+    ),
+]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Seed of every random choice.")
+]
+Budget = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Most work for a search, in its own steps or boxes."),
+]
+Device = Annotated[
+    str, typer.Option("--device", metavar="DEVICE", help="Where verifiers run: cpu, cuda, cuda:N.")
+]
+
+
+def tell(message: str) -> None:
+    print(printable_lines(message), file=sys.stderr)
+
+
+def parse_settings(texts: Sequence[str] | None) -> dict[str, dict[str, Any]]:
+    """A value is TOML, as in a suite, but a word needs no quotes."""
+    import tomllib
+
+    settings: dict[str, dict[str, Any]] = {}
+    for text in texts or ():
+        target, equals, value = text.partition("=")
+        verifier, _, key = target.strip().rpartition(".")
+        if not (verifier and key and equals):
+            raise InputError(f"--set {text}: write it as VERIFIER.KEY=VALUE")
+        try:
+            parsed = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            parsed = value.strip()
+        settings.setdefault(verifier, {})[key] = parsed
+    return settings
+
+
+def parse_memory(text: str | None) -> int | None:
+    if text is None:
+        return None
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    problem = InputError(f"--memory {text}: give a size with its unit, such as 4GB or 512MiB")
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise problem from None
+    # pydantic reads a bare number as bytes, and stops reading at the first unit.
+    if size == 0 or not text.strip().lstrip("0123456789. ").isalpha():
+        raise problem
+    return size

@@ -1,0 +1,90 @@
+"""`certbench verify`."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from certbench.cli.shared import (
+    Budget,
+    Device,
+    Memory,
+    Seed,
+    Settings,
+    parse_memory,
+    parse_settings,
+    tell,
+)
+from certbench.errors import InputError
+from certbench.problem.verdict import Verdict
+
+_WORDS = {Verdict.SAT: "sat", Verdict.UNSAT: "unsat", Verdict.TIMEOUT: "timed-out"}
+_LOG_LINES = 20
+
+
+def verify(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="A VNN-LIB 1.0 or 2.0 file.")],
+    networks: Annotated[
+        list[str],
+        typer.Option(
+            "--network", metavar="[NAME=]NET", help="An ONNX file, for each declared network."
+        ),
+    ],
+    verifier: Annotated[
+        str, typer.Option("--verifier", "-v", metavar="NAME", help="A verifier's name or file.")
+    ] = "auto",
+    settings: Settings = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Wall-clock limit.")] = 300,
+    memory: Memory = None,
+    seed: Seed = 0,
+    budget: Budget = None,
+    device: Device = "cpu",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Decide one property: sat, unsat, unknown or timed-out."""
+    from certbench.problem.suite import Instance
+    from certbench.running.choosing import choose_verifiers
+    from certbench.running.executor import Executor
+    from certbench.running.options import Options
+
+    options = Options(timeout, 1, parse_memory(memory), seed, budget, device)
+    [entry] = choose_verifiers([verifier], {}, parse_settings(settings))
+    instance = Instance("verify", 0, spec.name, _parse_networks(networks), spec, timeout)
+    with Executor([entry]) as executor:
+        from certbench.formats.witness import format_witness
+        from certbench.problem.formula import Property
+        from certbench.reporting.export import record, witness_fields
+        from certbench.running.operations import verify_instance
+
+        result = verify_instance(instance, entry, options, executor)
+    row = result.row
+    witness = result.witness if row.verdict is Verdict.SAT else None
+    word = _WORDS.get(row.verdict, "unknown")
+    if as_json:
+        print(json.dumps({"result": word} | record(row) | witness_fields(witness)))
+    else:
+        print(word)
+        if witness and isinstance(result.question, Property):
+            print(format_witness(result.question, witness))
+    if row.verdict is Verdict.ERROR and result.log:
+        tell("\n".join(result.log.splitlines()[-_LOG_LINES:]))
+    if row.verdict not in _WORDS and row.reason:
+        tell(f"{row.verdict}: {row.reason}")
+    if row.verdict in (Verdict.ERROR, Verdict.REJECTED):
+        raise typer.Exit(1)
+
+
+def _parse_networks(texts: Sequence[str]) -> dict[str, Path]:
+    networks: dict[str, Path] = {}
+    for text in texts:
+        # A path may hold an equals sign too, as in lr=0.1/net.onnx.
+        exists = Path(text).exists() or Path(f"{text}.gz").exists()
+        named = None if exists else re.fullmatch(r"([^=/]+)=(.+)", text)
+        name, path = named.groups() if named else ("", text)
+        if name in networks or (not name and len(texts) > 1):
+            raise InputError(f"--network {text}: give each network its own name, as NAME=FILE")
+        networks[name] = Path(path).expanduser()
+    return networks

@@ -1,0 +1,65 @@
+"""Runs networks for the harness: on clean inputs before a job, and on witnesses after it."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from certbench.errors import InputError, UnsupportedError
+from certbench.formats.loading import load_question
+from certbench.judging.replay import Runtime, evaluate, replay
+from certbench.problem.arrays import Floats
+from certbench.problem.ball import Ball
+from certbench.problem.network import Network
+from certbench.problem.row import Replay, Witness
+from certbench.problem.suite import Instance
+from certbench.problem.task import Question
+
+_RUNTIMES_KEPT = 4
+
+
+class Referee:
+    """Keeps the last question and a few runtimes loaded. Each thread needs its own."""
+
+    def __init__(self) -> None:
+        self.load = lru_cache(maxsize=1)(load_question)
+        self._runtimes: dict[Path, Runtime] = {}  # the least recently used first
+
+    def misclassifies(self, instance: Instance) -> bool:
+        """Whether a labelled input is wrong without any perturbation. A tie is wrong."""
+        networks, ball = self.load(instance)
+        assert isinstance(ball, Ball)
+        scores = _outputs(self._runtimes_of(networks), ball, ball.sample.values)
+        margin = ball.sample.margin(scores)
+        if not math.isfinite(margin):
+            raise InputError(f"{instance.name}: the network's output on it is not finite")
+        return margin <= 0
+
+    def check(self, instance: Instance, inputs: Floats) -> tuple[Replay, Witness]:
+        """Replay a witness. One that cannot be run is invalid, and has no outputs."""
+        inputs = np.asarray(inputs, dtype=np.float64).ravel()
+        try:
+            networks, question = self.load(instance)
+            runtimes = self._runtimes_of(networks)
+            measured = replay(runtimes, question, inputs)
+        except (InputError, UnsupportedError) as error:
+            measured = Replay(False, f"the witness cannot be replayed: {error}")
+        if measured.excess is None:
+            return measured, Witness(inputs, np.empty(0))
+        return measured, Witness(inputs, _outputs(runtimes, question, inputs))
+
+    def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:
+        runtimes = {}
+        for name, network in networks.items():
+            runtime = self._runtimes.pop(network.path, None) or Runtime(network)
+            runtimes[name] = self._runtimes[network.path] = runtime
+            if len(self._runtimes) > _RUNTIMES_KEPT:
+                del self._runtimes[next(iter(self._runtimes))]
+        return runtimes
+
+
+def _outputs(runtimes: Mapping[str, Runtime], question: Question, point: Floats) -> Floats:
+    inputs = question.sample.network_input(point) if isinstance(question, Ball) else point
+    return evaluate(runtimes, inputs)

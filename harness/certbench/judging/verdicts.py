@@ -1,0 +1,91 @@
+"""Decides what the harness accepts of an instance, before a job and after it."""
+
+import math
+from dataclasses import replace
+
+from certbench.errors import InputError, UnsupportedError
+from certbench.judging.referee import Referee
+from certbench.problem.answer import Answer, Statistics
+from certbench.problem.ball import Ball
+from certbench.problem.row import Replay, Row, Witness
+from certbench.problem.suite import Broken, Instance
+from certbench.problem.verdict import Verdict
+from certbench.running.job import Ending, Outcome
+
+_CUT_SHORT = {
+    Ending.TIMEOUT: Verdict.TIMEOUT,
+    Ending.MEMOUT: Verdict.MEMOUT,
+    Ending.CRASHED: Verdict.ERROR,
+}
+
+
+def screen(
+    instance: Instance, referee: Referee, *, read_files: bool = False
+) -> tuple[Verdict, str] | None:
+    """The verdict and reason of an instance that needs no job.
+
+    A job reads its own files, so a property is read here only if `read_files` asks.
+    """
+    if isinstance(instance.question, Broken):
+        return Verdict.ERROR, instance.question.reason
+    try:
+        if isinstance(instance.question, Ball) and referee.misclassifies(instance):
+            return Verdict.MISCLASSIFIED, ""
+        if read_files:
+            referee.load(instance)
+    except InputError as error:
+        return Verdict.ERROR, str(error)
+    except UnsupportedError as error:
+        return Verdict.UNSUPPORTED, str(error)
+    return None
+
+
+def judge(
+    blank: Row, instance: Instance, outcome: Outcome, referee: Referee
+) -> tuple[Row, Witness | None]:
+    """Fill in a row. A witness is replayed even if late, since it still refutes an `unsat`."""
+    timely, last = outcome.timely_answer, outcome.answer
+    witnessed = timely if timely and timely.claim is Verdict.SAT else last
+    measured, witness = None, None
+    if witnessed and witnessed.witness is not None:
+        measured, witness = referee.check(instance, witnessed.witness)
+    verdict, reason = _verdict(outcome, measured)
+    row = replace(
+        blank,
+        verdict=verdict,
+        claim=last.claim if last else None,
+        reason=reason,
+        ending=outcome.ending.value,
+        seconds=outcome.seconds,
+        prepare_seconds=outcome.prepare_seconds,
+        cpu_seconds=outcome.cpu_seconds,
+        peak_memory=outcome.peak_memory,
+        replay=measured,
+        statistics=_statistics(last),
+    )
+    return row, witness
+
+
+def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:
+    answer = outcome.timely_answer
+    if answer and answer.claim is Verdict.UNSAT:
+        return Verdict.UNSAT, answer.reason
+    if answer and answer.claim is Verdict.SAT:
+        if measured is None:
+            return Verdict.REJECTED, "sat was claimed without a witness"
+        if not measured.valid:
+            return Verdict.REJECTED, measured.reason
+        return Verdict.SAT, answer.reason
+    if outcome.ending in _CUT_SHORT:
+        return _CUT_SHORT[outcome.ending], outcome.reason
+    if answer is None:
+        return Verdict.ERROR, "the verifier gave no answer"
+    return answer.claim, answer.reason
+
+
+def _statistics(answer: Answer | None) -> Statistics:
+    """JSON has no NaN or infinity, so those are kept as words."""
+    return {
+        name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in (answer.statistics.items() if answer else ())
+    }

@@ -1,0 +1,73 @@
+"""Rows as flat records, for files that can be committed, compared and loaded into other tools."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TextIO
+
+import numpy as np
+
+from certbench.problem.arrays import Floats
+from certbench.problem.row import Key, Row, Witness
+from certbench.problem.verdict import Verdict
+from certbench.reporting.text import write_csv
+
+FORMAT = 1
+
+
+def record(row: Row) -> dict[str, object]:
+    """Every row has the same fields in the same order, and then its own statistics."""
+    return {
+        "format": FORMAT,
+        "benchmark": row.benchmark,
+        "index": row.index,
+        "instance": row.instance,
+        "verifier": row.verifier,
+        "verdict": row.verdict.value,
+        "claim": row.claim and row.claim.value,
+        "wrong": row.wrong,
+        "contradicted_by": row.contradicted_by,
+        "reason": row.reason,
+        "ending": row.ending,
+        "seconds": round(row.seconds, 4),
+        "prepare_seconds": round(row.prepare_seconds, 4),
+        "cpu_seconds": row.cpu_seconds and round(row.cpu_seconds, 4),
+        "peak_memory": row.peak_memory,
+        "timeout": row.timeout,
+        "memory_limit": row.memory_limit,
+        "radius_lower": row.radius_lower,
+        "radius_upper": row.radius_upper,
+        "witness_valid": row.replay and row.replay.valid,
+        "witness_input_excess": row.replay and row.replay.input_excess,
+        "witness_excess": row.replay and row.replay.excess,
+        "labelled": row.labelled,
+        "classified": row.classified,
+        "network_digest": row.network_digest,
+        "question_digest": row.question_digest,
+        "log": row.log,
+    } | {f"statistics.{name}": row.statistics[name] for name in sorted(row.statistics)}
+
+
+def witness_fields(witness: Witness | None) -> dict[str, object]:
+    return {
+        "witness_inputs": witness and _numbers(witness.inputs),
+        "witness_outputs": witness and _numbers(witness.outputs),
+    }
+
+
+def export_jsonl(
+    rows: Sequence[Row], to: TextIO, witnesses: Mapping[Key, Witness] | None = None
+) -> None:
+    for row in rows:
+        extra = {} if witnesses is None else witness_fields(witnesses.get(row.key))
+        to.write(json.dumps(record(row) | extra) + "\n")
+
+
+def export_csv(rows: Sequence[Row], to: TextIO) -> None:
+    statistics = {name: 0 for row in rows for name in row.statistics}
+    header = record(Row("", 0, "", "", Verdict.UNKNOWN, statistics=statistics))
+    write_csv(list(header), map(record, rows), to)
+
+
+def _numbers(values: Floats) -> list[float | None]:
+    """JSON has no NaN or infinity."""
+    return [float(value) if np.isfinite(value) else None for value in values]

@@ -1,0 +1,35 @@
+"""Describes the machine and software behind a run."""
+
+import platform
+import re
+import sys
+from datetime import UTC, datetime
+from importlib.metadata import distributions
+from pathlib import Path
+
+import psutil
+
+_PACKAGES = ("certbench", "numpy", "onnx", "onnxruntime", "torch")
+
+
+def provenance() -> dict[str, object]:
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": sys.argv,
+        "directory": str(Path.cwd()),
+        "machine": {
+            "host": platform.node(),
+            "system": platform.platform(),
+            "processor": _processor(),
+            "cores": psutil.cpu_count(),
+            "memory": psutil.virtual_memory().total,
+        },
+        "versions": {"python": platform.python_version()}
+        | {name: found.version for name in _PACKAGES for found in distributions(name=name)},
+    }
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    return model[1] if model else platform.machine()

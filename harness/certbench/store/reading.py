@@ -1,0 +1,132 @@
+"""Reads runs, finished or not."""
+
+import gc
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certbench.errors import InputError
+from certbench.judging.conflicts import mark_wrong
+from certbench.problem.row import Contents, Key, Row, Witness
+from certbench.store.database import FILE_NAME, ROW, VECTOR_TYPE, connect, explained, has_schema
+
+
+@dataclass(frozen=True)
+class Results:
+    """What one or more runs hold, with wrong answers marked."""
+
+    rows: Sequence[Row] = ()  # sorted by key
+    # The fingerprints of jobs that were planned and have not finished. Some may have an older row.
+    pending: Mapping[Key, str] = field(default_factory=dict)
+    falsifiers: Mapping[Contents, str] = field(default_factory=dict)  # who gave a valid witness
+    invocations: Sequence[Mapping[str, Any]] = ()
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
+
+
+def read_run(folder: Path) -> Results:
+    with _snapshot(folder) as database:
+        if database is None:
+            return Results()
+        records = database.execute(
+            "SELECT record FROM results ORDER BY benchmark, position, verifier"
+        )
+        with _collector_paused():
+            rows = [ROW.validator.validate_json(record) for (record,) in records]
+        pending = {(b, i, v): mark for b, i, v, mark in database.execute("SELECT * FROM pending")}
+        falsifiers = {
+            (network, question): verifier
+            for network, question, verifier in database.execute(
+                "SELECT network_digest, question_digest, min(verifier) FROM witnesses "
+                "WHERE valid = 1 GROUP BY network_digest, question_digest"
+            )
+        }
+        invocations = database.execute("SELECT record FROM invocations ORDER BY id").fetchall()
+    return Results(
+        mark_wrong(rows, falsifiers),
+        pending,
+        falsifiers,
+        [json.loads(record) for (record,) in invocations],
+    )
+
+
+def read_runs(folders: Sequence[Path]) -> Results:
+    """Several runs as one. A witness in any of them counts against certificates in all.
+
+    Runs of different instances add up. A verifier that answered the same instance in two of them
+    is listed once for each, with the folder after its name.
+    """
+    distinct = {folder.resolve(): folder for folder in folders}.values()
+    runs = {folder: read_run(folder) for folder in distinct}
+    if len(runs) == 1:
+        return runs.popitem()[1]
+    counts = Counter(row.key for run in runs.values() for row in run.rows)
+    repeated = {verifier for (_, _, verifier), count in counts.items() if count > 1}
+    names_differ = len({folder.name for folder in runs}) == len(runs)
+    rows: list[Row] = []
+    pending: dict[Key, str] = {}
+    falsifiers: dict[Contents, str] = {}
+    for folder, run in runs.items():
+        names = {name: f"{name} ({folder.name if names_differ else folder})" for name in repeated}
+        rows += (
+            replace(row, verifier=names[row.verifier]) if row.verifier in names else row
+            for row in run.rows
+        )
+        pending |= {(b, i, names.get(v, v)): mark for (b, i, v), mark in run.pending.items()}
+        falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
+    return Results(
+        mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers),
+        pending,
+        falsifiers,
+        [invocation for run in runs.values() for invocation in run.invocations],
+    )
+
+
+def read_witnesses(folder: Path) -> dict[Key, Witness]:
+    """The witness of each row that has one, valid or not."""
+    with _snapshot(folder) as database:
+        if database is None:
+            return {}
+        return {
+            (benchmark, index, verifier): Witness(
+                np.frombuffer(inputs, VECTOR_TYPE), np.frombuffer(outputs, VECTOR_TYPE)
+            )
+            for benchmark, index, verifier, inputs, outputs in database.execute(
+                "SELECT benchmark, position, results.verifier, inputs, outputs "
+                "FROM results JOIN witnesses ON witness = id"
+            )
+        }
+
+
+@contextmanager
+def _snapshot(folder: Path) -> Iterator[sqlite3.Connection | None]:
+    """One consistent view of a run that may be going on. None if it has stored nothing yet."""
+    path = folder / FILE_NAME
+    with explained(path):
+        if not is_run(folder):
+            cause = f"it has no {FILE_NAME}" if folder.exists() else "it does not exist"
+            raise InputError(f"{folder}: not a run's folder: {cause}")
+        with closing(connect(path)) as connection:
+            connection.execute("BEGIN")
+            yield connection if has_schema(connection, path) else None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some as they pile up doubles the time to read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

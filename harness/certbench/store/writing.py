@@ -1,0 +1,122 @@
+"""Adds results to a run's folder, each in a transaction of its own."""
+
+import fcntl
+import hashlib
+import json
+import re
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from certbench.errors import InputError
+from certbench.problem.row import Key, Row, Witness
+from certbench.store.database import (
+    FILE_NAME,
+    ROW,
+    SCHEMA,
+    VECTOR_TYPE,
+    connect,
+    explained,
+    has_schema,
+)
+
+_LOGS = "logs"
+_SETTLE = "DELETE FROM pending WHERE (benchmark, position, verifier) = (?, ?, ?)"
+
+
+class Writer:
+    """The one writer of a run's folder. Any thread may add rows."""
+
+    def __init__(self, folder: Path, connection: sqlite3.Connection) -> None:
+        self.folder = folder
+        self._connection = connection
+        self._invocation = 0
+        self._lock = threading.Lock()
+
+    def begin(
+        self, record: Mapping[str, object], pending: Mapping[Key, str], reused: Iterable[Key]
+    ) -> None:
+        """Record an invocation, and the fingerprints of the rows that it is going to add."""
+        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+            [(self._invocation,)] = database.execute(
+                "INSERT INTO invocations (record) VALUES (?) RETURNING id",
+                [json.dumps(record, default=str)],
+            )
+            database.executemany(_SETTLE, reused)
+            database.executemany(
+                "REPLACE INTO pending VALUES (?, ?, ?, ?)",
+                ((*key, fingerprint) for key, fingerprint in pending.items()),
+            )
+
+    def add(self, row: Row, witness: Witness | None = None) -> None:
+        """Store a row in place of any with its key. It is on disk when this returns.
+
+        The old row's witness stays: a rerun must not make a refuted certificate look right.
+        """
+        # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.
+        reason = row.reason.encode(errors="backslashreplace").decode()
+        row = replace(row, reason=reason, invocation=self._invocation)
+        record = ROW.dump_json(row, exclude_defaults=True)
+        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+            witness_id = None
+            if witness is not None:
+                witness_id = database.execute(
+                    "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                    (
+                        *row.contents,
+                        row.verifier,
+                        row.replay is not None and row.replay.valid,
+                        witness.inputs.astype(VECTOR_TYPE).tobytes(),
+                        witness.outputs.astype(VECTOR_TYPE).tobytes(),
+                    ),
+                ).lastrowid
+            database.execute(
+                "REPLACE INTO results VALUES (?, ?, ?, ?, ?)",
+                (*row.key, record.decode(), witness_id),
+            )
+            database.execute(_SETTLE, row.key)
+
+
+@contextmanager
+def open_run(folder: Path) -> Iterator[Writer]:
+    """Create or reopen a run's folder, and keep other runs out of it. Other files in it stay."""
+    path = folder / FILE_NAME
+    with ExitStack() as stack:
+        with explained(folder):
+            # In this order, because a run that starts now makes its database before its logs.
+            if (folder / _LOGS).exists() and not path.exists():
+                raise InputError(
+                    f"{folder}: it is not a run's folder, and a run could overwrite files in "
+                    f"its {_LOGS}/; choose another --out"
+                )
+            folder.mkdir(parents=True, exist_ok=True)
+            # The kernel drops the lock when its holder dies, so none is ever stale.
+            lock = stack.enter_context((folder / "run.lock").open("a"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"{folder}: another run is writing to it; wait, or choose another --out"
+                ) from None
+        with explained(path):
+            connection = stack.enter_context(closing(connect(path, create=True)))
+            if not has_schema(connection, path):
+                connection.executescript(SCHEMA)
+        yield Writer(folder, connection)
+
+
+def log_name(key: Key) -> str:
+    """Where a job's log goes, relative to the run's folder."""
+    benchmark, index, verifier = key
+    return f"{_LOGS}/{folder_name(benchmark)}/{folder_name(verifier)}/{index}.log"
+
+
+def folder_name(name: str) -> str:
+    """A safe path component, which differs for different names even where case is ignored."""
+    plain = re.sub(r"[^a-z0-9_.-]|^\.", "_", name.lower())[:80]
+    if plain and plain == name:
+        return name
+    return f"{plain}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"

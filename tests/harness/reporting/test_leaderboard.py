@@ -1,0 +1,82 @@
+import io
+import json
+
+import pytest
+
+from certbench.reporting.leaderboard import build_leaderboard
+from certbench.reporting.tables import WRITERS
+from certbench.store.reading import Results
+from tests.harness.toy import make_row
+
+
+def written(form, rows, **fields):
+    text = io.StringIO()
+    WRITERS[form](build_leaderboard(Results(rows, **fields)), text)
+    return text.getvalue()
+
+
+def images(*verdicts):
+    return [
+        make_row(
+            index, "a", verdict, "images", labelled=True, classified=verdict != "misclassified"
+        )
+        for index, verdict in enumerate(verdicts)
+    ]
+
+
+def test_denominators():
+    rows = images("unsat", "unsat", "sat", "timeout", "unsupported", "misclassified")
+    rows += [make_row(6, "a", "error", "images"), make_row(0), make_row(1, contradicted_by="b")]
+    board = build_leaderboard(Results(rows))
+    labelled, toy, overall = (one["a"] for one in (*board.benchmarks.values(), board.overall))
+    assert (labelled.certification_rate, labelled.errors) == (2 / 6, 2)
+    assert (labelled.accuracy, labelled.certified_accuracy) == (5 / 7, 2 / 7)
+    assert (toy.certified, toy.wrong, toy.accuracy) == (1, 1, None)
+    assert (overall.certification_rate, overall.certified_accuracy) == (3 / 8, 2 / 7)
+
+
+def test_a_wrong_verifier_ranks_last_and_is_named():
+    rows = [make_row(0, contradicted_by="b"), make_row(1), make_row(0, "c", "unknown")]
+    board = build_leaderboard(Results(rows))
+    assert list(board.overall) == ["c", "a"]
+    assert board.notes[0].startswith("WRONG: a certified toy 0")
+
+
+@pytest.mark.parametrize(
+    ("other", "note"),
+    [
+        (make_row(1, "b"), "different sets of instances"),
+        (make_row(0, "b", network_digest="new"), "other versions"),
+        (make_row(0, "b", timeout=1.0), "different time limits"),
+        (make_row(0, "b", benchmark="other"), "Not every verifier"),
+    ],
+)
+def test_unequal_conditions_are_pointed_out(other, note):
+    [only] = build_leaderboard(Results([make_row(), other])).notes
+    assert note in only
+
+
+def test_every_format_says_that_a_run_is_partial():
+    pending = {("toy", 1, "a"): ""}
+    assert "Partial run: 1 job" in written("table", [make_row()], pending=pending)
+    assert "Partial run: 1 job" in written("markdown", [make_row()], pending=pending)
+    assert "\n1,true,toy,a," in written("csv", [make_row()], pending=pending)
+    assert json.loads(written("json", [make_row()], pending=pending))["partial"]
+    assert written("table", []) == "There are no results.\n"
+
+
+def test_the_table_fits_80_columns_and_cuts_nothing(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    name = "a-verifier-with-a-rather-long-name"
+    rows = [make_row(index, name, labelled=True, classified=True) for index in range(12345)]
+    text = written("table", [*rows, make_row(12345, name, "unknown")])
+    assert max(map(len, text.splitlines())) <= 80
+    assert {name, "12346", "12345", "99.9%"} <= set(text.split())
+    assert "100.0%" not in text
+
+
+def test_names_stay_text():
+    rows = [make_row(0, "=a|<b>\x1b[2J\n", "error", reason="\x1b]0;title\x07")]
+    assert not {"\x1b", "\x07"} & set(written("table", rows))
+    assert r"| =a\|\<b\>\\x1b\[2J\\n |" in written("markdown", rows)
+    assert ",'=a|<b>" in written("csv", rows)
