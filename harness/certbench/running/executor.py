@@ -7,6 +7,7 @@ Importing this module is cheap, so that the server can start while the harness s
 
 from __future__ import annotations
 
+import hashlib
 import json
 import threading
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from certbench.errors import InputError
+from certbench.errors import InputError, UnsupportedError
 from certbench.running.client import Client
 from certbench.running.frames import Order
 from certbench.running.job import Cancelled, Ending, Job, Outcome, SettingInfo, VerifierInfo
@@ -120,16 +121,18 @@ class Executor:
             return self._prepared[key]
 
     def _digest(self, network: Path) -> str:
-        import hashlib
+        """Of the model as it is read, since its weights may lie in other files."""
+        from certbench.formats.files import locate
+        from certbench.formats.onnx_file import read_network
 
         try:
-            status = network.stat()
+            status = locate(network).stat()
             version = (network, status.st_size, status.st_mtime_ns)
             if version not in self._digests:
-                with network.open("rb") as file:
-                    self._digests[version] = hashlib.file_digest(file, "sha256").hexdigest()
+                model = read_network(network).model.SerializeToString()
+                self._digests[version] = hashlib.sha256(model).hexdigest()
             return self._digests[version]
-        except OSError:  # the job's reader will say what is wrong with it
+        except (InputError, UnsupportedError):  # the job will say what is wrong with it
             return str(network)
 
 

@@ -1,0 +1,57 @@
+"""What one more job costs, and how promptly a job is killed."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import pytest
+
+from certbench.problem.suite import Instance, VerifierEntry
+from certbench.problem.verdict import Verdict
+from certbench.running.executor import Executor
+from certbench.running.job import Ending, Job
+from certbench.running.slots import default_memory, make_slots
+from tests.harness.running.jobs import has_survivors, mock, unruly_job
+from tests.locations import CASES
+
+INTERVAL = VerifierEntry("interval", "interval")
+SLOT = make_slots(1)[0]
+
+
+def import_torch():
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    return time.perf_counter() - began
+
+
+@pytest.mark.benchmark(group="one more job")
+def test_starting_python_and_importing_torch(benchmark):
+    benchmark.pedantic(import_torch, rounds=3, warmup_rounds=1)
+
+
+@pytest.mark.benchmark(group="one more job")
+def test_a_trivial_job_costs_a_twentieth_of_that(benchmark, tmp_path):
+    case = CASES / "bound_attained"
+    networks = {"": next(case.glob("*.onnx"))}
+    instance = Instance("speed", 0, case.name, networks, next(case.glob("*.vnnlib")), 30.0)
+    job = Job(instance, INTERVAL, default_memory(1))
+    with Executor([INTERVAL]) as executor:
+        arguments = (job, SLOT, tmp_path / "log")
+        outcome = benchmark.pedantic(executor.run, arguments, rounds=50, warmup_rounds=2)
+    assert outcome.answer.claim in (Verdict.SAT, Verdict.UNSAT, Verdict.UNKNOWN)
+    baseline = statistics.median(import_torch() for _ in range(3))
+    assert benchmark.stats["median"] <= baseline / 20
+
+
+@pytest.mark.benchmark(group="a job that ignores a limit of 0.2 s")
+@pytest.mark.parametrize("namespaces", [True, False], ids=["namespace", "group"])
+@pytest.mark.parametrize("does", ["detach_and_spin", "stop", "flood_forever"])
+def test_a_job_is_dead_within_half_a_second_of_its_limit(benchmark, tmp_path, does, namespaces):
+    job = unruly_job(tmp_path, does, timeout=0.2)
+    with Executor([mock("unruly")], namespaces=namespaces) as executor:
+        arguments = (job, SLOT, tmp_path / "log")
+        outcome = benchmark.pedantic(executor.run, arguments, rounds=3, warmup_rounds=1)
+        assert not has_survivors(tmp_path)
+    assert outcome.ending is Ending.TIMEOUT
+    assert benchmark.stats["max"] <= 0.2 + 0.5

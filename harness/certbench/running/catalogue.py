@@ -1,0 +1,80 @@
+"""The verifiers that the fork server has imported."""
+
+import inspect
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from certbench.adapters.contract import Verifier
+from certbench.adapters.discovery import load_verifier, source_digest, suggestion
+from certbench.errors import InputError
+from certbench.running.job import SettingInfo, VerifierInfo
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self._loaded: dict[str, tuple[type[Verifier], str]] = {}
+
+    def load(self, use: str) -> type[Verifier]:
+        if use not in self._loaded:
+            verifier = load_verifier(use)
+            # Hashed now, so that the digest is of the code that runs, whatever is edited later.
+            self._loaded[use] = verifier, source_digest(verifier)
+        return self._loaded[use][0]
+
+    def configure(self, use: str, settings: Mapping[str, Any]) -> Verifier:
+        verifier = self.load(use)
+        try:
+            return verifier.model_validate(dict(settings))
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            name = ".".join(map(str, error["loc"]))
+            if error["type"] == "extra_forbidden":
+                cause = f"unknown setting {name!r}: {suggestion(name, verifier.model_fields)}"
+            elif error["type"] == "missing":
+                cause = f"setting {name!r} is required"
+            elif name:
+                cause = f"setting {name!r} cannot be {error['input']!r}: {error['msg']}"
+            else:
+                cause = error["msg"]
+            raise InputError(f"verifier {use!r}: {cause}") from invalid
+
+    def describe(self, use: str, settings: Mapping[str, Any]) -> VerifierInfo:
+        configured = self.configure(use, settings)
+        verifier, digest = self._loaded[use]
+        schema = {
+            name: SettingInfo(
+                _type_name(field.annotation),
+                None
+                if field.is_required()
+                else _json(field.get_default(call_default_factory=True)),
+                field.description or "",
+            )
+            for name, field in verifier.model_fields.items()
+        }
+        return VerifierInfo(
+            name=verifier.name,
+            version=str(verifier.version),
+            description=inspect.cleandoc(verifier.__doc__ or "").partition("\n")[0],
+            settings=_json(dict(configured)),
+            schema=schema,
+            source_digest=digest,
+            prepares=verifier.prepare is not Verifier.prepare,
+        )
+
+
+def _json(value: object) -> Any:
+    return to_jsonable_python(value, serialize_unknown=True)
+
+
+def _type_name(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return " | ".join(map(str, get_args(annotation)))
+    if not inspect.isclass(annotation):
+        return inspect.formatannotation(annotation)
+    if issubclass(annotation, Enum):
+        return " | ".join(str(member.value) for member in annotation)
+    return annotation.__name__

@@ -1,0 +1,35 @@
+"""How much memory a tree of processes holds."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
+
+RUSAGE_UNIT = 1 if sys.platform == "darwin" else 1024  # of ru_maxrss, in bytes
+
+
+def new_peak(members: Sequence[psutil.Process], peak: int) -> int:
+    """The greater of `peak` and the resident bytes of `members`, shared pages counted once."""
+    resident = [0]
+    for member in members:
+        with suppress(psutil.Error):
+            resident.append(member.memory_info().rss)
+    peak = max(peak, *resident)
+    if sum(resident) <= peak:  # spares the walk through page tables, which is slow
+        return peak
+    shares = _sum_of_shares(members)
+    # A process that is spawning or exiting can make one reading count its pages twice.
+    return peak if shares <= peak else max(peak, min(shares, _sum_of_shares(members)))
+
+
+def _sum_of_shares(members: Sequence[psutil.Process]) -> int:
+    total = 0
+    for member in members:
+        with suppress(psutil.Error):
+            try:
+                memory = member.memory_full_info()
+                total += getattr(memory, "pss", memory.uss)  # macOS has no proportional size
+            except psutil.AccessDenied:
+                total += member.memory_info().rss
+    return total
