@@ -33,8 +33,8 @@ def test_starting_python_and_importing_torch(benchmark):
 @pytest.mark.benchmark(group="one more job")
 def test_a_trivial_job_costs_a_twentieth_of_that(benchmark, tmp_path):
     case = CASES / "bound_attained"
-    networks = {"": next(case.glob("*.onnx"))}
-    instance = Instance("speed", 0, case.name, networks, next(case.glob("*.vnnlib")), 30.0)
+    networks = {"": case.with_suffix(".onnx")}
+    instance = Instance("speed", 0, case.name, networks, case.with_suffix(".vnnlib"), 30.0)
     job = Job(instance, INTERVAL, default_memory(1))
     with Executor([INTERVAL]) as executor:
         arguments = (job, SLOT, tmp_path / "log")

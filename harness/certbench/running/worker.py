@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
+import numpy.random  # NumPy would otherwise import it anew in every job
 from threadpoolctl import ThreadpoolController
 
 from certbench.adapters.contract import Deadline
@@ -140,6 +140,6 @@ def _under_declared_names(
 def _seed(seed: int) -> None:
     """For verifiers that draw from a library's global generator instead of their own."""
     random.seed(seed)
-    np.random.seed(seed % 2**32)
+    numpy.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed % 2**64)
