@@ -5,6 +5,7 @@ import csv
 import math
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PureWindowsPath
@@ -18,6 +19,7 @@ DEFAULT_TIMEOUT = 60.0
 
 _FILE_NAME = re.compile(r"\.(onnx|vnnlib)\b", re.IGNORECASE)
 _SEPARATOR = re.compile(r"\.vnnlib(?:\.gz)?[\"'\s]*?([,;\t])", re.IGNORECASE)
+_REMARK = re.compile(r"(#|```).*|total:?", re.IGNORECASE)
 _SECONDS = re.compile(r"\+?([0-9]++[.,]?[0-9]*+|[.,][0-9]++)([eE][+-]?[0-9]++)?")
 
 
@@ -55,7 +57,7 @@ def read_instances(
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row, without blank rows, comments, and the title or header on top."""
+    """The cells of each row, without blank rows, remarks, and the title or header on top."""
     started = False
     # Line by line, so that an unclosed quote spoils only its own row.
     for number, line in enumerate(text.split("\n"), 1):
@@ -64,7 +66,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
         except csv.Error as error:
             raise InputError(f"{path}, line {number}: {error}") from error
         cells = [cell.strip() for cell in row if cell.strip()]
-        if not cells or cells[0].startswith("#"):
+        if not cells or _REMARK.fullmatch(cells[0]):
             continue
         timed = len(cells) == 3 and _SECONDS.fullmatch(cells[2])
         started = started or bool(timed or _FILE_NAME.search(line))
@@ -96,6 +98,7 @@ def _label(listed: str) -> str:
 
 
 def _seconds(cell: str, separator: str) -> float:
+    cell = re.sub(r"(?<=[0-9]) (?=[0-9]{3}\b)", "", unicodedata.normalize("NFKC", cell))
     mark = "," if separator == "," else "[.,]"
     if re.fullmatch(rf"[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}", cell):
         raise InputError(f"the timeout {cell!r} is ambiguous; write it without digit grouping")

@@ -1,5 +1,6 @@
 """Reads an ONNX file, and refuses one that does not define a real-valued function."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -46,6 +47,11 @@ def read_network(path: Path) -> Network:
         raise InputError(f"{path}: the network has no input")
     outputs = tuple(_port(path, value) for value in _shaped_outputs(model, inputs))
     return Network(path, model, inputs, outputs)
+
+
+def network_digest(path: Path) -> str:
+    """The SHA-256 of the model with its external weights, which the file's own digest misses."""
+    return hashlib.sha256(read_network(path).model.SerializeToString()).hexdigest()
 
 
 def _describe(node: onnx.NodeProto) -> str:
@@ -166,7 +172,7 @@ def _shaped_outputs(
     """The outputs, with inferred shapes if the file leaves more than the batch axis open."""
     shapes = [output.type.tensor_type.shape.dim for output in model.graph.output]
     if all(shape and all(axis.dim_value > 0 for axis in shape[1:] or shape) for shape in shapes):
-        return model.graph.output
+        return list(model.graph.output)
     fixed = onnx.ModelProto()
     fixed.CopyFrom(model)
     sizes = {port.name: port.shape for port in inputs}
@@ -176,9 +182,9 @@ def _shaped_outputs(
         ):
             axis.dim_value = size
     try:
-        return onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph.output
+        return list(onnx.shape_inference.infer_shapes(fixed, data_prop=True).graph.output)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return model.graph.output
+        return list(model.graph.output)
 
 
 def _port(path: Path, value: onnx.ValueInfoProto) -> Port:

@@ -1,0 +1,183 @@
+import contextlib
+import itertools
+import operator
+import random
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from certbench.errors import InputError, UnsupportedError
+from certbench.formats.vnnlib import read_property
+from certbench.problem.formula import Inequality
+from tests.harness.formats.builders import SCALARS, write
+from tests.locations import CASES
+
+TENSORS = """(vnnlib-version <2.0>)
+(declare-network f (declare-input a float32 [2, 3]) (declare-input b real [])
+  (declare-output c float32 [2]))
+"""
+COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+    "==": operator.eq,
+    "=": operator.eq,
+    "!=": operator.ne,
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda text: read_property(write(tmp_path / "p.vnnlib", text))
+
+
+def random_term(chance, names, depth):
+    """Its text, and a function that evaluates it without the reader."""
+    kind = chance.randrange(4 if depth else 2)
+    if kind == 0:
+        index = chance.randrange(3)
+        return names[index], lambda point: point[index]
+    if kind == 1:
+        text = chance.choice(["0", "-0.5", "1.", ".5", "5e-1", "-1", "+1.0E0"])
+        return text, lambda point: float(text)
+    symbol, apply = chance.choice([("+", operator.add), ("-", operator.sub), ("*", operator.mul)])
+    (a, left), (b, right) = (random_term(chance, names, depth - 1) for _ in range(2))
+    return f"({symbol} {a} {b})", lambda point: apply(left(point), right(point))
+
+
+def random_formula(chance, names, depth):
+    if depth and chance.random() < 0.7:
+        symbol, join = chance.choice([("and", all), ("or", any)])
+        parts = [random_formula(chance, names, depth - 1) for _ in range(chance.randint(1, 3))]
+        text = " ".join(text for text, _ in parts)
+        return f"({symbol} {text})", lambda point: join(holds(point) for _, holds in parts)
+    symbol = chance.choice([*COMPARISONS, *["<=", ">="] * 4])
+    (a, left), (b, right) = (random_term(chance, names, chance.choice([0, 0, 2])) for _ in range(2))
+    return f"({symbol} {a} {b})", lambda point: COMPARISONS[symbol](left(point), right(point))
+
+
+@pytest.mark.parametrize(
+    ("header", "names", "numbers"),
+    [(SCALARS, ["X_0", "X_1", "Y_0"], [0, 1, 2]), (TENSORS, ["a[1,0]", "b", "c[1]"], [3, 6, 8])],
+    ids=["1.0", "2.0"],
+)
+def test_random_formulas_keep_their_meaning(read, header, names, numbers):
+    chance = random.Random(0)
+    for _ in range(150):
+        parts = [random_formula(chance, names, chance.randrange(4)) for _ in range(2)]
+        formula = read(header + "".join(f"(assert {text})" for text, _ in parts)).formula
+        for point in itertools.product([-0.5, 0.0, 0.5, 1.0], repeat=3):
+            values = np.full(9, 7.0)
+            values[numbers] = point
+            assert formula.holds(values) == all(holds(point) for _, holds in parts)
+
+
+@pytest.mark.parametrize(
+    "bound", ["(<= X_1 -0.1)", "(>= -1e-1 X_1)", "(<= X_1 (- 0.1))", "(and (<=\xa0X_1 -.1))"]
+)
+def test_spellings_of_a_bound(read, bound):
+    bounds = read(f"{SCALARS}(assert (>= X_0 0))(assert {bound})").formula
+    assert bounds.variables.tolist() == [0, 1]
+    assert bounds.lower.tolist() == [0, -np.inf]
+    assert bounds.upper.tolist() == [np.inf, -0.1]
+
+
+@pytest.mark.parametrize(
+    ("text", "terms", "limit", "strict"),
+    [
+        ("(>= X_0 1e-400)", {(0,): -1}, -Fraction(1, 10**400), False),
+        ("(>= X_0 1e400)", {(0,): -1}, -(10**400), False),
+        ("(< X_0 0.1)", {(0,): 1}, Fraction(1, 10), True),
+        ("(>= Y_0 0.1)", {(2,): -1}, Fraction(-1, 10), False),
+        ("(<= (- (/ Y_0 3) X_1 1) (* X_0 X_0))", {(0, 0): -1, (1,): -1, (2,): "1/3"}, 1, False),
+    ],
+)
+def test_what_is_no_plain_bound_is_exact(read, text, terms, limit, strict):
+    exact = tuple((monomial, Fraction(number)) for monomial, number in terms.items())
+    assert read(f"{SCALARS}(assert {text})").formula == Inequality(exact, limit, strict)
+
+
+def test_long_runs_in_any_order_of_declaration(read):
+    text = "(declare-const Y_0 Real)(assert (<= Y_0 1))"
+    text += "".join(f"(declare-const X_{index} Real)\n" for index in reversed(range(5000)))
+    text += "".join(f"(assert (<= X_{index} {index}.5))\n" for index in range(5000))
+    bounds, output = read(text).formula.parts
+    assert output.terms == (((5000,), 1),)
+    assert np.array_equal(bounds.variables, np.arange(5000))
+    assert np.array_equal(bounds.upper, np.arange(5000) + 0.5)
+    with pytest.raises(InputError, match="line 9001: 'X_5000'"):
+        read(text.replace("<= X_4000", "<= X_5000"))
+
+
+def test_all_inputs_come_before_all_outputs(read):
+    second = "(declare-network g (declare-input d real [1]) (declare-output e real [1]))"
+    assert read(f"{TENSORS}{second}(assert (<= (+ d[0] c[0]) e [ 0 ]))").formula.terms == (
+        ((7,), 1),
+        ((8,), 1),
+        ((10,), -1),
+    )
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_marks_line_endings_and_comments_change_nothing(read, ending):
+    text = f"; caf\xe9\n{SCALARS}; (\n(assert (<= X_0 2))".replace("\n", ending)
+    assert read(b"\xef\xbb\xbf" + text.encode("latin-1")).formula.upper.tolist() == [2]
+
+
+BAD = {
+    "empty": "; nothing",
+    "no assertion": SCALARS,
+    "UTF-8": SCALARS.encode("utf-16"),
+    "line 2: the file ends": SCALARS + "(assert (or (<= X_0 1)\n\n",
+    "line 2: expected '\\('": SCALARS + "(assert (<= X_0 1)))",
+    "line 2: expected '\\)'": SCALARS + "(assert (<= X_0 1) (<= X_1 1))",
+    "line 3: 'nan' is not a number": SCALARS + "\n(assert (<= X_0 nan))",
+    "'1,5' is not a number": SCALARS + "(assert (<= X_0 1,5))",
+    "found 'not'": SCALARS + "(assert (not (<= X_0 1)))",
+    "two operands": SCALARS + "(assert (<= X_0))",
+    "no operands": SCALARS + "(assert (or))",
+    "divisor": SCALARS + "(assert (<= (/ 1 X_0) 1))",
+    "line 2: X_1 is declared twice": SCALARS + "(declare-const X_1 Real)",
+    "X_3 is declared but X_2 is not": SCALARS + "(declare-const X_3 Real)",
+    "line 2: expected \\(declare-const": SCALARS + "(declare-const X_2 Int)",
+    "line 4: 'a\\[0,3\\]' is no element": TENSORS + "(assert (<= a[0,3] 1.0))",
+    "'a\\[0\\]' is no element": TENSORS + "(assert (< a[0] 1.0))",
+    "a is declared twice": TENSORS.replace(" b ", " a "),
+    "not yet declared": TENSORS.replace("f (", "f (equal-to g) ("),
+    "vnnlib-version": TENSORS.partition("\n")[2],
+    "200 levels": SCALARS + "(assert " + "(or " * 5000,
+    "nesting": SCALARS + "(assert (<= " + "(- " * 5000,
+    "exponent": SCALARS + "(assert (<= X_0 1e999999999))",
+    "bits": SCALARS + f"(assert (<= X_0 (* {'1e999 ' * 99})))",
+    "degree": SCALARS + f"(assert (<= 1 (* {'X_0 ' * 99})))",
+    "limit on terms": TENSORS + f"(assert (<= 1 (* {'(+ a[0,0] a[0,1] b c[0] c[1] 1) ' * 40})))",
+}
+
+
+@pytest.mark.parametrize("cause", BAD)
+def test_bad_files_are_refused(read, cause):
+    with pytest.raises(InputError, match=rf"p\.vnnlib.*{cause}"):
+        read(BAD[cause])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("input b", "hidden b"), ("real", "int32"), ("2.0", "3.0")]
+)
+def test_unsupported_declarations(read, old, new):
+    with pytest.raises(UnsupportedError):
+        read(TENSORS.replace(old, new))
+
+
+def test_damaged_text_gives_a_message_or_a_property(read):
+    chance = random.Random(0)
+    originals = [path.read_text() for path in sorted(CASES.glob("*.vnnlib"))]
+    accepted = 0
+    for _ in range(1500):
+        text = chance.choice(originals)
+        cut = chance.randint(0, len(text))
+        damaged = text[:cut] + chance.choice("()[], \n-.e09X;é") + text[cut + chance.randrange(3) :]
+        with contextlib.suppress(InputError, UnsupportedError):
+            accepted += bool(read(damaged).input_size)
+    assert 0 < accepted < 1500
