@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 
 import numpy as np
 import onnxruntime
@@ -45,7 +46,13 @@ class Runtime:
             outputs = self._session.run(None, feed)
         except Exception as error:
             raise InputError(f"{self.network.path}: onnxruntime cannot run it: {error}") from error
-        return np.concatenate([np.ravel(output) for output in outputs], dtype=np.float64)
+        flat = np.concatenate([np.ravel(output) for output in outputs], dtype=np.float64)
+        if flat.size != self.network.output_size:
+            raise InputError(
+                f"{self.network.path}: it declares {self.network.output_size} outputs, "
+                f"but computes {flat.size}"
+            )
+        return flat
 
 
 def evaluate(runtimes: Mapping[str, Runtime], inputs: Floats) -> Floats:
@@ -107,7 +114,7 @@ def _excess(formula: Formula, values: Floats, count: int) -> float:
     if isinstance(formula, Inequality):
         if any(max(monomial) >= count for monomial, _ in formula.terms):
             return 0.0
-        return float(min(max(formula.excess(values), 0), _LARGEST))
+        return float(min(max(formula.excess(values), Fraction(0)), Fraction(_LARGEST)))
     parts = [_excess(part, values, count) for part in formula.parts]
     return max(parts, default=0.0) if isinstance(formula, And) else min(parts, default=_LARGEST)
 

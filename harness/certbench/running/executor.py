@@ -7,7 +7,6 @@ Importing this module is cheap, so that the server can start while the harness s
 
 from __future__ import annotations
 
-import hashlib
 import json
 import threading
 from collections.abc import Sequence
@@ -123,14 +122,13 @@ class Executor:
     def _digest(self, network: Path) -> str:
         """Of the model as it is read, since its weights may lie in other files."""
         from certbench.formats.files import locate
-        from certbench.formats.onnx_file import read_network
+        from certbench.formats.onnx_file import network_digest
 
         try:
             status = locate(network).stat()
             version = (network, status.st_size, status.st_mtime_ns)
             if version not in self._digests:
-                model = read_network(network).model.SerializeToString()
-                self._digests[version] = hashlib.sha256(model).hexdigest()
+                self._digests[version] = network_digest(network)
             return self._digests[version]
         except (InputError, UnsupportedError):  # the job will say what is wrong with it
             return str(network)

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, UnsupportedError
 from certbench.formats.files import digest
+from certbench.formats.onnx_file import network_digest
 from certbench.problem.ball import Ball
 from certbench.problem.row import Contents, Key, Row
 from certbench.problem.suite import Instance, VerifierEntry
@@ -19,6 +20,8 @@ from certbench.problem.verdict import Verdict
 from certbench.running.job import Job, VerifierInfo
 from certbench.running.options import Options
 from certbench.store.reading import Results
+
+Digester = Callable[[Path], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,21 +128,21 @@ def _named(row: Row, words: Collection[str]) -> bool:
     return any(name in words for name in names)
 
 
-def _contents(instance: Instance, file_digest: Callable[[Path], str]) -> Contents:
-    networks = {name: file_digest(path) for name, path in instance.networks.items()}
+def _contents(instance: Instance, file_digest: Callable[[Digester, Path], str]) -> Contents:
+    networks = {name: file_digest(network_digest, path) for name, path in instance.networks.items()}
     question = instance.question
     return (
         # A lone network is the same under any name.
         networks.popitem()[1] if len(networks) == 1 else _hash(networks),
-        file_digest(question) if isinstance(question, Path) else _hash(question),
+        file_digest(digest, question) if isinstance(question, Path) else _hash(question),
     )
 
 
-def _file_digest(path: Path) -> str:
+def _file_digest(digester: Digester, path: Path) -> str:
     """Empty for a file that cannot be read. Its job says why, and is redone once it can be."""
     try:
-        return digest(path)
-    except InputError:
+        return digester(path)
+    except (InputError, UnsupportedError):
         return ""
 
 

@@ -18,7 +18,6 @@ def import_without_threads() -> None:
     os.environ.update(dict.fromkeys(_VARIABLES, "1"))
     # Log2 of the cycles that an idle BLAS thread spins: by default, enough to slow torch down.
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing onnxruntime starts an uploader
     for binding in ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"):
         os.environ.pop(binding, None)  # or OpenMP moves every job's threads to the same cores
 

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+from certbench.formats.onnx_file import read_network
+from certbench.sdk import Runtime, UnsupportedError
+from certbench_verifiers.network.lowering import check_lowering, lower
+from certbench_verifiers.network.operators import OPERATORS as RULES
+from tests.locations import REFERENCE_DATA, needs_reference_data
+from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model
+
+
+def assert_agrees_with_onnxruntime(network, device="cpu", dtype=torch.float64):
+    points = np.random.default_rng(1).normal(size=(4, network.input_size)).astype(np.float32)
+    runtime = Runtime(network)
+    expected = np.array([runtime(point.astype(float)) for point in points])
+    ours = lower(network).to(dtype, device)(torch.tensor(points, dtype=dtype, device=device))
+    np.testing.assert_allclose(ours.cpu(), expected, atol=2e-5 * np.abs(expected).max() + 1e-6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_each_operator_agrees_with_onnxruntime(name, device):
+    for dtype in (torch.float32, torch.float64):
+        assert_agrees_with_onnxruntime(operator_model(name).network(), device, dtype)
+
+
+@needs_reference_data
+def test_every_accepted_reference_network_agrees_with_onnxruntime():
+    refused, accepted = set(), 0
+    for path in sorted(REFERENCE_DATA.rglob("*.onnx*")):
+        network = read_network(path)
+        try:
+            lower(network)
+        except UnsupportedError:
+            refused.add(path.relative_to(REFERENCE_DATA).parts[1])
+            continue
+        check_lowering(network)
+        assert_agrees_with_onnxruntime(network)
+        accepted += 1
+    assert accepted > 100
+    assert refused == {"lsnc_2024", "traffic_signs_recognition_2023"}
+
+
+def test_an_unknown_operator_is_named_with_its_node():
+    model = Model((1, 2))
+    model.Erf(model.Relu("x"))
+    with pytest.raises(UnsupportedError, match="Erf at node 'n1'"):
+        lower(model.network())
+
+
+def test_an_unknown_attribute_is_not_ignored():
+    model = Model((1, 2))
+    model.Relu("x")
+    network = model.network()
+    network.model.graph.node[0].attribute.add(name="ceiling", f=6.0, type=1)
+    with pytest.raises(UnsupportedError, match="attribute 'ceiling'"):
+        lower(network)
+
+
+def test_dropout_in_training_mode_is_refused():
+    model = Model((1, 2))
+    model.Dropout("x", 0.5, np.array(True))
+    with pytest.raises(UnsupportedError, match="training mode"):
+        lower(model.network())
+
+
+def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
+    monkeypatch.setitem(RULES, "Tanh", RULES["Sigmoid"])
+    with pytest.raises(UnsupportedError, match="differs from onnxruntime"):
+        check_lowering(operator_model("tanh").network())
+
+
+def test_scalings_fold_into_the_layer_before():
+    assert len(lower(operator_model("conv-batch-norm").network()).nodes) == 2

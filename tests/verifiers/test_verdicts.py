@@ -1,0 +1,137 @@
+import numpy as np
+import pytest
+
+from certbench.sdk import Ball, Sample, UnsupportedError
+from certbench_verifiers.attack import Attack
+from certbench_verifiers.auto import Auto
+from certbench_verifiers.crown import Crown
+from certbench_verifiers.interval import Interval
+from certbench_verifiers.polyhedra import Polyhedra
+from tests.locations import CASES
+from tests.verifiers.exact import least_greatest
+from tests.verifiers.models import DEVICES, Model, perceptron
+from tests.verifiers.tasks import answer_of, load_task, write_property
+
+PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(6))
+def test_verdicts_on_either_side_of_the_exact_minimum(seed, device, tmp_path, monkeypatch):
+    # With the attacks out of the way, a box that is wrongly dropped shows as a false certificate.
+    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    model = perceptron([3, 8, 8, 2], seed=seed)
+    model.save(tmp_path / "n.onnx")
+    lower, upper = [-1.0] * 3, [1.0] * 3
+    least = least_greatest(model, lower, upper, np.eye(2))
+    for shift, expected in [(-1e-3, "unsat"), (1e-3, "sat")]:
+        violation = f"(and (<= Y_0 {least + shift}) (<= Y_1 {least + shift}))"
+        spec = write_property(tmp_path / "p.vnnlib", lower, upper, 2, violation)
+        task = load_task(tmp_path / "n.onnx", spec, device=device)
+        assert answer_of(Auto(), task).claim == expected
+        assert answer_of(Crown(), task).claim in (expected, "unknown")
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Sigmoid", "Tanh"])
+def test_each_method_is_tighter_than_the_last(activation, tmp_path):
+    perceptron([6, 20, 20, 20, 2], activation).save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [-1] * 6, [1] * 6, 2, "(<= Y_0 100)")
+    task = load_task(tmp_path / "n.onnx", spec)
+    methods = [Interval(), Crown(slopes="fixed"), Crown(intermediate=False), Crown()]
+    margins = [answer_of(method, task).statistics["margin"] for method in methods]
+    assert np.all(np.diff(margins) > 0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("norm", "clip", "radius"),
+    # The lead is 3x + 4y − 0.9 at (0.5, 0): 0.6. Under clipping, y cannot fall.
+    [("linf", False, 0.6 / 7), ("l2", False, 0.6 / 5), ("linf", True, 0.2), ("l2", True, 0.2)],
+)
+def test_balls_around_a_hand_calculated_radius(norm, clip, radius, device, tmp_path):
+    model = Model((1, 2))
+    # The network sees (x − 0.5) / 2 and y / 4.
+    model.Gemm("x", np.array([[0.0, 6.0], [0.0, 16.0]]), np.array([0.0, 0.6]))
+    model.save(tmp_path / "n.onnx")
+    sample = Sample(np.array([0.5, 0.0]), label=1, mean=(0.5, 0.0), std=(2.0, 4.0))
+    inside, beyond = (
+        load_task(tmp_path / "n.onnx", Ball(sample, norm, radius * factor, clip), device=device)
+        for factor in (0.999, 1.001)
+    )
+    assert [answer_of(prover, inside).claim for prover in PROVERS] == ["unsat"] * 4
+    assert [answer_of(prover, beyond).claim for prover in PROVERS] == ["unknown"] * 3 + ["sat"]
+    assert [answer_of(Attack(), task).claim for task in (inside, beyond)] == ["unknown", "sat"]
+
+
+def identity_task(tmp_path, lower, upper, violation, dtype=np.float32):
+    model = Model((1, len(lower)), dtype=dtype)
+    model.MatMul("x", np.eye(len(lower)))
+    model.save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", lower, upper, len(lower), violation)
+    return load_task(tmp_path / "n.onnx", spec, budget=500)
+
+
+def test_a_margin_below_float32s_reach_is_proved_in_float64(tmp_path):
+    task = identity_task(tmp_path, [0], [1], "(>= Y_0 1.000000001)")
+    assert [answer_of(prover, task).claim for prover in PROVERS] == ["unsat"] * 4
+
+
+def test_a_violation_between_two_floats_is_not_certified(tmp_path):
+    # The upper limit rounds down to 1, yet the real box reaches past the threshold.
+    limit, violation = "1.00000000000000000002", "(>= Y_0 1.00000000000000000001)"
+    task = identity_task(tmp_path, [0], [limit], violation, np.float64)
+    assert [answer_of(prover, task).claim for prover in PROVERS] == ["unknown"] * 4
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(1.1, "unsat"), (0.9, "sat")])
+def test_constraints_between_inputs(limit, expected, tmp_path):
+    violation = f"(and (<= (+ X_0 X_1) 1) (>= (+ Y_0 Y_1) {limit}))"
+    assert answer_of(Auto(), identity_task(tmp_path, [0, 0], [1, 1], violation)).claim == expected
+
+
+@pytest.mark.parametrize(("bad", "expected"), [(None, "unsat"), (137, "sat")])
+def test_many_boxes_each_keep_their_own_limit(bad, expected, tmp_path):
+    parts = (
+        f"(and (>= X_0 {i}) (<= X_0 {i + 1}) (>= Y_0 {i + (0.5 if i == bad else 1.5)}))"
+        for i in range(200)
+    )
+    task = identity_task(tmp_path, [0], [200], f"(or {' '.join(parts)})")
+    assert answer_of(Auto(), task).claim == expected
+    assert answer_of(Interval(), task).claim == expected.replace("sat", "unknown" if bad else "sat")
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(0.6, "unsat"), (0.4, "sat")])
+def test_two_networks_on_equal_inputs(gap, expected, tmp_path):
+    for name, factor in [("f", 1.0), ("g", 1.5)]:
+        model = Model((1,))
+        model.Mul(model.Relu("x"), factor)
+        model.save(tmp_path / f"{name}.onnx")
+    (tmp_path / "p.vnnlib").write_text(f"""(vnnlib-version <2.0>)
+        (declare-network f (declare-input a real [1]) (declare-output y real [1]))
+        (declare-network g (declare-input b real [1]) (declare-output z real [1]))
+        (assert (and (>= a[0] -1.0) (<= a[0] 1.0) (== a[0] b[0])))
+        (assert (>= z[0] (+ y[0] {gap})))""")
+    task = load_task({name: tmp_path / f"{name}.onnx" for name in "fg"}, tmp_path / "p.vnnlib")
+    assert answer_of(Auto(), task).claim == expected
+
+
+def test_an_unbounded_input_is_unsupported(tmp_path):
+    spec = tmp_path / "p.vnnlib"
+    spec.write_text("(declare-const X_0 Real)(declare-const Y_0 Real)(assert (>= X_0 0))")
+    with pytest.raises(UnsupportedError, match="input 0 has no finite"):
+        answer_of(Auto(), load_task(CASES / "number_forms.onnx", spec))
+
+
+def test_a_normal_form_that_would_explode_is_refused(tmp_path):
+    choices = " ".join(f"(or (>= Y_0 {i}) (<= Y_0 -{i}))" for i in range(60))
+    with pytest.raises(UnsupportedError, match="5,000,000"):
+        answer_of(Auto(), identity_task(tmp_path, [0], [1], f"(and {choices})"))
+
+
+def test_a_seed_and_a_budget_repeat_a_search():
+    files = CASES / "narrow_spike.onnx", CASES / "narrow_spike.vnnlib"
+    first, second = (answer_of(Auto(), load_task(*files, seed=5)) for _ in range(2))
+    assert first.statistics == second.statistics
+    assert first.witness.tolist() == second.witness.tolist()
+    starved = answer_of(Auto(), load_task(*files, seed=5, budget=3))
+    assert (starved.claim, starved.statistics["work"]) == ("unknown", 3)

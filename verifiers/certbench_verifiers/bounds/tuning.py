@@ -1,0 +1,58 @@
+"""Slopes as parameters, improved by gradient ascent on the bounds (α-CROWN; Xu et al., 2021)."""
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.network.operations.base import Relaxation
+
+
+class Ascent:
+    """Adam, with parameters kept in [0, 1]. `torch.optim` takes over a second to import."""
+
+    def __init__(self, rate: float, decay: float) -> None:
+        self._rate, self._decay = rate, decay
+        self._moments: dict[Tensor, tuple[Tensor, Tensor]] = {}
+        self._steps = 0
+
+    def step(self, objective: Tensor, parameters: list[Tensor]) -> None:
+        gradients = torch.autograd.grad(objective, parameters, allow_unused=True)
+        self._steps += 1
+        correction = (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        rate = self._rate * self._decay**self._steps * correction
+        with torch.no_grad():
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                if gradient is None:
+                    continue
+                gradient = gradient.nan_to_num(0.0, 0.0, 0.0)
+                if parameter not in self._moments:
+                    zeros = torch.zeros_like(parameter)
+                    self._moments[parameter] = zeros, zeros.clone()
+                mean, square = self._moments[parameter]
+                mean.lerp_(gradient, 0.1)
+                square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
+                change = (mean / square.sqrt().add_(1e-12)).nan_to_num_(0.0, 0.0, 0.0)
+                parameter.add_(change, alpha=rate).clamp_(0, 1)
+
+
+class SlopeTuner:
+    """Gives every row of every backward pass its own slopes."""
+
+    def __init__(self) -> None:
+        self._knobs: dict[tuple[int, ...], Tensor] = {}
+        self._rows: dict[int, Tensor] = {}
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return list(self._knobs.values())
+
+    def rows(self, node: int, chosen: Tensor) -> Tensor:
+        # Knobs belong to rows, so the first choice of rows has to stay.
+        return self._rows.setdefault(node, chosen)
+
+    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+        if key not in self._knobs:
+            knobs = default.knobs()
+            if knobs is None:
+                return default
+            self._knobs[key] = knobs.detach().repeat(1, 1, rows, 1).requires_grad_()
+        return default.tuned(self._knobs[key])

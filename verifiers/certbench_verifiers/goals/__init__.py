@@ -1,0 +1,1 @@
+"""Questions in the form that bounds and searches work on."""

@@ -1,0 +1,160 @@
+"""Bounds a goal's rows on a batch of regions, in float32 where that settles the matter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Answer, Deadline, Task, Verdict
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coefficient_allowance
+from certbench_verifiers.bounds.regions import Region
+from certbench_verifiers.bounds.tuning import Ascent, SlopeTuner
+from certbench_verifiers.goals.goal import Condition, Goal
+from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Nonlinear, Slopes
+
+# Joint tuning keeps every backward pass for its gradient, at some 40 bytes a coefficient.
+_MOST_TUNED_COEFFICIENTS = 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class RowBounds:
+    lower: Tensor  # regions × rows
+    rounding: Tensor  # an estimate of how much higher they would be without rounding
+
+
+def rows_at_once(graph: Graph, like: Tensor) -> int:
+    """How many rows, over all regions, one traced backward pass should take."""
+    return 8 * coefficient_allowance(like) // graph.total_size
+
+
+def row_bounds(
+    propagation: Propagation, condition: Condition, tuner: SlopeTuner | None = None
+) -> tuple[RowBounds, LinearBound]:
+    """The bounds of all rows. The linear ones have a trace if they took only one pass."""
+    graph = propagation.graph
+    interval = propagation.intervals[graph.output].lower
+    rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
+    chunk = max(1, rows_at_once(graph, rows) // len(rows))
+    parts, costs = [], []
+    for number, part in enumerate(rows.split(chunk, 1)):
+        bound = propagation.linear_bound(graph.output, part, tuner=tuner, tag=number, trace=True)
+        parts.append((bound.coefficients, bound.offset, bound.minimum))
+        with torch.no_grad():
+            costs.append(propagation.rounding_cost(bound))
+    if len(parts) > 1:
+        coefficients, offset, minimum = (torch.cat(part, 1) for part in zip(*parts, strict=True))
+        bound = LinearBound(coefficients, offset, minimum)
+    if tuner is not None:  # only the tuned bound has a gradient worth following
+        return RowBounds(bound.minimum, torch.cat(costs, 1)), bound
+    measured = propagation.intervals[graph.nodes[-1].sources[0]]
+    values, sign = condition.sole_value, condition.sole_sign
+    exact = torch.where(sign > 0, measured.lower[:, values], -measured.upper[:, values])
+    lower = bound.minimum.maximum(interval).maximum(exact.masked_fill(sign == 0, -math.inf))
+    return RowBounds(lower, torch.cat(costs, 1) + propagation.errors[graph.output]), bound
+
+
+def doubtful(bounds: RowBounds, condition: Condition, cases: Tensor, is_open: Tensor) -> Tensor:
+    """Marks the regions whose open clauses may all be open because of rounding or overflow."""
+    # Intermediate bounds pay for rounding as well, which the estimate leaves out.
+    hoped = (bounds.lower + 4 * bounds.rounding).nan_to_num(math.inf, math.inf, math.inf)
+    return (condition.refuted(hoped, cases) | ~is_open).all(1) & is_open.any(1)
+
+
+@dataclass(frozen=True)
+class Method:
+    """An incomplete verifier: one choice of slopes, then so many steps of tuning them."""
+
+    slopes: Slopes | None
+    steps: int = 0
+    tune_intermediate: bool = False
+
+    def __call__(
+        self, graph: Graph, region: Region, condition: Condition, cases: Tensor, deadline: Deadline
+    ) -> RowBounds:
+        fixed = Propagation(graph, region, self.slopes)
+        bounds = row_bounds(fixed, condition)[0]
+        stages: list[Callable[[SlopeTuner], Propagation]] = [lambda _: fixed]
+        if self.steps and self.tune_intermediate and _can_tune_jointly(fixed):
+            known = _decided_bounds(fixed)
+            stages.append(lambda tuner: Propagation(graph, region, self.slopes, known, tuner))
+        lower = bounds.lower
+        for stage in stages:
+            tuner, ascent = SlopeTuner(), Ascent(rate=0.4, decay=0.95)
+            for _ in range(self.steps):
+                unrefuted = ~condition.refuted(lower, cases)
+                if deadline.expired or not unrefuted.any():
+                    break
+                tuned = row_bounds(stage(tuner), condition, tuner)[0].lower
+                lower = lower.maximum(tuned.detach())
+                if not tuner.parameters:
+                    break
+                objective = (tuned[:, condition.clauses].sum(2)[unrefuted]).sum()
+                ascent.step(objective, tuner.parameters)
+        return RowBounds(lower, bounds.rounding)
+
+
+def _undecided(propagation: Propagation) -> Mapping[int, Tensor]:
+    return {
+        node.sources[0]: node.operation.undecided(propagation.intervals[node.sources[0]])
+        for node in propagation.graph.nodes
+        if isinstance(node.operation, Nonlinear)
+    }
+
+
+def _can_tune_jointly(fixed: Propagation) -> bool:
+    undecided, nodes = _undecided(fixed), fixed.graph.nodes
+    coefficients = sum(
+        2 * int(undecided[index].sum()) * sum(node.size for node in nodes[:index])
+        for index in fixed.reusable()
+    )
+    return 0 < coefficients <= _MOST_TUNED_COEFFICIENTS
+
+
+def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
+    """The bounds that tuning can leave alone. The rest are forgotten, as they hide gradients."""
+    undecided = _undecided(fixed)
+    return {
+        index: Interval(
+            interval.lower.masked_fill(undecided[index], -math.inf),
+            interval.upper.masked_fill(undecided[index], math.inf),
+        )
+        for index, interval in fixed.reusable().items()
+    }
+
+
+def bound_cases(goal: Goal, method: Method, deadline: Deadline) -> Tensor:
+    """A float64 lower bound on every row in every case."""
+    boxes, graph = goal.outer_boxes(), goal.precise_graph
+    batch = max(1, coefficient_allowance(boxes.lower) // (graph.widest * graph.total_size))
+
+    def attempt(cases: Tensor, dtype: torch.dtype) -> RowBounds:
+        region = goal.region(boxes[cases], dtype)
+        return method(goal.graph(dtype), region, goal.condition, cases, deadline)
+
+    results = []
+    for cases in goal.cases.split(batch):
+        bounds = attempt(cases, torch.float32)
+        lower = bounds.lower.double()
+        is_open = ~goal.condition.refuted(lower, cases)
+        if (again := doubtful(bounds, goal.condition, cases, is_open)).any():
+            lower[again] = lower[again].maximum(attempt(cases[again], torch.float64).lower)
+        results.append(lower)
+    return torch.cat(results)
+
+
+def certify(task: Task, method: Method, deadline: Deadline) -> Answer:
+    """`unsat` if the method refutes every goal. The margin is negative by what is missing."""
+    proved, margin = True, math.inf
+    for goal in pose(task):
+        lower = bound_cases(goal, method, deadline)
+        proved &= bool(goal.condition.refuted(lower, goal.cases).all())
+        margin = min(margin, float(goal.condition.margins(lower, goal.cases).min()))
+    statistics = {"margin": margin} if math.isfinite(margin) else {}
+    return Answer(Verdict.UNSAT if proved else Verdict.UNKNOWN, statistics=statistics)

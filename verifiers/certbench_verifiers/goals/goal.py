@@ -1,0 +1,108 @@
+"""What has to be refuted, in the form that bounds and searches work on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Floats
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.regions import BallInBox, Box, Region
+from certbench_verifiers.bounds.rounding import step_down, step_up
+from certbench_verifiers.network.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A violation: some clause all of whose rows are within their limits.
+
+    Rows are the outputs of the goal's graph. Each case of the goal has its own limits.
+    """
+
+    limits: Tensor  # cases × rows, float64, rounded up
+    strict: Tensor  # rows: whether a row has to stay below its limit
+    clauses: Tensor  # clauses × longest: row numbers, a short clause repeating one
+    # A row may be just plus or minus one value of the node before it. Then that value's interval
+    # bounds it with no rounding, which decides such properties as relu(x) < 0.
+    sole_value: Tensor
+    sole_sign: Tensor  # zero for any other row
+
+    def refuted(self, lower_bounds: Tensor, cases: Tensor) -> Tensor:
+        """Regions × clauses: whether a row of the clause is sure to be past its limit."""
+        lower_bounds, limits = lower_bounds.double(), self.limits[cases]
+        past = torch.where(self.strict, lower_bounds >= limits, lower_bounds > limits)
+        return past[:, self.clauses].any(2)
+
+    def margins(self, rows: Tensor, cases: Tensor) -> Tensor:
+        """Regions × clauses: how far each clause is from holding. This only guides searches."""
+        return (rows - self.limits[cases].to(rows.dtype))[:, self.clauses].amax(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Sphere:
+    centre: Tensor
+    radius: float
+
+    def project(self, points: Tensor) -> Tensor:
+        """Pull points inside, towards the centre, far enough to survive rounding."""
+        centre = self.centre.to(points.dtype)
+        offset = points - centre
+        radius = self.radius * (1 - 1e-9)
+        return centre + offset * (radius / offset.norm(dim=-1, keepdim=True)).nan_to_num().clamp(
+            max=1
+        )
+
+    def misses(self, boxes: Interval) -> Tensor:
+        """Whether each float64 box surely has no point in the ball."""
+        gap = self.centre.clamp(boxes.lower, boxes.upper) - self.centre
+        return gap.norm(dim=-1) * (1 - 1e-6) > self.radius + 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Cases that differ only in their box and their limits, and so can be batched."""
+
+    precise_graph: Graph  # float64, from an input of the goal to the condition's rows
+    boxes: Interval  # cases × inputs, float64, as a witness has to meet them
+    condition: Condition
+    witness_order: Tensor  # for each value of a witness, the input that gives it
+    sphere: Sphere | None = None  # if given, inputs lie inside it as well
+    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return self.boxes.lower.device
+
+    @property
+    def cases(self) -> Tensor:
+        return torch.arange(len(self.boxes.lower), device=self.device)
+
+    def graph(self, dtype: torch.dtype) -> Graph:
+        if dtype not in self._graphs:
+            self._graphs[dtype] = self.precise_graph.to(dtype, self.device)
+        return self._graphs[dtype]
+
+    def outer_boxes(self) -> Interval:
+        """The boxes widened to hold the real numbers that their limits were rounded from.
+
+        A limit of zero is exact: the reader sees to that, and so does IEEE subtraction.
+        """
+        lower, upper = self.boxes.lower, self.boxes.upper
+        return Interval(
+            lower.where(lower == 0, step_down(lower)), upper.where(upper == 0, step_up(upper))
+        )
+
+    def region(self, boxes: Interval, dtype: torch.dtype) -> Region:
+        if self.sphere is None:
+            return Box(boxes.to(dtype))
+        return BallInBox(boxes.to(dtype), self.sphere.centre, self.sphere.radius)
+
+    def witness(self, point: Tensor, case: int) -> Floats:
+        """The point as a witness, moved inside the region if rounding has left it outside."""
+        point = point.detach().double()
+        if self.sphere is not None:
+            point = self.sphere.project(point)
+        point = point.clamp(self.boxes.lower[case], self.boxes.upper[case])
+        return point[self.witness_order].cpu().numpy()

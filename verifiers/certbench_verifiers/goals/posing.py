@@ -1,0 +1,115 @@
+"""Poses a task as goals: the task is `unsat` exactly if every goal is refuted."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+import torch
+
+from certbench.sdk import Ball, Floats, Indices, Inequality, Network, Property, Sample, Task
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.goals.goal import Condition, Goal, Sphere
+from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, rounded_up
+from certbench_verifiers.network.builder import Builder, Constant, Variable
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.lowering import append_network
+from certbench_verifiers.network.operators.arithmetic import inverted
+
+_ALWAYS = Inequality((), Fraction(0))
+
+
+def pose(task: Task) -> list[Goal]:
+    networks = list(task.networks.values())
+    if isinstance(task.question, Ball):
+        return [_ball_goal(task.question, networks[0], task.device)]
+    return list(_property_goals(task.question, networks, task.device))
+
+
+def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Condition]:
+    """From a perturbed sample to its label's lead over each rival, which must stay positive."""
+    builder = Builder(sample.values.size)
+    mean, std = (Constant(sample.spread(numbers)) for numbers in (sample.mean, sample.std))
+    inputs = builder.scale(builder.input, bias=Constant(-mean.array))
+    if np.any(std.array != 1):
+        inputs = builder.scale(inputs, inverted(std))
+    inputs = builder.move(inputs, partial(np.take, indices=sample.network_order()))
+    scores = append_network(builder, network, inputs)
+    identity = np.eye(scores.size)
+    leads = identity[sample.label] - np.delete(identity, sample.label, 0)
+    count = len(leads)
+    clauses = np.arange(count)[:, None]
+    condition = _condition(leads, np.zeros((1, count)), [False] * count, clauses, device)
+    return builder.finish(builder.dense(scores, Constant(leads))), condition
+
+
+def _ball_goal(ball: Ball, network: Network, device: str) -> Goal:
+    graph, condition = classifier(ball.sample, network, device)
+    lower, upper = (torch.tensor(end[None], device=device) for end in ball.box())
+    centre = torch.tensor(ball.sample.values.ravel(), device=device)
+    sphere = Sphere(centre, ball.epsilon) if ball.norm == "l2" else None
+    order = torch.arange(len(centre), device=device)
+    return Goal(graph, Interval(lower, upper), condition, order, sphere)
+
+
+def _property_goals(question: Property, networks: Sequence[Network], device: str) -> Iterator[Goal]:
+    alike: dict[object, list[tuple[Case, list[Inequality]]]] = {}
+    for case in cases_of(question):
+        rows, clauses = _numbered(case.clauses)
+        shape = tuple((row.terms, row.strict) for row in rows), clauses, case.merged.tobytes()
+        alike.setdefault(shape, []).append((case, rows))
+    for members in alike.values():
+        case, rows = members[0]
+        builder = Builder(len(case.lower))
+        values = _variables(builder, networks, case.merged)
+        # Inputs come first. Leave them out if no row needs them, which is usual.
+        skipped = question.input_size
+        if any(monomial[0] < skipped for row in rows for monomial, _ in row.terms):
+            skipped = 0
+        matrix = np.zeros((len(rows), question.input_size + question.output_size - skipped))
+        for number, row in enumerate(rows):
+            for (variable,), coefficient in row.terms:
+                matrix[number, variable - skipped] = float(coefficient)
+        measured = builder.flat(values[1:] if skipped else values)
+        graph = builder.finish(builder.dense(measured, Constant(matrix, roundings=1)))
+
+        limits = np.array([[rounded_up(row.limit) for row in own] for _, own in members])
+        clauses = _numbered(case.clauses)[1]
+        longest = max(map(len, clauses))
+        padded = np.array([clause + clause[:1] * (longest - len(clause)) for clause in clauses])
+        sole = [len(row.terms) == 1 for row in rows]
+        strict = [row.strict for row in rows]
+        condition = _condition(matrix * np.c_[sole], limits, strict, padded, device)
+        lower = torch.tensor(np.array([member.lower for member, _ in members]), device=device)
+        upper = torch.tensor(np.array([member.upper for member, _ in members]), device=device)
+        order = torch.tensor(case.merged, device=device)
+        yield Goal(graph, Interval(lower, upper), condition, order)
+
+
+def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[int, ...], ...]]:
+    """The distinct inequalities, and the clauses as positions among them."""
+    rows: dict[Inequality, int] = {}
+    numbered = [
+        tuple(rows.setdefault(row, len(rows)) for row in clause or [_ALWAYS]) for clause in clauses
+    ]
+    return list(rows), tuple(dict.fromkeys(numbered))
+
+
+def _variables(builder: Builder, networks: Sequence[Network], merged: Indices) -> list[Variable]:
+    """The property's variables in order: all inputs, then each network's outputs."""
+    values = [builder.move(builder.input, partial(np.take, indices=merged))]
+    start = 0
+    for network in networks:
+        own = merged[start : start + network.input_size]
+        inputs = builder.move(builder.input, partial(np.take, indices=own))
+        values.append(append_network(builder, network, inputs))
+        start += network.input_size
+    return values
+
+
+def _condition(
+    matrix: Floats, limits: Floats, strict: list[bool], clauses: Indices, device: str
+) -> Condition:
+    is_sole = (matrix != 0).sum(1) == 1
+    parts = limits, strict, clauses, np.abs(matrix).argmax(1), matrix.sum(1) * is_sole
+    return Condition(*(torch.tensor(part, device=device) for part in parts))

@@ -1,0 +1,1 @@
+"""ONNX networks as a small graph of operations on flat vectors."""

@@ -1,0 +1,93 @@
+"""Turns an ONNX network into nodes of a graph, and checks the result against onnxruntime."""
+
+from functools import partial
+
+import numpy as np
+import onnx
+import torch
+
+from certbench.sdk import Network, Runtime, UnsupportedError
+from certbench_verifiers.network.builder import Builder, Constant, Value, Variable
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operators import OPERATORS
+from certbench_verifiers.network.operators.call import Call
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def append_network(builder: Builder, network: Network, inputs: Variable) -> Variable:
+    """Apply the network to its flat inputs, and give its flat outputs."""
+    model = network.model
+    values: dict[str, Value] = {
+        tensor.name: Constant(onnx.numpy_helper.to_array(tensor))
+        for tensor in model.graph.initializer
+    }
+    start = 0
+    for port in network.inputs:
+        if port.element_type not in ("float32", "float64"):
+            raise UnsupportedError(f"the input {port.name!r} has the type {port.element_type}")
+        positions = np.arange(start, start + port.size).reshape(port.shape)
+        values[port.name] = builder.move(inputs, partial(np.take, indices=positions))
+        start += port.size
+
+    opset = max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
+    for number, node in enumerate(model.graph.node):
+        try:
+            values[node.output[0]] = _lower_node(builder, node, values, opset)
+        except UnsupportedError as error:
+            name = repr(node.name) if node.name else str(number)
+            raise UnsupportedError(f"{node.op_type} at node {name}: {error}") from None
+    return builder.flat([_look_up(values, port.name) for port in network.outputs])
+
+
+def _look_up(values: dict[str, Value], name: str) -> Value:
+    if name not in values:
+        raise UnsupportedError(f"{name!r} is not the first output of an earlier node")
+    return values[name]
+
+
+def _lower_node(
+    builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int
+) -> Value:
+    if node.domain not in _STANDARD_DOMAINS or node.op_type not in OPERATORS:
+        raise UnsupportedError("there are no bounds for this operator")
+    if node.op_type == "BatchNormalization" and any(node.output[1:]):
+        raise UnsupportedError("it is in training mode")
+    inputs = [_look_up(values, name) if name else None for name in node.input]
+    attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+    call = Call(builder, inputs, opset, attributes)
+    result = OPERATORS[node.op_type](call)
+    if call.attributes:
+        raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
+    return result
+
+
+def lower(network: Network) -> Graph:
+    builder = Builder(network.input_size)
+    return builder.finish(append_network(builder, network, builder.input))
+
+
+def check_lowering(network: Network) -> None:
+    """Raise `UnsupportedError` unless our graph computes what onnxruntime does."""
+    runtime = Runtime(network)
+    random = np.random.default_rng(0)
+    size = (2, network.input_size)
+    samples = [random.random(size), random.normal(size=size), random.normal(0, 10, size)]
+    points = np.concatenate(samples).astype(np.float32)
+    # First, so that a broken file is reported as such, and not as a fault in lowering it.
+    expected = [runtime(point.astype(np.float64)) for point in points]
+    graph, inputs = lower(network), torch.from_numpy(points)
+    precise = graph(inputs.double()).numpy()
+    rough = graph.to(torch.float32, "cpu")(inputs).numpy()
+    for ours, single, theirs in zip(precise, rough, expected, strict=True):
+        if ours.shape != theirs.shape:
+            raise UnsupportedError("our reading of the network gives another number of outputs")
+        if not np.isfinite([single, theirs]).all():
+            continue
+        # Our own loss in float32 shows how far rounding can move onnxruntime's result.
+        tolerance = 1e-4 * np.abs(theirs).max() + 16 * np.abs(ours - single).max() + 1e-6
+        difference = np.abs(ours - theirs).max()
+        if not difference <= tolerance:
+            raise UnsupportedError(
+                f"our reading of the network differs from onnxruntime's by {difference:.3g}"
+            )

@@ -1,0 +1,1 @@
+"""The operations of the graph. Each holds its own evaluation and bounding rules."""

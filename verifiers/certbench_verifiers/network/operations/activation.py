@@ -1,0 +1,140 @@
+"""What elementwise functions have in common: two lines that enclose them."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
+from certbench_verifiers.network.operations.base import Nonlinear, Relaxation, Slopes, dot
+
+Pair = tuple[Tensor, Tensor]
+
+# Library functions such as sigmoid and tanh are within a few units in the last place, on the
+# CPU and on CUDA. Sixteen units are allowed.
+LIBRARY_ROUNDINGS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Nonlinear):
+    """An elementwise function f.
+
+    Slopes are a matter of strength only. Soundness rests on `offsets`, which fits lines of
+    whatever slopes it is given, so the rounding of a slope cannot break a bound.
+    """
+
+    free_slopes: ClassVar[int] = 2  # both lines, or with 1 only the lower
+    evaluation_roundings: ClassVar[int] = 4
+
+    @abstractmethod
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        """The least and greatest slope worth having. Every slope is clamped to this range."""
+
+    @abstractmethod
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        """The slopes of the lower and the upper line."""
+
+    @abstractmethod
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        """The minimum of f(x) − s·x for the first slope s, and its maximum for the second.
+
+        Either may err by `evaluation_roundings` of `height` + |s·x|.
+        """
+
+    def height(self, source: Interval) -> Tensor:
+        """Bounds |f|."""
+        return self.interval(source).magnitude
+
+    def chord(self, start: Tensor, end: Tensor) -> Tensor:
+        return (self(end) - self(start)) / (end - start).clamp(min=underflow(start.dtype))
+
+    def undecided(self, source: Interval) -> Tensor:
+        least, greatest = self.slope_range(source.lower, source.upper)
+        return least != greatest
+
+    def relax(self, source: Interval, error: Tensor, slopes: Slopes, terms: int) -> Lines:
+        lower, upper = source.lower[:, None], source.upper[:, None]
+        least, greatest = self.slope_range(lower, upper)
+        steepest = torch.maximum(least.abs(), greatest.abs()).detach()[:, 0]
+        dtype = lower.dtype
+        # A slope meets rounding in `offsets`, in A·slope, and as coefficients are added up.
+        relative = gamma(self.evaluation_roundings + terms + 2, dtype)
+        slack = torch.addcmul(self.height(source), steepest, source.magnitude).mul_(relative)
+        slack.addcmul_(steepest, error).add_(underflow(dtype) * (1 + source.peak))
+        steps = lower.shape[-1] + terms + 4
+        spare = inflation(steps, dtype)
+        enclosure = Enclosure(
+            self, lower, upper, least, greatest, spare * slack[:, None], spare * gamma(steps, dtype)
+        )
+        return enclosure.lines(self.slopes(lower, upper, slopes))
+
+
+@dataclass(frozen=True, eq=False)
+class Enclosure:
+    """An activation on given bounds (regions × 1 × size), from which lines can be drawn."""
+
+    activation: Activation
+    lower: Tensor
+    upper: Tensor
+    least_slope: Tensor
+    greatest_slope: Tensor
+    slack: Tensor
+    offset_slack: float  # relative: it pays for the dot product with the offsets
+
+    def lines(self, slopes: Pair) -> Lines:
+        below, above = (slope.clamp(self.least_slope, self.greatest_slope) for slope in slopes)
+        low, high = self.activation.offsets(self.lower, self.upper, (below, above))
+        low = low - self.slack.add(low.detach().abs(), alpha=self.offset_slack)
+        high = high + self.slack.add(high.detach().abs(), alpha=self.offset_slack)
+        return Lines(self, below, low, above, high)
+
+
+@dataclass(frozen=True, eq=False)
+class Lines(Relaxation):
+    enclosure: Enclosure
+    lower_slope: Tensor
+    lower_offset: Tensor
+    upper_slope: Tensor
+    upper_offset: Tensor
+
+    def substitute(self, coefficients: Tensor) -> Pair:
+        positive, negative = coefficients.clamp(min=0), coefficients.clamp(max=0)
+        # At exactly zero both clamps would pass a gradient on, which would count it twice.
+        if coefficients.requires_grad:
+            negative = coefficients - positive
+        offset = dot(positive, self.lower_offset) + dot(negative, self.upper_offset)
+        if positive.requires_grad or self.lower_slope.requires_grad or offset.requires_grad:
+            return torch.addcmul(positive * self.lower_slope, negative, self.upper_slope), offset
+        return positive.mul_(self.lower_slope).addcmul_(negative, self.upper_slope), offset
+
+    @cached_property
+    def _gaps(self) -> Pair:
+        """The mean distance of each line from the function, from the ends and the middle."""
+        lower, upper = self.enclosure.lower, self.enclosure.upper
+        function, middle = self.enclosure.activation, (lower + upper) / 2
+        mean = (function(lower) + 2 * function(middle) + function(upper)) / 4
+        below = mean - torch.addcmul(self.lower_offset, self.lower_slope, middle)
+        return below, torch.addcmul(self.upper_offset, self.upper_slope, middle) - mean
+
+    def loss(self, coefficients: Tensor) -> Tensor:
+        below, above = self._gaps
+        return coefficients * torch.where(coefficients > 0, below, -above)
+
+    def carry(self, changes: Tensor) -> Tensor:
+        return changes * ((self.lower_slope + self.upper_slope) / 2)
+
+    def knobs(self) -> Tensor:
+        least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope
+        free = [self.lower_slope, self.upper_slope][: self.enclosure.activation.free_slopes]
+        return ((torch.stack(free) - least) / (greatest - least)).nan_to_num(0.5).clamp(0, 1)
+
+    def tuned(self, knobs: Tensor) -> Lines:
+        least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope
+        slopes = torch.addcmul(least, knobs, greatest - least)
+        return self.enclosure.lines((slopes[0], slopes[1] if len(slopes) > 1 else self.upper_slope))

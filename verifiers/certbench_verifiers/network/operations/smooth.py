@@ -1,0 +1,171 @@
+"""Smooth activations: sigmoid, tanh and the reciprocal."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.rounding import gamma, underflow
+from certbench_verifiers.network.operations.activation import LIBRARY_ROUNDINGS, Activation, Pair
+from certbench_verifiers.network.operations.base import Slopes
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Activation):
+    evaluation_roundings: ClassVar[int] = LIBRARY_ROUNDINGS + 12
+
+    @abstractmethod
+    def derivative(self, value: Tensor) -> Tensor:
+        """f′, to within the roundings of two library calls and two products."""
+
+    def convex_minimum(self, start: Tensor, end: Tensor, slope: Tensor, guess: Tensor) -> Tensor:
+        """A lower bound on g(x) = f(x) − slope·x on a stretch where f is convex.
+
+        g lies above its tangent at any point, so a poor guess at the minimiser only costs
+        tightness. A good one makes the tangent flat.
+        """
+        point = guess.nan_to_num().clamp(start, end).detach()
+        with torch.no_grad():
+            derivative = self.derivative(point)
+            doubt = gamma(2 * LIBRARY_ROUNDINGS + 8, point.dtype) * derivative.abs()
+            tilt = derivative - slope
+            leftward = (tilt + doubt).clamp(min=0) * (point - start)
+            rightward = (doubt - tilt).clamp(min=0) * (end - point)
+            drop = torch.maximum(leftward, rightward)
+        return self(point) - slope * point - drop
+
+    def _widened(self, lower: Tensor, upper: Tensor) -> Interval:
+        relative, floor = gamma(LIBRARY_ROUNDINGS + 4, lower.dtype), underflow(lower.dtype)
+        return Interval.computed(
+            lower - (relative * lower.detach().abs() + floor),
+            upper + (relative * upper.detach().abs() + floor),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SShaped(Smooth):
+    """Rises, is convex left of 0, and is symmetric about (0, f(0)), with values in [least, 1]."""
+
+    least: ClassVar[float]
+
+    @abstractmethod
+    def left_point_of_slope(self, slope: Tensor) -> Tensor: ...
+
+    def interval(self, source: Interval) -> Interval:
+        widened = self._widened(self(source.lower), self(source.upper))
+        return Interval(widened.lower.clamp(min=self.least), widened.upper.clamp(max=1))
+
+    def height(self, source: Interval) -> Tensor:
+        return torch.ones_like(source.lower)  # the upper line is a reflection, through 2·f(0) ≤ 1
+
+    def undecided(self, source: Interval) -> Tensor:
+        return source.lower < source.upper
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        flattest = torch.minimum(self.derivative(lower), self.derivative(upper))
+        steepest = self.derivative(torch.zeros_like(lower).clamp(lower, upper))
+        return flattest, steepest.maximum(flattest)
+
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        return self._lower_slope(lower, upper, rule), self._lower_slope(-upper, -lower, rule)
+
+    def _lower_slope(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Tensor:
+        slope = self.chord(lower, upper)
+        if rule == Slopes.PARALLEL:
+            return slope
+        if rule == Slopes.DEEPPOLY:
+            return torch.where(lower >= 0, slope, self.slope_range(lower, upper)[0])
+        # The convex envelope follows f up to a point, and is straight from there to the upper end.
+        # Dinkelbach's iteration finds that point. The best line touches it at the middle.
+        chord = slope
+        for _ in range(3):
+            touch = self.left_point_of_slope(slope.detach()).clamp(lower, upper)
+            slope = torch.maximum(chord, self.chord(touch, upper))
+        middle = (lower + upper) / 2
+        return torch.where(middle < touch, self.derivative(middle), slope)
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        reflected = self._minimum(-upper, -lower, slopes[1])
+        return self._minimum(lower, upper, slopes[0]), (self.least + 1) - reflected
+
+    def _minimum(self, lower: Tensor, upper: Tensor, slope: Tensor) -> Tensor:
+        # The concave stretch is least at an end: `upper`, or where the convex one stops.
+        inflection = torch.zeros_like(lower).clamp(lower, upper)
+        guess = self.left_point_of_slope(slope.detach())
+        convex = self.convex_minimum(lower, inflection, slope, guess)
+        return torch.minimum(convex, self(upper) - slope * upper)
+
+
+@dataclass(frozen=True, eq=False)
+class Sigmoid(SShaped):
+    least: ClassVar[float] = 0.0
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].sigmoid()
+
+    def derivative(self, value: Tensor) -> Tensor:
+        return value.sigmoid() * (-value).sigmoid()  # σ·(1 − σ) would cancel
+
+    def left_point_of_slope(self, slope: Tensor) -> Tensor:
+        # The smaller root of σ·(1 − σ) = slope, in the form that does not cancel.
+        slope = slope.clamp(underflow(slope.dtype), 0.25)
+        return torch.logit(2 * slope / (1 + (1 - 4 * slope).sqrt()))
+
+
+@dataclass(frozen=True, eq=False)
+class Tanh(SShaped):
+    """tanh x = 2·σ(2x) − 1."""
+
+    least: ClassVar[float] = -1.0
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].tanh()
+
+    def derivative(self, value: Tensor) -> Tensor:
+        return 4 * Sigmoid().derivative(2 * value)
+
+    def left_point_of_slope(self, slope: Tensor) -> Tensor:
+        return Sigmoid().left_point_of_slope(slope / 4) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Reciprocal(Smooth):
+    """1 / x: odd, and convex right of 0. Nothing is known of it on an interval that holds 0."""
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].reciprocal()
+
+    def derivative(self, value: Tensor) -> Tensor:
+        return -value.reciprocal().square()
+
+    def interval(self, source: Interval) -> Interval:
+        pole = (source.lower <= 0) & (source.upper >= 0)
+        return self._widened(
+            self(source.upper).masked_fill(pole, -math.inf),
+            self(source.lower).masked_fill(pole, math.inf),
+        )
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        first, second = self.derivative(lower), self.derivative(upper)
+        return torch.minimum(first, second), torch.maximum(first, second)
+
+    def undecided(self, source: Interval) -> Tensor:
+        return source.lower < source.upper
+
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        chord = -self(lower * upper)
+        tangent = chord if rule == Slopes.PARALLEL else self.derivative((lower + upper) / 2)
+        return torch.where(lower > 0, tangent, chord), torch.where(lower > 0, chord, tangent)
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        # Across the pole these mean nothing, but the infinite height makes the slack infinite.
+        return self._minimum(lower, upper, slopes[0]), -self._minimum(-upper, -lower, slopes[1])
+
+    def _minimum(self, lower: Tensor, upper: Tensor, slope: Tensor) -> Tensor:
+        convex = self.convex_minimum(lower, upper, slope, (-slope).rsqrt())
+        concave = torch.minimum(self(lower) - slope * lower, self(upper) - slope * upper)
+        return torch.where(lower > 0, convex, concave)

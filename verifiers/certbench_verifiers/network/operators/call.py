@@ -1,0 +1,54 @@
+"""One ONNX node, as the rule that lowers it sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from certbench.sdk import UnsupportedError
+from certbench_verifiers.network.builder import Array, Builder, Constant, Value, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    builder: Builder
+    inputs: list[Value | None]  # None where an optional one is left out
+    opset: int
+    # Rules take attributes out as they read them. One that is left over is not understood.
+    attributes: dict[str, Any]
+
+    def take(self, name: str, default: Any = None) -> Any:
+        return self.attributes.pop(name, default)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def value(self, position: int) -> Value:
+        value = self.inputs[position] if self.has(position) else None
+        if value is None:
+            raise UnsupportedError(f"its input {position} is missing")
+        return value
+
+    def variable(self, position: int = 0) -> Variable:
+        value = self.value(position)
+        if not isinstance(value, Variable):
+            raise UnsupportedError(f"its input {position} is a constant")
+        return value
+
+    def constant(self, position: int) -> Constant:
+        value = self.value(position)
+        if not isinstance(value, Constant):
+            raise UnsupportedError(f"its input {position} is not a constant")
+        return value
+
+    def exact(self, position: int) -> Array:
+        constant = self.constant(position)
+        if constant.roundings:
+            raise UnsupportedError(f"its input {position} is a rounded result of other constants")
+        return constant.array
+
+    def option(self, position: int, name: str, default: Any = None) -> Any:
+        """A setting that older opsets give as an attribute, and newer ones as an input."""
+        return self.exact(position).tolist() if self.has(position) else self.take(name, default)
+
+
+Rule = Callable[[Call], Value]

@@ -1,0 +1,194 @@
+"""Operators that mix values: matrix products, convolution, pooling, sums and normalisation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from certbench.sdk import UnsupportedError
+from certbench_verifiers.network.builder import (
+    ZERO,
+    Array,
+    Builder,
+    Constant,
+    Value,
+    Variable,
+    as_tensor,
+    bias_fields,
+)
+from certbench_verifiers.network.operations.convolution import Convolution
+from certbench_verifiers.network.operations.maximum import Maximum
+from certbench_verifiers.network.operators.arithmetic import inverted, negated, plus, times
+from certbench_verifiers.network.operators.call import Call, Rule
+from certbench_verifiers.network.operators.windows import (
+    Axis,
+    padded_counts,
+    read_axes,
+    window_positions,
+)
+
+
+def _matrix_product(builder: Builder, left: Value, right: Value) -> Variable:
+    if isinstance(left, Variable) and isinstance(right, Constant):
+        return _times_matrix(builder, left, right)
+    if isinstance(left, Constant) and isinstance(right, Variable):
+        # W·x is the transpose of xᵀ·Wᵀ. A vector is its own transpose, and leaves one axis less.
+        weight = Constant(_swap_last(left.array), left.roundings)
+        product = _times_matrix(builder, builder.move(right, _swap_last), weight)
+        is_matrix = min(len(left.shape), len(right.shape)) > 1
+        return builder.move(product, _swap_last) if is_matrix else product
+    raise UnsupportedError("it needs exactly one constant operand")
+
+
+def _swap_last(array: Array) -> Array:
+    return array.swapaxes(-1, -2) if array.ndim > 1 else array
+
+
+def _times_matrix(builder: Builder, variable: Variable, weight: Constant) -> Variable:
+    if math.prod(weight.shape[:-2]) != 1:
+        raise UnsupportedError("its constant is a stack of matrices")
+    is_vector = len(weight.shape) == 1
+    matrix = weight.array[None] if is_vector else weight.array.reshape(weight.shape[-2:]).T
+    product = builder.dense(variable, Constant(matrix, weight.roundings))
+    if is_vector:
+        return replace(product, shape=product.shape[:-1])
+    missing = len(weight.shape) - max(len(variable.shape), 2)
+    return replace(product, shape=(1,) * missing + product.shape)
+
+
+def gemm(call: Call) -> Value:
+    builder = call.builder
+    left, right = (
+        builder.rearrange([call.value(position)], np.transpose if call.take(name) else np.asarray)
+        for position, name in enumerate(("transA", "transB"))
+    )
+    alpha, beta = call.take("alpha", 1.0), call.take("beta", 1.0)
+    call.take("broadcast")  # before opset 7; it permits what is now always done
+    product = builder.scale(_matrix_product(builder, left, right), Constant(np.array(alpha)))
+    if not call.has(2):
+        return product
+    bias = call.value(2) if beta == 1 else times(builder, call.value(2), Constant(np.array(beta)))
+    return plus(builder, product, bias)
+
+
+def _by_channel(array: Array, like: Variable) -> Array:
+    return array.reshape(-1, *[1] * (len(like.shape) - 2))
+
+
+def convolution(call: Call) -> Value:
+    source, weight, groups = call.variable(), call.constant(1), call.take("group", 1)
+    if len(source.shape) not in (3, 4) or source.shape[0] != 1:
+        raise UnsupportedError("only one image, of one or two dimensions, can be convolved")
+    kernel = weight.shape[2:]
+    if tuple(call.take("kernel_shape", kernel)) != kernel:
+        raise UnsupportedError("its kernel_shape is not that of its weights")
+    axes = read_axes(call, source.shape[2:], kernel)
+    result_shape = (1, weight.shape[0], *(axis.count for axis in axes))
+    if any(axis.before != axis.after for axis in axes):
+        widths = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
+        source = call.builder.move(
+            source, lambda array, zero: np.pad(array, widths, constant_values=zero), ZERO
+        )
+        axes = [replace(a, size=a.size + a.before + a.after, before=0, after=0) for a in axes]
+    rows, columns = [Axis(1, 1, 1, 1, 0, 0, 1), *axes][-2:]
+    bias = call.constant(2) if call.has(2) else ZERO
+    bias = Constant(_by_channel(bias.array, source), bias.roundings)
+    operation = Convolution(
+        *bias_fields(bias, result_shape, weight.roundings),
+        weight=as_tensor(weight.array).view(*weight.shape[:2], rows.kernel, columns.kernel),
+        input_shape=(source.shape[1], rows.size, columns.size),
+        output_shape=(weight.shape[0], rows.count, columns.count),
+        stride=(rows.stride, columns.stride),
+        padding=(rows.before, columns.before),
+        dilation=(rows.dilation, columns.dilation),
+        groups=groups,
+    )
+    return call.builder.add(operation, [source], result_shape)
+
+
+def _pool_axes(call: Call, whole: bool) -> tuple[list[Axis], tuple[int, ...]]:
+    shape = call.variable().shape
+    axes = read_axes(call, shape[2:], shape[2:] if whole else call.take("kernel_shape"))
+    if (window_positions(axes) < 0).all(1).any():
+        raise UnsupportedError("one of its windows holds only padding")
+    return axes, (*shape[:2], *(axis.count for axis in axes))
+
+
+def max_pool(call: Call, whole: bool = False) -> Value:
+    source, (axes, shape) = call.variable(), _pool_axes(call, whole)
+    call.take("storage_order")  # concerns the output of indices only
+    positions = window_positions(axes)
+    # Padding never wins, so repeating a cell of the window takes its place.
+    positions = np.where(positions < 0, positions.max(1, keepdims=True), positions)
+    channel_starts = np.arange(0, source.size, math.prod(source.shape[2:]))
+    windows = (channel_starts[:, None, None] + positions).reshape(-1, positions.shape[1])
+    return call.builder.add(Maximum(torch.from_numpy(windows)), [source], shape)
+
+
+def average_pool(call: Call, whole: bool = False) -> Value:
+    source, (axes, shape) = call.variable(), _pool_axes(call, whole)
+    positions = window_positions(axes)
+    counts = padded_counts(axes) if call.take("count_include_pad") else (positions >= 0).sum(1)
+
+    def cells(array: Array, zero: Array) -> Array:
+        return np.where(positions < 0, zero, array.reshape(*shape[:2], -1)[..., positions])
+
+    sums = _sum_last(call.builder, call.builder.move(source, cells, ZERO))
+    return replace(call.builder.scale(sums, inverted(Constant(counts))), shape=shape)
+
+
+def _sum_last(builder: Builder, variable: Variable) -> Variable:
+    return _times_matrix(builder, variable, Constant(np.ones(variable.shape[-1])))
+
+
+def reduce(call: Call, mean: bool) -> Value:
+    source, keep = call.variable(), call.take("keepdims", 1)
+    rank = len(source.shape)
+    named: Sequence[int] = call.option(1, "axes")
+    if call.take("noop_with_empty_axes", 0) and not named:
+        return source
+    axes = sorted({axis % rank for axis in named or range(rank)})
+    count = math.prod(source.shape[axis] for axis in axes)
+    last = range(rank - len(axes), rank)
+    rows = call.builder.move(source, lambda a: np.moveaxis(a, axes, last).reshape(-1, count))
+    sums = _sum_last(call.builder, rows)
+    if mean:
+        sums = call.builder.scale(sums, inverted(Constant(np.array(count))))
+    sizes = enumerate(source.shape)
+    shape = tuple(1 if axis in axes else size for axis, size in sizes if keep or axis not in axes)
+    return replace(sums, shape=shape)
+
+
+def batch_normalization(call: Call) -> Value:
+    call.take("momentum")
+    if call.take("training_mode") or not call.take("is_test", call.opset >= 7):
+        raise UnsupportedError("it is in training mode")
+    if not call.take("spatial", 1):
+        raise UnsupportedError("it is not spatial")
+    builder, source = call.builder, call.variable()
+    gain, bias, mean, variance = (
+        Constant(_by_channel(call.exact(position), source)) for position in range(1, 5)
+    )
+    spread = variance.array.astype(np.float64) + call.take("epsilon", float(np.float32(1e-5)))
+    if not (spread > 0).all():
+        raise UnsupportedError("a variance is not positive")
+    factor = times(builder, gain, inverted(Constant(np.sqrt(spread), 2)))
+    centred = plus(builder, source, negated(builder, mean))
+    return plus(builder, times(builder, centred, factor), bias)
+
+
+OPERATORS: dict[str, Rule] = {
+    "AveragePool": average_pool,
+    "BatchNormalization": batch_normalization,
+    "Conv": convolution,
+    "Gemm": gemm,
+    "GlobalAveragePool": partial(average_pool, whole=True),
+    "GlobalMaxPool": partial(max_pool, whole=True),
+    "MatMul": lambda call: _matrix_product(call.builder, call.value(0), call.value(1)),
+    "MaxPool": max_pool,
+    "ReduceMean": partial(reduce, mean=True),
+    "ReduceSum": partial(reduce, mean=False),
+}

@@ -1,0 +1,41 @@
+"""The subproblems that a branch and bound has still to solve."""
+
+import torch
+from torch import Tensor
+
+Batch = dict[str | int, Tensor]  # every tensor has one entry for each subproblem
+
+
+def pick(batch: Batch, chosen: Tensor | slice) -> Batch:
+    return {key: values[chosen] for key, values in batch.items()}
+
+
+def count(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+class Frontier:
+    """A stack. Going depth first keeps it about as large as one batch times the tree's depth."""
+
+    def __init__(self) -> None:
+        self._batches: list[Batch] = []
+
+    def __len__(self) -> int:
+        return sum(map(count, self._batches))
+
+    def push(self, batch: Batch) -> None:
+        if count(batch):
+            self._batches.append(batch)
+
+    def pop(self, most: int) -> Batch:
+        """The top of the stack, down to where its entries hold other things, as roots may."""
+        taken: list[Batch] = []
+        keys = self._batches[-1].keys()
+        while self._batches and most and self._batches[-1].keys() == keys:
+            batch = self._batches.pop()
+            if count(batch) > most:
+                self._batches.append(pick(batch, slice(-most)))
+                batch = pick(batch, slice(-most, None))
+            taken.append(batch)
+            most -= count(batch)
+        return {key: torch.cat([batch[key] for batch in reversed(taken)]) for key in taken[0]}
