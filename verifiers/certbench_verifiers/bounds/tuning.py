@@ -1,5 +1,7 @@
 """Slopes as parameters, improved by gradient ascent on the bounds (α-CROWN; Xu et al., 2021)."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -14,8 +16,9 @@ class Ascent:
         self._moments: dict[Tensor, tuple[Tensor, Tensor]] = {}
         self._steps = 0
 
-    def step(self, objective: Tensor, parameters: list[Tensor]) -> None:
-        gradients = torch.autograd.grad(objective, parameters, allow_unused=True)
+    def step(self, objective: Tensor, parameters: Mapping[Tensor, float]) -> None:
+        """Each parameter comes with its own multiple of the rate."""
+        gradients = torch.autograd.grad(objective, list(parameters), allow_unused=True)
         self._steps += 1
         correction = (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
         rate = self._rate * self._decay**self._steps * correction
@@ -31,7 +34,7 @@ class Ascent:
                 mean.lerp_(gradient, 0.1)
                 square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
                 change = (mean / square.sqrt().add_(1e-12)).nan_to_num_(0.0, 0.0, 0.0)
-                parameter.add_(change, alpha=rate).clamp_(0, 1)
+                parameter.add_(change, alpha=rate * parameters[parameter]).clamp_(0, 1)
 
 
 class SlopeTuner:
@@ -40,10 +43,7 @@ class SlopeTuner:
     def __init__(self) -> None:
         self._knobs: dict[tuple[int, ...], Tensor] = {}
         self._rows: dict[int, Tensor] = {}
-
-    @property
-    def parameters(self) -> list[Tensor]:
-        return list(self._knobs.values())
+        self.parameters: dict[Tensor, float] = {}
 
     def rows(self, node: int, chosen: Tensor) -> Tensor:
         # Knobs belong to rows, so the first choice of rows has to stay.
@@ -55,4 +55,5 @@ class SlopeTuner:
             if knobs is None:
                 return default
             self._knobs[key] = knobs.detach().repeat(1, 1, rows, 1).requires_grad_()
+            self.parameters[self._knobs[key]] = default.knob_step
         return default.tuned(self._knobs[key])

@@ -84,9 +84,9 @@ class Method:
         if self.steps and self.tune_intermediate and _can_tune_jointly(fixed):
             known = _decided_bounds(fixed)
             stages.append(lambda tuner: Propagation(graph, region, self.slopes, known, tuner))
-        lower = bounds.lower
+        lower, tuner = bounds.lower, SlopeTuner()
         for stage in stages:
-            tuner, ascent = SlopeTuner(), Ascent(rate=0.4, decay=0.95)
+            ascent = Ascent(rate=0.4, decay=0.95)
             for _ in range(self.steps):
                 unrefuted = ~condition.refuted(lower, cases)
                 if deadline.expired or not unrefuted.any():

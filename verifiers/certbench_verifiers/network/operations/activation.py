@@ -30,6 +30,7 @@ class Activation(Nonlinear):
     """
 
     free_slopes: ClassVar[int] = 2  # both lines, or with 1 only the lower
+    knob_step: ClassVar[float] = 1.0
     evaluation_roundings: ClassVar[int] = 4
 
     @abstractmethod
@@ -133,6 +134,10 @@ class Lines(Relaxation):
         least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope
         free = [self.lower_slope, self.upper_slope][: self.enclosure.activation.free_slopes]
         return ((torch.stack(free) - least) / (greatest - least)).nan_to_num(0.5).clamp(0, 1)
+
+    @property
+    def knob_step(self) -> float:
+        return self.enclosure.activation.knob_step
 
     def tuned(self, knobs: Tensor) -> Lines:
         least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope

@@ -130,6 +130,11 @@ class Relaxation(ABC):
         """The free slopes, as numbers in [0, 1], shaped knobs × regions × 1 × size."""
         return None
 
+    @property
+    def knob_step(self) -> float:
+        """How boldly to turn the knobs, as a share of the usual step."""
+        return 1.0
+
     def tuned(self, knobs: Tensor) -> Relaxation:
         """The relaxation with other knobs, which may differ by row. All are sound."""
         return self
