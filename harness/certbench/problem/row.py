@@ -46,6 +46,8 @@ class Row:
     prepare_seconds: float = 0.0
     cpu_seconds: float | None = None
     peak_memory: int | None = None  # bytes
+    peak_device_memory: int | None = None  # bytes
+    expected: Verdict | None = None  # what the benchmark's file of verdicts says
     timeout: float | None = None
     memory_limit: int | None = None  # bytes
     radius_lower: float | None = None

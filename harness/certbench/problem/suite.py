@@ -1,11 +1,12 @@
 """What a suite asks for: instances, and the verifiers to run on them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from certbench.problem.ball import Ball
+from certbench.problem.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Instance:
     question: Path | Ball | Broken  # a path names a VNN-LIB file
     timeout: float
     category: str = ""
+    expected: Verdict | None = None  # from the benchmark's file of verdicts; never sent to a job
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,15 @@ class VerifierEntry:
     """A verifier with its settings, under the name that results show."""
 
     name: str
-    use: str  # a registered name
+    use: str  # a registered name, or the absolute path of a Python file
     settings: Mapping[str, Any] = field(default_factory=dict)
+    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by benchmark
+    folder: str = ""  # what relative paths among the settings start from; "" is the current one
+
+    def on(self, benchmark: str) -> "VerifierEntry":
+        """The entry as one benchmark's jobs get it."""
+        settings = {**self.settings, **self.overrides.get(benchmark, {})}
+        return replace(self, settings=settings, overrides={})
 
 
 @dataclass(frozen=True, eq=False)
