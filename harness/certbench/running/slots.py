@@ -20,7 +20,8 @@ class Slot:
     """The hardware that one job has to itself."""
 
     cores: tuple[int, ...]
-    device: str = "cpu"  # as torch spells it
+    device: str = "cpu"  # as torch spells it: "cpu" or "cuda"
+    gpu: str | None = None  # the device's UUID, as CUDA_VISIBLE_DEVICES takes it
 
 
 def make_slots(jobs: int) -> list[Slot]:
