@@ -17,3 +17,5 @@ class Answer:
     witness: Floats | None = None
     reason: str = ""
     statistics: Statistics = field(default_factory=dict)  # each becomes an exported column
+    # The flat outputs that the verifier states for its witness. Some years' rules judge by them.
+    outputs: Floats | None = None
