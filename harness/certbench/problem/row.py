@@ -61,6 +61,10 @@ class Row:
     fingerprint: str = ""  # of everything that must match for a resumed run to reuse this row
     log: str = ""  # the job's log, relative to the run's folder
     invocation: int = 0  # which command into the run's folder made it, counting from 1
+    # The files as instances.csv lists them. A lone, unnamed network has the name "".
+    networks: Mapping[str, str] = field(default_factory=dict)
+    property_file: str = ""  # "" if the question is not a VNN-LIB file
+    host: str = ""  # a short description of the hardware that ran the job
     # Whose replayed witness shows this `unsat` to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
 
