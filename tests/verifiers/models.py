@@ -116,6 +116,7 @@ OPERATORS = {
     "conv-uneven-pads": (IMAGE, lambda m: m.Conv("x", m.normal(3, 2, 2, 2), pads=[1, 0, 0, 2])),
     "conv-groups": (IMAGE, lambda m: m.Conv("x", m.normal(4, 1, 2, 2), group=2, dilations=[2, 3])),
     "conv-same": (IMAGE, lambda m: m.Conv("x", m.normal(2, 2, 2, 3), auto_pad="SAME_UPPER", strides=[1, 2])),
+    "conv-same-sparse": (IMAGE, lambda m: m.Conv("x", m.normal(2, 2, 1, 1), auto_pad="SAME_LOWER", strides=[2, 2])),
     "conv-1d": ((1, 2, 7), lambda m: m.Conv("x", m.normal(3, 2, 3), m.normal(3), strides=[2], pads=[1, 1])),
     "conv-batch-norm": (IMAGE, lambda m: _batch_norm(m, m.Conv("x", m.normal(3, 2, 2, 2)), 3)),
     "conv-scaled-by-pixel": (IMAGE, lambda m: m.Mul(m.Conv("x", m.normal(1, 2, 2, 2)), m.normal(4, 5))),

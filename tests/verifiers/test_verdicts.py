@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from certbench.sdk import Ball, Sample, UnsupportedError
+from certbench.sdk import Ball, Deadline, Sample, UnsupportedError
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
@@ -135,3 +135,12 @@ def test_a_seed_and_a_budget_repeat_a_search():
     assert first.witness.tolist() == second.witness.tolist()
     starved = answer_of(Auto(), load_task(*files, seed=5, budget=3))
     assert (starved.claim, starved.statistics["work"]) == ("unknown", 3)
+
+
+def test_a_ball_whose_norm_overflows_is_not_certified(tmp_path):
+    model = Model((1, 2), dtype=np.float64)
+    model.Gemm("x", np.array([[1.0, 0.0], [1.0, 0.0]]), np.array([0.0, 1.3e160]))
+    model.save(tmp_path / "n.onnx")
+    ball = Ball(Sample(np.zeros(2), label=1), "l2", 1e160, clip=False)
+    task = load_task(tmp_path / "n.onnx", ball, budget=300)
+    assert Auto().solve(task, Deadline.after(60), print).claim != "unsat"

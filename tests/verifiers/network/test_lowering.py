@@ -73,3 +73,19 @@ def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
 
 def test_scalings_fold_into_the_layer_before():
     assert len(lower(operator_model("conv-batch-norm").network()).nodes) == 2
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [1, 6]}, {"dilations": [1, 2]}])
+def test_automatic_padding_that_runtimes_disagree_on_is_refused(attributes):
+    model = Model((1, 1, 4, 12))
+    model.AveragePool("x", kernel_shape=[1, 2], auto_pad="SAME_UPPER", **attributes)
+    with pytest.raises(UnsupportedError, match="auto_pad is ambiguous"):
+        lower(model.network())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_missing_clip_limit_is_the_types_largest_number(dtype):
+    model = Model((1,), dtype=dtype)
+    model.Clip(model.Mul("x", 1e30), 0.0)
+    network, point = model.network(), np.array([1e30])
+    assert lower(network)(torch.tensor(point)).item() == pytest.approx(Runtime(network)(point)[0])

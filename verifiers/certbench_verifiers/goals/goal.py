@@ -57,7 +57,8 @@ class Sphere:
     def misses(self, boxes: Interval) -> Tensor:
         """Whether each float64 box surely has no point in the ball."""
         gap = self.centre.clamp(boxes.lower, boxes.upper) - self.centre
-        return gap.norm(dim=-1) * (1 - 1e-6) > self.radius + 1e-100
+        distance = gap.norm(dim=-1)
+        return distance.isfinite() & (distance * (1 - 1e-6) > self.radius + 1e-100)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,18 +22,23 @@ def append_network(builder: Builder, network: Network, inputs: Variable) -> Vari
         tensor.name: Constant(onnx.numpy_helper.to_array(tensor))
         for tensor in model.graph.initializer
     }
+    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
     start = 0
     for port in network.inputs:
         if port.element_type not in ("float32", "float64"):
             raise UnsupportedError(f"the input {port.name!r} has the type {port.element_type}")
         positions = np.arange(start, start + port.size).reshape(port.shape)
         values[port.name] = builder.move(inputs, partial(np.take, indices=positions))
+        types[port.name] = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.element_type))
         start += port.size
 
     opset = max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
     for number, node in enumerate(model.graph.node):
         try:
-            values[node.output[0]] = _lower_node(builder, node, values, opset)
+            types[node.output[0]] = _element_type(node, types)
+            values[node.output[0]] = _lower_node(
+                builder, node, values, opset, types[node.output[0]]
+            )
         except UnsupportedError as error:
             name = repr(node.name) if node.name else str(number)
             raise UnsupportedError(f"{node.op_type} at node {name}: {error}") from None
@@ -46,8 +51,17 @@ def _look_up(values: dict[str, Value], name: str) -> Value:
     return values[name]
 
 
+def _element_type(node: onnx.NodeProto, types: dict[str, int]) -> int:
+    """The type of a node's result, if it is a floating-point one."""
+    for item in node.attribute:
+        if item.name == "to" or item.type == item.TENSOR:
+            return item.i or item.t.data_type
+    is_plain = node.input and node.op_type != "ConstantOfShape"
+    return types.get(node.input[0], 0) if is_plain else onnx.TensorProto.FLOAT
+
+
 def _lower_node(
-    builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int
+    builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int, element_type: int
 ) -> Value:
     if node.domain not in _STANDARD_DOMAINS or node.op_type not in OPERATORS:
         raise UnsupportedError("there are no bounds for this operator")
@@ -55,7 +69,7 @@ def _lower_node(
         raise UnsupportedError("it is in training mode")
     inputs = [_look_up(values, name) if name else None for name in node.input]
     attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-    call = Call(builder, inputs, opset, attributes)
+    call = Call(builder, inputs, opset, element_type, attributes)
     result = OPERATORS[node.op_type](call)
     if call.attributes:
         raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
@@ -73,17 +87,20 @@ def check_lowering(network: Network) -> None:
     random = np.random.default_rng(0)
     size = (2, network.input_size)
     samples = [random.random(size), random.normal(size=size), random.normal(0, 10, size)]
+    samples.append(random.uniform(0, 255, size))
     points = np.concatenate(samples).astype(np.float32)
     # First, so that a broken file is reported as such, and not as a fault in lowering it.
     expected = [runtime(point.astype(np.float64)) for point in points]
     graph, inputs = lower(network), torch.from_numpy(points)
     precise = graph(inputs.double()).numpy()
     rough = graph.to(torch.float32, "cpu")(inputs).numpy()
+    compared = 0
     for ours, single, theirs in zip(precise, rough, expected, strict=True):
         if ours.shape != theirs.shape:
             raise UnsupportedError("our reading of the network gives another number of outputs")
         if not np.isfinite([single, theirs]).all():
             continue
+        compared += 1
         # Our own loss in float32 shows how far rounding can move onnxruntime's result.
         tolerance = 1e-4 * np.abs(theirs).max() + 16 * np.abs(ours - single).max() + 1e-6
         difference = np.abs(ours - theirs).max()
@@ -91,3 +108,5 @@ def check_lowering(network: Network) -> None:
             raise UnsupportedError(
                 f"our reading of the network differs from onnxruntime's by {difference:.3g}"
             )
+    if not compared:
+        raise UnsupportedError("the network overflows on every input that we tried it on")

@@ -68,20 +68,23 @@ class Clip(Activation):
         limits = like.new_tensor([self.floor, self.ceiling], dtype=torch.float64)
         return Interval(limits, limits).to(like.dtype)
 
+    def _nearest_limits(self, like: Tensor) -> Tensor:
+        return like.new_tensor([self.floor, self.ceiling], dtype=torch.float64).to(like.dtype)
+
     def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].clamp(*values[0].new_tensor([self.floor, self.ceiling]))
+        return values[0].clamp(*self._nearest_limits(values[0]))
 
     def interval(self, source: Interval) -> Interval:
         limits = self._limits(source.lower)
         return Interval(source.lower.clamp(*limits.lower), source.upper.clamp(*limits.upper))
 
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
-        floor, ceiling = lower.new_tensor([self.floor, self.ceiling])
+        floor, ceiling = self._nearest_limits(lower)
         least = ((lower >= floor) & (upper <= ceiling)).to(lower.dtype)
         return least, least.masked_fill((upper > floor) & (lower < ceiling), 1.0)
 
     def _kinks(self, lower: Tensor, upper: Tensor) -> Pair:
-        floor, ceiling = lower.new_tensor([self.floor, self.ceiling])
+        floor, ceiling = self._nearest_limits(lower)
         return floor.clamp(lower, upper), ceiling.clamp(lower, upper)
 
     def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:

@@ -1,9 +1,9 @@
 """Elementwise operators: arithmetic and activations."""
 
-import math
 from functools import partial
 
 import numpy as np
+import onnx
 
 from certbench.sdk import UnsupportedError
 from certbench_verifiers.network.builder import Builder, Constant, Value, Variable, is_moderate
@@ -99,8 +99,11 @@ def leaky_relu(call: Call) -> Value:
 
 
 def clip(call: Call) -> Value:
-    floor = float(np.ravel(call.option(1, "min", -math.inf))[0])
-    ceiling = float(np.ravel(call.option(2, "max", math.inf))[0])
+    # A limit that is left out is the type's largest number, and not infinity.
+    is_double = call.element_type == onnx.TensorProto.DOUBLE and call.opset >= 11
+    largest = np.finfo(np.float64 if is_double else np.float32).max
+    floor = float(np.ravel(call.option(1, "min", -largest))[0])
+    ceiling = float(np.ravel(call.option(2, "max", largest))[0])
     return activate(Clip(min(floor, ceiling), ceiling), call)
 
 

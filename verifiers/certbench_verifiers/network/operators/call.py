@@ -13,6 +13,7 @@ class Call:
     builder: Builder
     inputs: list[Value | None]  # None where an optional one is left out
     opset: int
+    element_type: int  # of its result, as ONNX numbers types
     # Rules take attributes out as they read them. One that is left over is not understood.
     attributes: dict[str, Any]
 

@@ -41,7 +41,11 @@ def read_axes(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[A
     ):
         span = (cells - 1) * dilation + 1
         if automatic in ("SAME_UPPER", "SAME_LOWER"):
-            total = max(0, (math.ceil(size / stride) - 1) * stride + span - size)
+            total = (math.ceil(size / stride) - 1) * stride + span - size
+            # Here onnxruntime departs from the standard, so the network has no one meaning.
+            if total < -1 or (dilation > 1 and cells > 1):
+                raise UnsupportedError("auto_pad is ambiguous with its stride or dilation")
+            total = max(total, 0)
             before = total // 2 if automatic == "SAME_UPPER" else total - total // 2
             after = total - before
         room = size + before + after - span
