@@ -8,10 +8,16 @@ from typing import Annotated
 
 import typer
 
+from certbench.cli.check import check
+from certbench.cli.debug import debug
+from certbench.cli.fetch import fetch
+from certbench.cli.importing import import_results
 from certbench.cli.listing import list_available
+from certbench.cli.new_adapter import new_adapter
 from certbench.cli.results import export, leaderboard
 from certbench.cli.run import run
 from certbench.cli.shared import tell
+from certbench.cli.supports import supports
 from certbench.cli.verify import verify
 from certbench.errors import InputError, UnsupportedError
 
@@ -22,9 +28,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (verify, run, leaderboard, export):
+for command in (verify, run, leaderboard, export, fetch, new_adapter, check, debug):
     app.command()(command)
 app.command("list")(list_available)
+app.command("import")(import_results)
+# A capability is spelt like an option.
+app.command(context_settings={"ignore_unknown_options": True})(supports)
 
 
 def _show_version(wanted: bool) -> None:
@@ -35,10 +44,19 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _show_name(wanted: bool) -> None:
+    if wanted:
+        print("certbench")
+        raise typer.Exit
+
+
 @app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+    name: Annotated[
+        bool, typer.Option("--name", callback=_show_name, help="Show the name and exit.")
     ] = False,
 ) -> None:
     """Run neural-network verifiers on benchmarks, check their answers and rank them."""

@@ -1,6 +1,7 @@
 """`certbench verify`."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,6 +39,15 @@ def verify(
     ] = "auto",
     settings: Settings = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Wall-clock limit.")] = 300,
+    assignments: Annotated[
+        Path | None,
+        typer.Option(
+            "--serialise-assignments",
+            "--assignments",
+            metavar="DIR",
+            help="Write the witness there, as VARIABLE.pb, and do not print it.",
+        ),
+    ] = None,
     memory: Memory = None,
     seed: Seed = 0,
     budget: Budget = None,
@@ -53,7 +63,10 @@ def verify(
     options = Options(timeout, 1, parse_memory(memory), seed, budget, device)
     [entry] = choose_verifiers([verifier], {}, parse_settings(settings))
     instance = Instance("verify", 0, spec.name, _parse_networks(networks), spec, timeout)
+    if assignments:  # now, so that a bad path does not cost a finished search
+        assignments.mkdir(parents=True, exist_ok=True)
     with Executor([entry]) as executor:
+        from certbench.cli.assignments import write_assignments
         from certbench.formats.witness import format_witness
         from certbench.problem.formula import Property
         from certbench.reporting.export import record, witness_fields
@@ -63,11 +76,13 @@ def verify(
     row = result.row
     witness = result.witness if row.verdict is Verdict.SAT else None
     word = _WORDS.get(row.verdict, "unknown")
+    if assignments and witness and isinstance(result.question, Property):
+        write_assignments(assignments, instance, result.question, witness)
     if as_json:
         print(json.dumps({"result": word} | record(row) | witness_fields(witness)))
     else:
         print(word)
-        if witness and isinstance(result.question, Property):
+        if witness and not assignments and isinstance(result.question, Property):
             print(format_witness(result.question, witness))
     if row.verdict is Verdict.ERROR and result.log:
         tell("\n".join(result.log.splitlines()[-_LOG_LINES:]))
@@ -78,6 +93,10 @@ def verify(
 
 
 def _parse_networks(texts: Sequence[str]) -> dict[str, Path]:
+    if len(texts) == 1 and texts[0].startswith("[(") and not os.path.lexists(texts[0]):
+        from certbench.formats.instances_csv import _networks
+
+        return {name: Path(file) for name, file in _networks(texts[0]).items()}
     networks: dict[str, Path] = {}
     for text in texts:
         # A path may hold an equals sign too, as in lr=0.1/net.onnx.

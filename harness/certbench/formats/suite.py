@@ -2,13 +2,16 @@
 
 import difflib
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import locate
 from certbench.formats.instances_csv import read_instances
+from certbench.formats.public import fetch_benchmark, is_public_name
 from certbench.problem.suite import Suite
+from certbench.reporting.text import printable_lines
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -22,7 +25,7 @@ def bundled_suites() -> Mapping[str, Path]:
 
 
 def read_suite(source: str | Path) -> Suite:
-    """A TOML file, an instances.csv, a folder that holds either, or a bundled suite's name."""
+    """A TOML file, an instances.csv, a folder that holds either, or a bundled or public name."""
     path = _find_suite(source)
     plain = Path(path.name.removesuffix(".gz"))
     if plain.suffix.lower() == ".toml":
@@ -40,6 +43,8 @@ def read_suite(source: str | Path) -> Suite:
 
 def _find_suite(source: str | Path) -> Path:
     path = Path(source)
+    if isinstance(source, str) and is_public_name(source) and not os.path.lexists(path):
+        return fetch_benchmark(source, lambda news: print(printable_lines(news), file=sys.stderr))
     try:
         return _suite_in(path) if os.path.isdir(path) else locate(path)  # noqa: PTH112 (never raises)
     except InputError as error:

@@ -2,11 +2,13 @@
 
 import difflib
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, read_text
 from certbench.formats.images import Layout
@@ -64,6 +66,7 @@ class BenchmarkTable(_Table):
     category: Text | None = None
     timeout: Positive | None = None
     select: str = ":"
+    expected: Text | None = None
     instances: Text | None = None
     network: Text | None = None
     images: Text | None = None
@@ -76,7 +79,7 @@ class BenchmarkTable(_Table):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
-        given = self.model_fields_set - {"name", "category", "timeout", "select"}
+        given = self.model_fields_set - {"name", "category", "timeout", "select", "expected"}
         if "instances" in given:
             if surplus := sorted(given - {"instances"}):
                 raise ValueError(f"instances cannot be combined with {', '.join(surplus)}")
@@ -99,15 +102,32 @@ class SuiteFile(_Table):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        names = set()
+        names: dict[str, None] = {}
         for benchmark in self.benchmark:
             if benchmark.name in names:
                 raise ValueError(f"two benchmarks are named {benchmark.name!r}")
-            names.add(benchmark.name)
+            names[benchmark.name] = None
         for name, table in self.verifier.items():
             if not isinstance(table.get("use", name), str):
                 raise ValueError(f"verifier {name!r}: use must be a string")
+            _check_overrides(name, table.get("benchmark", {}), names)
         return self
+
+
+def _check_overrides(verifier: str, overrides: object, benchmarks: Collection[str]) -> None:
+    form = f"put settings for one benchmark in a table [verifier.{verifier}.benchmark.NAME]"
+    if not isinstance(overrides, dict):
+        raise ValueError(f"verifier {verifier!r}: {form}")
+    for name, settings in overrides.items():
+        if not isinstance(settings, dict):
+            raise ValueError(f"verifier {verifier!r}: {form}")
+        if name not in benchmarks:
+            raise ValueError(
+                f"verifier {verifier!r}: there is no benchmark {name!r}: "
+                f"{suggestion(name, benchmarks)}"
+            )
+        if "use" in settings:
+            raise ValueError(f"verifier {verifier!r}: use cannot differ by benchmark")
 
 
 def read_suite_file(path: Path) -> SuiteFile:

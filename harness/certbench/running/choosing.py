@@ -29,7 +29,7 @@ def choose_verifiers(
     for name, changes in settings.items():
         if name not in chosen:
             raise InputError(f"--set: {name!r} is not being run: {suggestion(name, chosen)}")
-        chosen[name] = replace(chosen[name], settings={**chosen[name].settings, **changes})
+        chosen[name] = _changed(chosen[name], changes)
     return list(chosen.values())
 
 
@@ -60,6 +60,12 @@ def choose_instances(
     if not chosen:
         raise InputError(f"{suite.name}: no instance is selected")
     return chosen
+
+
+def _changed(entry: VerifierEntry, changes: Mapping[str, Any]) -> VerifierEntry:
+    """The changes hold on every benchmark, even one that has settings of its own."""
+    overrides = {name: {**own, **changes} for name, own in entry.overrides.items()}
+    return replace(entry, settings={**entry.settings, **changes}, overrides=overrides)
 
 
 def _plain_entry(name: str, tables: Mapping[str, VerifierEntry]) -> VerifierEntry:

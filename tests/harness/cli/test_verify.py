@@ -1,5 +1,7 @@
 import json
 
+import numpy as np
+import onnx
 import pytest
 
 VERIFY = "verify toy/0.vnnlib --network toy/net.onnx -v scripted.py"
@@ -29,3 +31,26 @@ def test_bad_input_is_refused_though_the_verifier_would_answer(workspace, certbe
     stdout, stderr = certbench(f"{VERIFY} --set scripted.claim=unsat", status=2)
     assert not stdout
     assert name in stderr
+
+
+@pytest.mark.parametrize(
+    ("declared", "lowest", "value"),
+    [
+        ("float32", "0.0", np.nextafter(np.float32(0.1), np.float32(0))),  # float32(0.1) > 0.1
+        ("float32", "0.1", np.float64(0.1)),
+        ("real", "0.0", np.float64(0.1)),
+    ],
+)
+def test_serialised_assignments_stay_in_the_region(workspace, certbench, declared, lowest, value):
+    (workspace / "toy/0.vnnlib").write_text(
+        f"(vnnlib-version <2.0>) (declare-network f (declare-input A {declared} [1,1])"
+        f"(declare-output B {declared} [1,1]))"
+        f"(assert (>= A[0,0] {lowest})) (assert (<= A[0,0] 0.1)) (assert (>= B[0,0] 0.05))"
+    )
+    stdout, stderr = certbench(f"{VERIFY} --set scripted.point=[0.1] --serialise-assignments a/b")
+    assert (stdout, "float64" in stderr) == ("sat\n", lowest == "0.1")
+    tensors = [onnx.load_tensor(workspace / f"a/b/{name}.pb") for name in "AB"]
+    assert [tensor.name for tensor in tensors] == ["A", "B"]
+    given, computed = map(onnx.numpy_helper.to_array, tensors)
+    assert (given.tolist(), given.dtype) == ([[value]], value.dtype)
+    assert (computed.tolist(), computed.dtype) == ([[np.float32(value)]], value.dtype)

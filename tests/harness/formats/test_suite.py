@@ -85,8 +85,8 @@ def test_a_toml_suite(folder):
         ("b", 3, 2),
     ]
     assert list(suite.verifiers.values()) == [
-        VerifierEntry("fine", "crown", {"steps": 3}),
-        VerifierEntry("a", "a", {}),
+        VerifierEntry("fine", "crown", {"steps": 3}, folder=str(folder)),
+        VerifierEntry("a", "a", {}, folder=str(folder)),
     ]
     with pytest.raises(InputError, match="several suites"):
         read_suite(folder)
@@ -172,3 +172,34 @@ def test_bundled_suites_are_found_by_name(tmp_path, monkeypatch):
     assert read_suite("demo").name == "demo"
     with pytest.raises(InputError, match="did you mean the bundled suite 'demo'"):
         read_suite("dmeo")
+
+
+def test_adapter_files_and_settings_for_one_benchmark(folder):
+    tables = '[verifier.v]\nuse = "x/a.py"\nk = 1\nm = 1\n[verifier.v.benchmark.b]\nk = 2'
+    entry = read_suite(write(folder / "s.toml", ROWS + tables)).verifiers["v"]
+    assert entry.use == str(folder / "x" / "a.py")
+    assert (entry.settings, entry.on("b").settings) == ({"k": 1, "m": 1}, {"k": 2, "m": 1})
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ("[verifier.v.benchmark.B]\nk = 2", "no benchmark 'B': did you mean 'b'"),
+        ("[verifier.v.benchmark]\nk = 2", r"\[verifier.v.benchmark.NAME\]"),
+        ('[verifier.v]\nbenchmark = "b"', r"\[verifier.v.benchmark.NAME\]"),
+        ('[verifier.v.benchmark.b]\nuse = "crown"', "use cannot differ"),
+    ],
+)
+def test_bad_settings_for_one_benchmark(folder, tables, message):
+    with pytest.raises(InputError, match=message):
+        read_suite(write(folder / "s.toml", ROWS + tables))
+
+
+def test_a_public_name_is_fetched_unless_it_is_a_local_path(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(
+        "certbench.formats.suite.fetch_benchmark", lambda *_: folder / "instances.csv"
+    )
+    assert len(read_suite("vnncomp2021/acasxu").instances) == 4
+    write(folder / "vnncomp2021/acasxu/instances.csv", "n.onnx,q.vnnlib,5")
+    assert len(read_suite("vnncomp2021/acasxu").instances) == 1

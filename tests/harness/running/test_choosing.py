@@ -52,3 +52,10 @@ def test_verifiers_default_to_the_suites_and_then_to_auto():
 def test_bad_names(names, settings, message):
     with pytest.raises(InputError, match=message):
         choose_verifiers(names, TABLES, settings)
+
+
+def test_set_wins_over_a_benchmarks_own_settings():
+    tables = {"v": VerifierEntry("v", "crown", {"steps": 1}, {"a": {"steps": 2, "rate": 3}})}
+    [entry] = choose_verifiers([], tables, {"v": {"steps": 5}})
+    assert entry.on("a").settings == {"steps": 5, "rate": 3}
+    assert entry.on("b").settings == {"steps": 5}

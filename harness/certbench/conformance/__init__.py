@@ -1,0 +1,1 @@
+"""Tests a verifier on generated instances whose answers are known by construction."""

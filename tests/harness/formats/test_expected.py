@@ -1,0 +1,58 @@
+import pytest
+
+from certbench.errors import InputError
+from certbench.formats.suite import read_suite
+from tests.harness.formats.builders import write
+from tests.locations import REFERENCE_DATA, ROOT, needs_reference_data
+
+IRIS = ROOT / "instances" / "iris"
+
+
+def expected(folder, file, instances=IRIS / "instances.csv", name="iris", select="3:6"):
+    keys = {"name": name, "instances": instances, "expected": file, "select": select}
+    text = "[[benchmark]]\n" + "".join(f"{key} = '{value}'\n" for key, value in keys.items())
+    return [one.expected for one in read_suite(write(folder / "s.toml", text)).instances]
+
+
+def test_the_bundled_file(tmp_path):
+    assert expected(tmp_path, IRIS / "expected.csv") == ["unsat", "sat", "sat"]
+
+
+@needs_reference_data
+def test_one_file_for_several_benchmarks(tmp_path):
+    data = REFERENCE_DATA / "vnncomp"
+    [table] = (data / "acasxu_2021").glob("*instances.csv")
+    verdicts = expected(tmp_path, data / "truth.csv", table, "acasxu_2021", ":")
+    assert (len(verdicts), verdicts.count(None), verdicts[0]) == (186, 1, "unsat")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "index,verdict\n3,unsat\n5,sat",
+        "\ufeffTitle\r\n\r\nVerdict; Index\r\nSAT;5,0\r\n;\r\nholds;3\r\nunknown;4\r\nTotal;3\r\n",
+        "benchmark\tindex\tverdict\nother\t4\tsat\niris\t3\tunsat\n# note\niris\t5\tviolated",
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text):
+    assert expected(tmp_path, write(tmp_path / "e.csv", text)) == ["unsat", None, "sat"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("3,sat", "needs a header"),
+        ("index,verdict", "no rows"),
+        ("index,verdict\n14,sat", "line 2: the index '14' is not from 0 to 13"),
+        ("index,verdict\n3,safe", "line 2: the verdict 'safe'"),
+        ("index,verdict\n3", "line 2: the row has no verdict"),
+        ("index,verdict\n3,sat\n3,unsat", "line 3: an earlier row"),
+        ("index,verdict,verdict\n3,sat,unsat", "two columns"),
+        ("benchmark,index,verdict\nirises,3,sat", "did you mean 'irises'"),
+        ("benchmark,index,verdict\niris,3,sat\n,4,sat", "line 3: the row has no benchmark"),
+        ("index,property,verdict\n3,other.vnnlib,sat", "not other.vnnlib"),
+    ],
+)
+def test_bad_tables(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        expected(tmp_path, write(tmp_path / "e.csv", text))
