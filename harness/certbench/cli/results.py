@@ -22,18 +22,38 @@ class TableFormat(StrEnum):
 class ExportFormat(StrEnum):
     JSONL = "jsonl"
     CSV = "csv"
+    VNNCOMP = "vnncomp"
+
+
+RulesName = Annotated[
+    str | None,
+    typer.Option(
+        "--rules",
+        metavar="RULES",
+        help="A competition's rules, such as vnncomp2026, or a TOML file.",
+    ),
+]
 
 
 def leaderboard(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of runs.")],
     form: Annotated[TableFormat, typer.Option("--format")] = TableFormat.TABLE,
+    rules: RulesName = None,
 ) -> None:
     """Rank the verifiers of one or more runs."""
+    from certbench.judging.rules import read_rules
     from certbench.reporting.leaderboard import build_leaderboard
+    from certbench.reporting.scoreboard import build_scoreboard
     from certbench.reporting.tables import WRITERS
     from certbench.store.reading import read_runs
 
-    WRITERS[form](build_leaderboard(read_runs(folders)), sys.stdout)
+    chosen = None if rules is None else read_rules(rules)
+    results = read_runs(folders)
+    board = build_scoreboard(results, chosen) if chosen else build_leaderboard(results)
+    WRITERS[form](board, sys.stdout)
+    if form is TableFormat.CSV:  # it has no place for them
+        for note in board.notes:
+            tell(note)
 
 
 def export(
@@ -42,17 +62,34 @@ def export(
     witnesses: Annotated[
         bool, typer.Option("--witnesses", help="Add each witness's inputs and outputs (jsonl).")
     ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="A new folder to fill (vnncomp). Default: DIR/vnncomp."
+        ),
+    ] = None,
+    rules: RulesName = None,
 ) -> None:
-    """Print every row of a run, sorted."""
+    """Print every row of a run, or write it out as a VNN-COMP archive."""
+    from certbench.judging.rules import Rules, read_rules
     from certbench.reporting.export import export_csv, export_jsonl
+    from certbench.reporting.vnncomp import export_vnncomp
     from certbench.store.reading import read_run, read_witnesses
 
-    if witnesses and form is not ExportFormat.JSONL:
+    if witnesses and form is ExportFormat.CSV:
         raise InputError("--witnesses needs --format jsonl")
+    if (out or rules) and form is not ExportFormat.VNNCOMP:
+        raise InputError("--out and --rules need --format vnncomp")
     results = read_run(folder)
-    if form is ExportFormat.CSV:
+    if form is ExportFormat.VNNCOMP:
+        out = out or folder / "vnncomp"
+        export_vnncomp(
+            results, read_witnesses(folder), out, read_rules(rules) if rules else Rules()
+        )
+        tell(f"Wrote {counted(len(results.rows), 'row')} to {out}")
+    elif form is ExportFormat.CSV:
         export_csv(results.rows, sys.stdout)
     else:
-        export_jsonl(results.rows, sys.stdout, read_witnesses(folder) if witnesses else None)
+        export_jsonl(results, sys.stdout, read_witnesses(folder) if witnesses else None)
     if results.pending:
         tell(f"Partial run: {counted(len(results.pending), 'job')} still to finish.")

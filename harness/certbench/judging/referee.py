@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.loading import load_question
-from certbench.judging.replay import Runtime, evaluate, replay
+from certbench.judging.replay import Runtime, evaluate, measure, replay
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball
+from certbench.problem.formula import Property
 from certbench.problem.network import Network
 from certbench.problem.row import Replay, Witness
 from certbench.problem.suite import Instance
@@ -37,18 +39,25 @@ class Referee:
             raise InputError(f"{instance.name}: the network's output on it is not finite")
         return margin <= 0
 
-    def check(self, instance: Instance, inputs: Floats) -> tuple[Replay, Witness]:
+    def check(
+        self, instance: Instance, inputs: Floats, claimed: Floats | None = None
+    ) -> tuple[Replay, Witness]:
         """Replay a witness. One that cannot be run is invalid, and has no outputs."""
         inputs = np.asarray(inputs, dtype=np.float64).ravel()
+        if claimed is not None:
+            claimed = np.asarray(claimed, dtype=np.float64).ravel()
         try:
             networks, question = self.load(instance)
             runtimes = self._runtimes_of(networks)
             measured = replay(runtimes, question, inputs)
         except (InputError, UnsupportedError) as error:
-            measured = Replay(False, f"the witness cannot be replayed: {error}")
+            measured = Replay(False, f"the witness cannot be replayed: {error}", checked=False)
         if measured.excess is None:
-            return measured, Witness(inputs, np.empty(0))
-        return measured, Witness(inputs, _outputs(runtimes, question, inputs))
+            return measured, Witness(inputs, np.empty(0), claimed)
+        witness = Witness(inputs, _outputs(runtimes, question, inputs), claimed)
+        if isinstance(question, Property) and question.version != "1.0":
+            measured = replace(measured, declarations=question.declarations)
+        return measure(runtimes, question, witness, measured), witness
 
     def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:
         runtimes = {}

@@ -1,7 +1,9 @@
 """Runs witnesses through onnxruntime, and checks them against the question as written."""
 
+import math
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +14,7 @@ from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
 from certbench.problem.network import Network
-from certbench.problem.row import Replay
+from certbench.problem.row import Replay, Witness
 from certbench.problem.task import Question
 
 _LARGEST = sys.float_info.max
@@ -73,9 +75,58 @@ def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats)
     outputs = evaluate(runtimes, inputs)
     if not np.isfinite(outputs).all():
         return Replay(False, "the network's output on the witness is not finite")
+    return _judged(question, witness, outputs)
+
+
+def measure(
+    runtimes: Mapping[str, Runtime], question: Question, witness: Witness, exact: Replay
+) -> Replay:
+    """Add what competitions' rules ask about a witness that ran: stated outputs, and casting."""
+    claimed = witness.outputs if witness.claimed is None else witness.claimed
+    measured = replace(exact, cast_excess=_cast_excess(runtimes, question, witness))
+    if claimed.size != witness.outputs.size or not np.isfinite(claimed).all():
+        return measured
+    stated = exact if witness.claimed is None else _judged(question, witness.inputs, claimed)
+    with np.errstate(over="ignore"):
+        error = float(np.abs(claimed - witness.outputs).max(initial=0.0))
+    return replace(
+        measured,
+        claimed_excess=0.0 if stated.valid else _positive(stated.excess or 0.0),
+        output_error=min(error, _LARGEST),
+        output_scale=float(np.abs(claimed).max(initial=0.0)),
+    )
+
+
+def _cast_excess(
+    runtimes: Mapping[str, Runtime], question: Question, witness: Witness
+) -> float | None:
+    if isinstance(question, Ball):
+        # Its constraints are on the sample, which is cast only after it has been normalised.
+        if question.sample.margin(witness.outputs) > 0:
+            return None
+        return _replay_ball(question, witness.inputs, witness.outputs).input_excess
+    ports = [port for runtime in runtimes.values() for port in runtime.network.inputs]
+    parts = zip(ports, _split(witness.inputs, (port.size for port in ports)), strict=True)
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = [part.astype(port.element_type) for port, part in parts]
+    values = np.concatenate([*cast, witness.outputs], dtype=np.float64)
+    if not np.isfinite(values).all():
+        return None
+    if question.formula.holds(values):
+        return 0.0
+    excess = _excess(question.formula, values, question.input_size, enforce_rest=True)
+    return _positive(excess) if excess < _LARGEST else None
+
+
+def _positive(excess: float) -> float:
+    """A strict inequality fails at its limit, so a tolerance of zero must not admit that."""
+    return min(max(excess, math.ulp(0.0)), _LARGEST)
+
+
+def _judged(question: Question, inputs: Floats, outputs: Floats) -> Replay:
     if isinstance(question, Property):
-        return _replay_property(question, np.concatenate([witness, outputs]))
-    return _replay_ball(question, witness, outputs)
+        return _replay_property(question, np.concatenate([inputs, outputs]))
+    return _replay_ball(question, inputs, outputs)
 
 
 def _replay_property(question: Property, values: Floats) -> Replay:
@@ -106,16 +157,19 @@ def _refusal(input_excess: float, excess: float) -> Replay:
     return Replay(False, reason, input_excess, excess)
 
 
-def _excess(formula: Formula, values: Floats, count: int) -> float:
-    """The least tolerance that satisfies the constraints on the first `count` variables."""
+def _excess(formula: Formula, values: Floats, count: int, enforce_rest: bool = False) -> float:
+    """The least tolerance that satisfies the constraints on the first `count` variables.
+
+    The other constraints are ignored, or with `enforce_rest` must hold as they are.
+    """
     if isinstance(formula, InputBounds):
         chosen = values[formula.variables]
         return float(np.maximum(formula.lower - chosen, chosen - formula.upper).max(initial=0.0))
     if isinstance(formula, Inequality):
         if any(max(monomial) >= count for monomial, _ in formula.terms):
-            return 0.0
+            return _LARGEST if enforce_rest and not formula.holds(values) else 0.0
         return float(min(max(formula.excess(values), Fraction(0)), Fraction(_LARGEST)))
-    parts = [_excess(part, values, count) for part in formula.parts]
+    parts = [_excess(part, values, count, enforce_rest) for part in formula.parts]
     return max(parts, default=0.0) if isinstance(formula, And) else min(parts, default=_LARGEST)
 
 

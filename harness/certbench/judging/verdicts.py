@@ -14,7 +14,6 @@ from certbench.running.job import Ending, Outcome
 
 _CUT_SHORT = {
     Ending.TIMEOUT: Verdict.TIMEOUT,
-    Ending.MEMOUT: Verdict.MEMOUT,
     Ending.CRASHED: Verdict.ERROR,
 }
 
@@ -48,7 +47,7 @@ def judge(
     witnessed = timely if timely and timely.claim is Verdict.SAT else last
     measured, witness = None, None
     if witnessed and witnessed.witness is not None:
-        measured, witness = referee.check(instance, witnessed.witness)
+        measured, witness = referee.check(instance, witnessed.witness, witnessed.outputs)
     verdict, reason = _verdict(outcome, measured)
     row = replace(
         blank,
@@ -67,6 +66,8 @@ def judge(
 
 
 def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:
+    if outcome.ending is Ending.MEMOUT:
+        return Verdict.MEMOUT, outcome.reason
     answer = outcome.timely_answer
     if answer and answer.claim is Verdict.UNSAT:
         return Verdict.UNSAT, answer.reason

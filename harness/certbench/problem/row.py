@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from certbench.problem.arrays import Floats
+from certbench.problem.formula import Declaration
 from certbench.problem.verdict import Verdict
 
 Key = tuple[str, int, str]  # benchmark, index, verifier
 Contents = tuple[str, str]  # the digests of networks and question: an instance under any name
+
+_DECISIONS = (Verdict.SAT, Verdict.UNSAT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +19,7 @@ class Witness:
 
     inputs: Floats
     outputs: Floats
+    claimed: Floats | None = None  # the outputs that the verifier stated, if it did
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,24 @@ class Replay:
     input_excess: float | None = None
     # The least tolerance on all constraints that admits it; None if it could not be run.
     excess: float | None = None
+    # The next three are about the outputs that the verifier stated, or the replayed ones if it
+    # stated none. They are None if those are not finite, or are too few or too many.
+    claimed_excess: float | None = None  # as `excess`, and zero only if the property holds
+    output_error: float | None = None  # the largest difference from the replayed outputs
+    output_scale: float | None = None  # the largest magnitude
+    # After a cast to the network's type, the least tolerance on input constraints that admits it
+    # while output constraints are exact; None if none does.
+    cast_excess: float | None = None
+    checked: bool = True  # False if the fault lies with the files or onnxruntime, not the witness
+    declarations: tuple[Declaration, ...] = ()  # of a VNN-LIB 2.0 property, to write it out by
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """What organisers found when they checked the witnesses for an imported `sat`."""
+
+    rejected: bool
+    strict: Mapping[str, bool]  # whether any witness for the instance was, by column of their file
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +87,8 @@ class Row:
     networks: Mapping[str, str] = field(default_factory=dict)
     property_file: str = ""  # "" if the question is not a VNN-LIB file
     host: str = ""  # a short description of the hardware that ran the job
+    imported: bool = False  # whether it was read from a results.csv, and not run here
+    ruling: Ruling | None = None
     # Whose replayed witness shows this `unsat` to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
 
@@ -78,4 +102,19 @@ class Row:
 
     @property
     def wrong(self) -> bool:
-        return bool(self.contradicted_by)
+        """A witness that replays exactly outranks the expected verdict."""
+        if self.verdict is Verdict.UNSAT:
+            return bool(self.contradicted_by) or self.expected is Verdict.SAT
+        return self.expected is Verdict.UNSAT and self.verdict is Verdict.SAT and not self.replays
+
+    @property
+    def replays(self) -> bool:
+        return self.replay is not None and self.replay.valid
+
+    @property
+    def answer(self) -> Verdict | None:
+        """The `sat` or `unsat` that is put up for scoring, though it be late or ill supported."""
+        if self.verdict is Verdict.REJECTED:
+            return Verdict.SAT
+        word = self.claim if self.verdict is Verdict.TIMEOUT else self.verdict
+        return word if word in _DECISIONS else None

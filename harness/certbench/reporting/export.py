@@ -10,6 +10,7 @@ from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import write_csv
+from certbench.store.reading import Results
 
 FORMAT = 1
 
@@ -24,6 +25,8 @@ def record(row: Row) -> dict[str, object]:
         "verifier": row.verifier,
         "verdict": row.verdict.value,
         "claim": row.claim and row.claim.value,
+        "expected": row.expected and row.expected.value,
+        "imported": row.imported,
         "wrong": row.wrong,
         "contradicted_by": row.contradicted_by,
         "reason": row.reason,
@@ -32,6 +35,8 @@ def record(row: Row) -> dict[str, object]:
         "prepare_seconds": round(row.prepare_seconds, 4),
         "cpu_seconds": row.cpu_seconds and round(row.cpu_seconds, 4),
         "peak_memory": row.peak_memory,
+        "peak_device_memory": row.peak_device_memory,
+        "host": row.host,
         "timeout": row.timeout,
         "memory_limit": row.memory_limit,
         "radius_lower": row.radius_lower,
@@ -39,6 +44,9 @@ def record(row: Row) -> dict[str, object]:
         "witness_valid": row.replay and row.replay.valid,
         "witness_input_excess": row.replay and row.replay.input_excess,
         "witness_excess": row.replay and row.replay.excess,
+        "witness_claimed_excess": row.replay and row.replay.claimed_excess,
+        "witness_output_error": row.replay and row.replay.output_error,
+        "witness_cast_excess": row.replay and row.replay.cast_excess,
         "labelled": row.labelled,
         "classified": row.classified,
         "network_digest": row.network_digest,
@@ -54,11 +62,18 @@ def witness_fields(witness: Witness | None) -> dict[str, object]:
     }
 
 
+def refutation_fields(witness: Witness | None) -> dict[str, object]:
+    return {"contradiction": witness and witness_fields(witness)}
+
+
 def export_jsonl(
-    rows: Sequence[Row], to: TextIO, witnesses: Mapping[Key, Witness] | None = None
+    results: Results, to: TextIO, witnesses: Mapping[Key, Witness] | None = None
 ) -> None:
-    for row in rows:
-        extra = {} if witnesses is None else witness_fields(witnesses.get(row.key))
+    for row in results.rows:
+        extra: dict[str, object] = {}
+        if witnesses is not None:
+            extra = witness_fields(witnesses.get(row.key))
+            extra |= refutation_fields(results.refutation(row))
         to.write(json.dumps(record(row) | extra) + "\n")
 
 

@@ -1,16 +1,16 @@
 """Counts each verifier's results, and says what a reader of the counts should know."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted
+from certbench.reporting.notes import common_notes
+from certbench.reporting.text import counted, grouped
 from certbench.store.reading import Results
 
 _FAILURES = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED, Verdict.REJECTED)
-_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -58,32 +58,26 @@ Ranking = Mapping[str, Standing]  # by verifier, best first
 class Leaderboard:
     benchmarks: Mapping[str, Ranking]
     overall: Ranking
-    pending: int  # jobs that were planned and have not finished
-    wrong: Sequence[Row]
+    results: Results
     notes: Sequence[str]
 
 
 def build_leaderboard(results: Results) -> Leaderboard:
     benchmarks: dict[str, Ranking] = {}
     overall: defaultdict[str, Standing] = defaultdict(Standing)
-    cautions: list[str] = []
-    for benchmark, rows in _grouped(results.rows, lambda row: row.benchmark).items():
+    for benchmark, rows in grouped(results.rows, lambda row: row.benchmark).items():
         labelled = any(row.labelled for row in rows)
-        by_verifier = _grouped(rows, lambda row: row.verifier)
+        by_verifier = grouped(rows, lambda row: row.verifier)
         standings = {name: _count(own, labelled) for name, own in by_verifier.items()}
         benchmarks[benchmark] = _ranked(standings)
         for name, standing in standings.items():
             overall[name] += standing
-        cautions += (f"{benchmark}: {caution}." for caution in _cautions(rows, by_verifier))
-    if any(ranking.keys() != overall.keys() for ranking in benchmarks.values()):
-        cautions.append("Not every verifier ran every benchmark.")
-    wrong = [row for row in results.rows if row.contradicted_by]
-    notes = [*_completeness(results), *_wrong(wrong), *cautions, *_failures(results.rows)]
-    return Leaderboard(benchmarks, _ranked(overall), len(results.pending), wrong, notes)
+    notes = [*common_notes(results), *_failures(results.rows)]
+    return Leaderboard(benchmarks, _ranked(overall), results, notes)
 
 
 def _count(rows: Sequence[Row], labelled: bool) -> Standing:
-    verdicts = Counter(row.verdict for row in rows if not row.contradicted_by)
+    verdicts = Counter(row.verdict for row in rows if not row.wrong)
     return Standing(
         instances=len(rows),
         certified=verdicts[Verdict.UNSAT],
@@ -111,40 +105,8 @@ def _ranked(standings: Mapping[str, Standing]) -> Ranking:
     return {name: standings[name] for name in sorted(standings, key=place)}
 
 
-def _completeness(results: Results) -> Iterator[str]:
-    if results.pending:
-        older = sum(row.key in results.pending for row in results.rows)
-        yield (
-            f"Partial run: {counted(len(results.pending), 'job')} still to finish."
-            + (f" Older results stand in for {older:,} of them." if older else "")
-        )
-    elif not results.rows:
-        yield "There are no results."
-
-
-def _wrong(rows: Sequence[Row]) -> Iterator[str]:
-    for row in rows[:_MOST_LISTED]:
-        yield (
-            f"WRONG: {row.verifier} certified {row.benchmark} {row.index} ({row.instance}), "
-            f"but a witness from {row.contradicted_by} replays."
-        )
-    if len(rows) > _MOST_LISTED:
-        yield f"The export lists all {len(rows):,} wrong answers."
-
-
-def _cautions(rows: Sequence[Row], by_verifier: Mapping[str, Sequence[Row]]) -> Iterator[str]:
-    """Ways in which the verifiers on one benchmark were not given the same task."""
-    count = len({row.index for row in rows})
-    if any(len(own) != count for own in by_verifier.values()):
-        yield "the verifiers have results for different sets of instances"
-    if len({(row.index, row.network_digest, row.question_digest) for row in rows}) != count:
-        yield "some results are for other versions of a network or property"
-    if len({(row.index, row.timeout) for row in rows}) != count:
-        yield "the verifiers had different time limits"
-
-
 def _failures(rows: Iterable[Row]) -> Iterator[str]:
-    failed = _grouped((row for row in rows if row.verdict in _FAILURES), lambda row: row.verdict)
+    failed = grouped((row for row in rows if row.verdict in _FAILURES), lambda row: row.verdict)
     for verdict, own in failed.items():
         first = own[0]
         reason = " ".join(first.reason.split())[:300]
@@ -152,13 +114,6 @@ def _failures(rows: Iterable[Row]) -> Iterator[str]:
             f"{counted(len(own), f'{verdict} row')}{', the first' if len(own) > 1 else ''}: "
             f"{first.verifier} on {first.benchmark} {first.index}{reason and ': '}{reason}"
         )
-
-
-def _grouped(rows: Iterable[Row], by: Callable[[Row], str]) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[by(row)].append(row)
-    return groups
 
 
 def _share(part: int, whole: int) -> float | None:

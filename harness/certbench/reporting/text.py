@@ -2,8 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TextIO, TypeVar
+
+_Item = TypeVar("_Item")
+_MOST_NAMED = 8
 
 
 def printable(text: str) -> str:
@@ -23,6 +27,18 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return separator.join(names[:_MOST_NAMED]) + more
+
+
+def grouped(items: Iterable[_Item], by: Callable[[_Item], str]) -> dict[str, list[_Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[by(item)].append(item)
+    return groups
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.1f} s"
@@ -30,9 +46,12 @@ def duration(seconds: float) -> str:
 
 
 def write_csv(columns: Sequence[str], records: Iterable[Mapping[str, object]], to: TextIO) -> None:
-    writer = csv.writer(to, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(record.get(column)) for column in columns] for record in records)
+    write_lines([columns], to)
+    write_lines((map(record.get, columns) for record in records), to)
+
+
+def write_lines(lines: Iterable[Iterable[object]], to: TextIO) -> None:
+    csv.writer(to, lineterminator="\n").writerows(map(_cell, line) for line in lines)
 
 
 def _cell(value: object) -> object:

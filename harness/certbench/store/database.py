@@ -30,7 +30,7 @@ CREATE TABLE pending (
 ) WITHOUT ROWID;
 CREATE TABLE witnesses (
     id INTEGER PRIMARY KEY, network_digest TEXT, question_digest TEXT, verifier TEXT,
-    valid INTEGER, inputs BLOB, outputs BLOB
+    valid INTEGER, inputs BLOB, outputs BLOB, claimed BLOB
 );
 CREATE INDEX falsifiers ON witnesses (valid, network_digest, question_digest, verifier);
 PRAGMA application_id = {_APPLICATION_ID};

@@ -27,6 +27,15 @@ class Results:
     pending: Mapping[Key, str] = field(default_factory=dict)
     falsifiers: Mapping[Contents, str] = field(default_factory=dict)  # who gave a valid witness
     invocations: Sequence[Mapping[str, Any]] = ()
+    refutations: Mapping[Contents, Witness] = field(default_factory=dict)  # of the wrong rows
+    # Imported rows that only measure a tool's start-up. They are stored under negative indices.
+    probes: Sequence[Row] = ()
+    # The --timeout of each invocation whose rows are here; None where the suite's limits held.
+    time_limits: frozenset[float | None] = frozenset()
+
+    def refutation(self, row: Row) -> Witness | None:
+        """The witness that shows this row to be wrong."""
+        return self.refutations.get(row.contents) if row.contradicted_by else None
 
 
 def is_run(folder: Path) -> bool:
@@ -50,12 +59,20 @@ def read_run(folder: Path) -> Results:
                 "WHERE valid = 1 GROUP BY network_digest, question_digest"
             )
         }
-        invocations = database.execute("SELECT record FROM invocations ORDER BY id").fetchall()
+        invocations = {
+            number: json.loads(record)
+            for number, record in database.execute("SELECT * FROM invocations ORDER BY id")
+        }
+    used = {row.invocation for row in rows if not row.imported} & invocations.keys()
+    marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers)
     return Results(
-        mark_wrong(rows, falsifiers),
+        marked,
         pending,
         falsifiers,
-        [json.loads(record) for (record,) in invocations],
+        list(invocations.values()),
+        _refutations(folder, marked),
+        [row for row in rows if row.index < 0],
+        frozenset(invocations[number].get("limits", {}).get("timeout") for number in used),
     )
 
 
@@ -73,21 +90,24 @@ def read_runs(folders: Sequence[Path]) -> Results:
     repeated = {verifier for (_, _, verifier), count in counts.items() if count > 1}
     names_differ = len({folder.name for folder in runs}) == len(runs)
     rows: list[Row] = []
+    probes: list[Row] = []
     pending: dict[Key, str] = {}
     falsifiers: dict[Contents, str] = {}
     for folder, run in runs.items():
         names = {name: f"{name} ({folder.name if names_differ else folder})" for name in repeated}
-        rows += (
-            replace(row, verifier=names[row.verifier]) if row.verifier in names else row
-            for row in run.rows
-        )
+        rows += _renamed(run.rows, names)
+        probes += _renamed(run.probes, names)
         pending |= {(b, i, names.get(v, v)): mark for (b, i, v), mark in run.pending.items()}
         falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
+    rows = mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers)
     return Results(
-        mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers),
+        rows,
         pending,
         falsifiers,
         [invocation for run in runs.values() for invocation in run.invocations],
+        {key: found for folder in runs for key, found in _refutations(folder, rows).items()},
+        probes,
+        frozenset(limit for run in runs.values() for limit in run.time_limits),
     )
 
 
@@ -97,14 +117,42 @@ def read_witnesses(folder: Path) -> dict[Key, Witness]:
         if database is None:
             return {}
         return {
-            (benchmark, index, verifier): Witness(
-                np.frombuffer(inputs, VECTOR_TYPE), np.frombuffer(outputs, VECTOR_TYPE)
-            )
-            for benchmark, index, verifier, inputs, outputs in database.execute(
-                "SELECT benchmark, position, results.verifier, inputs, outputs "
+            (benchmark, index, verifier): _witness(*vectors)
+            for benchmark, index, verifier, *vectors in database.execute(
+                "SELECT benchmark, position, results.verifier, inputs, outputs, claimed "
                 "FROM results JOIN witnesses ON witness = id"
             )
         }
+
+
+def _renamed(rows: Sequence[Row], names: Mapping[str, str]) -> list[Row]:
+    return [
+        replace(row, verifier=names[row.verifier]) if row.verifier in names else row for row in rows
+    ]
+
+
+def _refutations(folder: Path, rows: Sequence[Row]) -> dict[Contents, Witness]:
+    """Those of the witnesses against these rows that the folder holds."""
+    with _snapshot(folder) as database:
+        if database is None:
+            return {}
+        return {
+            contents: _witness(*vectors)
+            for contents in {row.contents for row in rows if row.contradicted_by}
+            for vectors in database.execute(
+                "SELECT inputs, outputs, claimed FROM witnesses WHERE valid = 1 "
+                "AND (network_digest, question_digest) = (?, ?) ORDER BY verifier LIMIT 1",
+                contents,
+            )
+        }
+
+
+def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None) -> Witness:
+    return Witness(
+        np.frombuffer(inputs, VECTOR_TYPE),
+        np.frombuffer(outputs, VECTOR_TYPE),
+        None if claimed is None else np.frombuffer(claimed, VECTOR_TYPE),
+    )
 
 
 @contextmanager

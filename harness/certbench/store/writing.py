@@ -56,28 +56,37 @@ class Writer:
 
         The old row's witness stays: a rerun must not make a refuted certificate look right.
         """
+        with self._lock, explained(self.folder / FILE_NAME), self._connection:
+            self._insert(row, witness)
+
+    def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
+        """Remove some rows and store others, all or nothing."""
+        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+            database.executemany(
+                "DELETE FROM results WHERE (benchmark, position, verifier) = (?, ?, ?)", old
+            )
+            for row, witness in new:
+                self._insert(row, witness)
+
+    def _insert(self, row: Row, witness: Witness | None) -> None:
         # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.
         reason = row.reason.encode(errors="backslashreplace").decode()
         row = replace(row, reason=reason, invocation=self._invocation)
         record = ROW.dump_json(row, exclude_defaults=True)
-        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
-            witness_id = None
-            if witness is not None:
-                witness_id = database.execute(
-                    "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                    (
-                        *row.contents,
-                        row.verifier,
-                        row.replay is not None and row.replay.valid,
-                        witness.inputs.astype(VECTOR_TYPE).tobytes(),
-                        witness.outputs.astype(VECTOR_TYPE).tobytes(),
-                    ),
-                ).lastrowid
-            database.execute(
-                "REPLACE INTO results VALUES (?, ?, ?, ?, ?)",
-                (*row.key, record.decode(), witness_id),
+        witness_id = None
+        if witness is not None:
+            vectors = (
+                None if vector is None else vector.astype(VECTOR_TYPE).tobytes()
+                for vector in (witness.inputs, witness.outputs, witness.claimed)
             )
-            database.execute(_SETTLE, row.key)
+            witness_id = self._connection.execute(
+                "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                (*row.contents, row.verifier, row.replays, *vectors),
+            ).lastrowid
+        self._connection.execute(
+            "REPLACE INTO results VALUES (?, ?, ?, ?, ?)", (*row.key, record.decode(), witness_id)
+        )
+        self._connection.execute(_SETTLE, row.key)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import pytest
 
 from certbench.problem.row import Witness
 from certbench.reporting.export import export_csv, export_jsonl
+from certbench.store.reading import Results
 from tests.harness.toy import make_row
 
 
@@ -32,6 +33,6 @@ def test_no_cell_is_a_formula(text):
 
 def test_jsonl_is_strict_json_with_a_version():
     row, text = make_row(contradicted_by="b"), io.StringIO()
-    export_jsonl([row], text, {row.key: Witness(np.array([0.1, np.nan]), np.empty(0))})
+    export_jsonl(Results([row]), text, {row.key: Witness(np.array([0.1, np.nan]), np.empty(0))})
     expected = {"format": 1, "wrong": True, "radius_lower": None, "witness_inputs": [0.1, None]}
     assert expected.items() <= json.loads(text.getvalue()).items()

@@ -3,9 +3,12 @@ import json
 
 import pytest
 
+from certbench.problem.row import Replay
+from certbench.problem.verdict import Verdict
 from certbench.reporting.leaderboard import build_leaderboard
 from certbench.reporting.tables import WRITERS
-from certbench.store.reading import Results
+from certbench.store.reading import Results, read_runs
+from certbench.store.writing import open_run
 from tests.harness.toy import make_row
 
 
@@ -80,3 +83,39 @@ def test_names_stay_text():
     assert not {"\x1b", "\x07"} & set(written("table", rows))
     assert r"| =a\|\<b\>\\x1b\[2J\\n |" in written("markdown", rows)
     assert ",'=a|<b>" in written("csv", rows)
+
+
+@pytest.mark.parametrize(
+    ("fields", "note"),
+    [
+        ({"host": "fast"}, "mix hardware: slow (1 row); fast"),
+        ({"memory_limit": 2**31}, "2,048 MiB"),
+    ],
+)
+def test_shards_on_unequal_hosts_are_pointed_out(fields, note):
+    usual = {"host": "slow", "memory_limit": 2**30}
+    assert not build_leaderboard(Results([make_row(0, **usual), make_row(1, **usual)])).notes
+    [only] = build_leaderboard(Results([make_row(0, **usual), make_row(1, **usual | fields)])).notes
+    assert note in only
+
+
+def test_shards_with_unequal_time_limits_are_pointed_out(tmp_path):
+    for index, limit in enumerate([5, None]):
+        with open_run(tmp_path / str(index)) as writer:
+            writer.begin({"limits": {"timeout": limit}}, {}, [])
+            writer.add(make_row(index))
+    board = build_leaderboard(read_runs([tmp_path / "0", tmp_path / "1"]))
+    assert board.overall["a"].certified == 2
+    assert board.notes == ["The results mix time limits: 5 s, the suite's."]
+
+
+def test_expected_verdicts():
+    rows = [
+        make_row(0, expected=Verdict.SAT),
+        make_row(1, "a", "sat", expected=Verdict.UNSAT, imported=True),
+        make_row(2, "a", "sat", expected=Verdict.UNSAT, replay=Replay(True)),
+    ]
+    board = build_leaderboard(Results(rows))
+    assert (board.overall["a"].wrong, board.overall["a"].falsified) == (2, 1)
+    assert "but the expected verdict is sat" in board.notes[0]
+    assert "outranks" in board.notes[2]

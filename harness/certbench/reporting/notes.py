@@ -1,0 +1,110 @@
+"""What a reader of any table should know about the rows behind it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from certbench.problem.arrays import Floats
+from certbench.problem.row import Row
+from certbench.problem.verdict import Verdict
+from certbench.reporting.text import counted, grouped, listed
+from certbench.store.reading import Results
+
+_MOST_LISTED = 5
+_VALUES_SHOWN = 6
+
+
+def common_notes(results: Results) -> list[str]:
+    return [*_completeness(results), *_wrong(results), *_origin(results.rows), *_mixtures(results)]
+
+
+def _completeness(results: Results) -> Iterator[str]:
+    if results.pending:
+        older = sum(row.key in results.pending for row in results.rows)
+        yield (
+            f"Partial run: {counted(len(results.pending), 'job')} still to finish."
+            + (f" Older results stand in for {older:,} of them." if older else "")
+        )
+    elif not results.rows:
+        yield "There are no results."
+
+
+def _wrong(results: Results) -> Iterator[str]:
+    rows = [row for row in results.rows if row.wrong]
+    for row in rows[:_MOST_LISTED]:
+        deed = "certified" if row.verdict is Verdict.UNSAT else "falsified"
+        cause = f"the expected verdict is {row.expected}"
+        if row.contradicted_by:
+            cause = f"a witness from {row.contradicted_by} replays"
+        if witness := results.refutation(row):
+            cause += f": inputs {_vector(witness.inputs)} give outputs {_vector(witness.outputs)}"
+        yield f"WRONG: {row.verifier} {deed} {_place(row)}, but {cause}."
+    if len(rows) > _MOST_LISTED:
+        yield f"The export lists all {len(rows):,} wrong answers."
+    outranked = {
+        _place(row): None
+        for row in results.rows
+        if row.expected is Verdict.UNSAT and (row.replays or row.contradicted_by)
+    }
+    if outranked:
+        yield (
+            f"The expected verdict is unsat on {listed(list(outranked))}, but a witness replays "
+            "exactly, which outranks it."
+        )
+
+
+def _origin(rows: Sequence[Row]) -> Iterator[str]:
+    if count := sum(row.imported and row.replay is None for row in rows):
+        yield f"{counted(count, 'row')} came from an import, with claims not replayed by certbench."
+
+
+def _mixtures(results: Results) -> Iterator[str]:
+    rows = results.rows
+    hosts = Counter(row.host or "unknown, imported" for row in rows if row.host or row.imported)
+    if len(hosts) > 1:
+        kinds = [f"{host} ({counted(count, 'row')})" for host, count in hosts.most_common()]
+        yield f"The results mix hardware: {listed(kinds, '; ')}."
+    if len(limits := {row.memory_limit for row in rows if row.memory_limit}) > 1:
+        sizes = [f"{limit / 2**20:,.0f} MiB" for limit in sorted(limits)]
+        yield f"The results mix memory limits: {listed(sizes, '; ')}."
+    if len(results.time_limits) > 1:
+        names = sorted(f"{limit:g} s" if limit else "the suite's" for limit in results.time_limits)
+        yield f"The results mix time limits: {listed(names)}."
+    present = set()
+    for benchmark, own in grouped(rows, lambda row: row.benchmark).items():
+        counts = Counter(row.verifier for row in own)
+        present.add(frozenset(counts))
+        yield from (f"{benchmark}: {caution}." for caution in _cautions(own, counts))
+    if len(present) > 1:
+        yield "Not every verifier ran every benchmark."
+
+
+def _cautions(rows: Sequence[Row], counts: Mapping[str, int]) -> Iterator[str]:
+    """Ways in which the verifiers on one benchmark were not given the same task."""
+    if set(counts.values()) != {len({row.index for row in rows})}:
+        yield "the verifiers have results for different sets of instances"
+    if _varies([(r.index, r.network_digest, r.question_digest) for r in rows if r.network_digest]):
+        yield "some results are for other versions of a network or property"
+    elif any(row.imported for row in rows) and _varies([(r.index, *_files(r)) for r in rows]):
+        yield "rows are matched by position, but some name different files at the same position"
+    if _varies([(row.index, row.timeout) for row in rows if row.timeout or not row.imported]):
+        yield "the verifiers had different time limits"
+
+
+def _varies(facts: Sequence[tuple[object, ...]]) -> bool:
+    """Whether any index, which comes first in each, has two different facts."""
+    distinct = set(facts)
+    return len(distinct) != len({fact[0] for fact in distinct})
+
+
+def _files(row: Row) -> list[str]:
+    files = (*row.networks.values(), row.property_file or row.instance)
+    return [file.rpartition("/")[2].removesuffix(".gz") for file in files]
+
+
+def _place(row: Row) -> str:
+    return f"{row.benchmark} {row.index} ({row.instance})"
+
+
+def _vector(values: Floats) -> str:
+    more = f", ... ({values.size:,} in all)" if values.size > _VALUES_SHOWN else ""
+    return f"[{', '.join(map(str, values[:_VALUES_SHOWN].tolist()))}{more}]"

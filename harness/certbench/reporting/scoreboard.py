@@ -1,0 +1,69 @@
+"""A competition's scores, with what a reader of them should know."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from certbench.judging.grading import believed, ruled_strict
+from certbench.judging.rules import Rules
+from certbench.judging.scoring import Scoring, Track, score
+from certbench.problem.row import Row
+from certbench.problem.verdict import Verdict
+from certbench.reporting.notes import common_notes
+from certbench.reporting.text import counted, grouped, listed
+from certbench.store.reading import Results
+
+
+@dataclass(frozen=True)
+class Scoreboard:
+    rules: str
+    tracks: Sequence[Track]
+    penalised: Sequence[Row]
+    results: Results
+    notes: Sequence[str]
+
+
+def build_scoreboard(results: Results, rules: Rules) -> Scoreboard:
+    scoring = score(results.rows, results.probes, rules)
+    notes = [*common_notes(results), *_coverage(scoring, rules), *_evidence(scoring, rules)]
+    return Scoreboard(rules.name, scoring.tracks, scoring.penalised, results, notes)
+
+
+def _coverage(scoring: Scoring, rules: Rules) -> Iterator[str]:
+    if scoring.unlisted:
+        yield f"No track of {rules.name} names {listed(scoring.unlisted)}: see the track 'other'."
+    scored = {name for track in scoring.tracks for name in track.benchmarks}
+    for track, members in rules.tracks.items():
+        missing = [name for name in members if name not in scored]
+        if missing and (len(missing) < len(members) or not scoring.unlisted):
+            yield f"Track {track} has no results for {listed(missing)}."
+    tools = grouped(scoring.excluded, lambda row: row.verifier)
+    if tools:
+        parts = [f"{counted(len(rows), 'row')} of {tool}" for tool, rows in tools.items()]
+        yield f"The rules exclude {listed(parts)}."
+
+
+def _evidence(scoring: Scoring, rules: Rules) -> Iterator[str]:
+    for tool, rows in grouped(scoring.penalised, lambda row: row.verifier).items():
+        yield f"{tool} is penalised on {listed([f'{r.benchmark} {r.index}' for r in rows])}."
+    if count := sum(row.wrong for row in scoring.correct):
+        yield f"These rules give points for {counted(count, 'answer')} shown to be wrong."
+    sats = [row for row in scoring.correct if row.answer is Verdict.SAT]
+    if count := sum(not row.replays and (not row.imported or bool(row.replay)) for row in sats):
+        yield (
+            f"These rules give points for {counted(count, 'sat answer')} without a witness that "
+            "replays exactly."
+        )
+    if rules.truth != "agreement":
+        if count := sum(map(believed, sats)):
+            yield (
+                f"With no verdict on its witness, each of {counted(count, 'imported sat answer')} "
+                "counts as strict; import takes --witness-verdicts or --suite."
+            )
+        ruled = (row for row in sats if row.ruling and rules.witness.strict)
+        if any(ruled_strict(row, rules.witness) is None for row in ruled):
+            yield (
+                f"The witness verdicts have no column {rules.witness.strict_column}, so every "
+                "accepted witness counts as strict."
+            )
+    if not rules.late_answers and any(row.timeout is None for row in scoring.correct):
+        yield "Late answers count where time limits are unknown; import takes them from --suite."

@@ -1,0 +1,144 @@
+"""Lays out counts or scores as tables for people and as records for programs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from certbench.judging.scoring import Score, Scores
+from certbench.reporting.export import record
+from certbench.reporting.leaderboard import Leaderboard, Ranking, Standing
+from certbench.reporting.scoreboard import Scoreboard
+from certbench.reporting.text import duration
+
+Board = Leaderboard | Scoreboard
+Column = Sequence[str]  # its heading, then its cells
+Record = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    tables: Sequence[tuple[str, Sequence[Column]]]  # titles, and columns with the names first
+    fields: Sequence[str]
+    records: Sequence[Record]
+    extras: Callable[[], Record] = dict  # what only JSON has room for
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return "-"
+    # Only all and none may look like all and none.
+    return f"{share if share in (0, 1) else min(max(share, 0.001), 0.999):.1%}"
+
+
+_COUNTS: Mapping[str, Callable[[Standing], object]] = {
+    "total": lambda own: own.instances,
+    "certified": lambda own: own.certified,
+    "falsified": lambda own: own.falsified,
+    "unknown": lambda own: own.unknown,
+    "timeouts": lambda own: own.timeouts,
+    "errors": lambda own: own.errors,
+    "wrong": lambda own: own.wrong,
+    "rate": lambda own: _percent(own.certification_rate),
+    "time": lambda own: duration(own.seconds).replace(" ", ""),
+}
+_ACCURACIES: Mapping[str, Callable[[Standing], object]] = {
+    "misclassified": lambda own: own.misclassified,
+    "accuracy": lambda own: _percent(own.accuracy),
+    "certified accuracy": lambda own: _percent(own.certified_accuracy),
+}
+_SCORES: Mapping[str, Callable[[Score], object]] = {
+    "verified": lambda own: own.verified,
+    "falsified": lambda own: own.falsified,
+    "fastest": lambda own: own.fastest,
+    "penalties": lambda own: own.penalties,
+    "solved": lambda own: f"{own.solved_percent:.1f}%",
+    "points": lambda own: f"{own.points:.12g}",
+    "score": lambda own: f"{own.percent:.1f}",
+}
+
+
+def lay_out(board: Board) -> Sheet:
+    return _counts(board) if isinstance(board, Leaderboard) else _scores(board)
+
+
+def _counts(board: Leaderboard) -> Sheet:
+    tables = [(name, _count_columns(ranking)) for name, ranking in board.benchmarks.items()]
+    if len(tables) > 1:
+        tables.append(("Overall", _count_columns(board.overall)))
+    records = [
+        _count_record(benchmark, verifier, standing)
+        for benchmark, ranking in (*board.benchmarks.items(), (None, board.overall))
+        for verifier, standing in ranking.items()
+    ]
+    return Sheet(tables, list(_count_record(None, "", Standing())), records)
+
+
+def _count_columns(ranking: Ranking) -> list[Column]:
+    labelled = any(standing.labelled for standing in ranking.values())
+    shown = {**_COUNTS, **_ACCURACIES} if labelled else _COUNTS
+    return [
+        ["verifier", *ranking],
+        *([name, *(str(cell(own)) for own in ranking.values())] for name, cell in shown.items()),
+    ]
+
+
+def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> Record:
+    return {
+        "benchmark": benchmark,
+        "verifier": verifier,
+        **asdict(standing),
+        "seconds": round(standing.seconds, 4),
+        "certification_rate": standing.certification_rate,
+        "accuracy": standing.accuracy,
+        "certified_accuracy": standing.certified_accuracy,
+    }
+
+
+def _scores(board: Scoreboard) -> Sheet:
+    parts = list(_score_tables(board))
+    bonus = any(own.fastest for _, _, scores in parts for own in scores.values())
+    shown = {name: cell for name, cell in _SCORES.items() if bonus or name != "fastest"}
+    tables, records = [], []
+    for track, benchmark, scores in parts:
+        # Equal results share a rank.
+        merits = [round(own.points if benchmark else own.percent, 9) for own in scores.values()]
+        ranks = [merits.index(merit) + 1 for merit in merits]
+        columns = [
+            ["verifier", *scores],
+            ["rank", *map(str, ranks)],
+            *([name, *(str(cell(own)) for own in scores.values())] for name, cell in shown.items()),
+        ]
+        title = f"{benchmark} ({track})" if benchmark else f"Total ({track}) under {board.rules}"
+        tables.append((title, columns))
+        records += [
+            _score_record(track, benchmark, rank, *entry)
+            for rank, entry in zip(ranks, scores.items(), strict=True)
+        ]
+    return Sheet(
+        tables,
+        list(_score_record("", None, 0, "", Score())),
+        records,
+        lambda: {"rules": board.rules, "penalised": [record(row) for row in board.penalised]},
+    )
+
+
+def _score_tables(board: Scoreboard) -> Iterator[tuple[str, str | None, Scores]]:
+    for track in board.tracks:
+        yield from ((track.name, *table) for table in track.benchmarks.items())
+    yield from ((track.name, None, track.totals) for track in board.tracks if track.totals)
+
+
+def _score_record(track: str, benchmark: str | None, rank: int, tool: str, own: Score) -> Record:
+    return {
+        "track": track,
+        "benchmark": benchmark,
+        "rank": rank,
+        "verifier": tool,
+        "instances": own.instances,
+        "verified": own.verified,
+        "falsified": own.falsified,
+        "fastest": own.fastest,
+        "penalties": own.penalties,
+        "solved_percent": round(own.solved_percent, 1),
+        "points": int(own.points) if own.points.is_integer() else round(own.points, 9),
+        "score": round(own.percent, 1),
+    }

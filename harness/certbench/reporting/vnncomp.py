@@ -1,0 +1,95 @@
+"""Writes a run as VNN-COMP's organisers archive theirs."""
+
+import gzip
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from certbench.errors import InputError
+from certbench.formats.archive import RESULTS, VERDICTS, component, witness_names
+from certbench.formats.results_csv import NOT_RUN, result_cells
+from certbench.formats.witness import format_witness
+from certbench.formats.witness_verdicts import COLUMNS
+from certbench.judging.grading import Grade, believed, grade
+from certbench.judging.rules import Rules
+from certbench.problem.formula import And, Property
+from certbench.problem.row import Key, Row, Witness
+from certbench.problem.verdict import Verdict
+from certbench.reporting.text import write_csv, write_lines
+from certbench.store.reading import Results
+
+
+def export_vnncomp(
+    results: Results, witnesses: Mapping[Key, Witness], folder: Path, rules: Rules
+) -> None:
+    """`rules` give the year in folders' names, and the verdicts on witnesses."""
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder}: it is not empty; remove it, or choose another --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    year = rules.year or date.today().year
+    tools = defaultdict(list)
+    for row in (*results.rows, *reversed(results.probes)):
+        tools[row.verifier].append(row)
+    known = {(row.benchmark, row.index): row for row in results.rows}
+    sizes = {benchmark: index + 1 for benchmark, index in sorted(known)}
+    for tool, rows in tools.items():
+        home = folder / component(tool)
+        home.mkdir()
+        with (home / RESULTS).open("w", encoding="utf-8") as table:
+            write_lines(_lines(rows, known, sizes), table)
+        names = witness_names(row for row in rows if row.index >= 0)
+        for row in rows:
+            if row.key in witnesses and row.answer is Verdict.SAT and row.property_file:
+                path = home / f"{year}_{component(row.benchmark)}" / names[row.key]
+                path.parent.mkdir(exist_ok=True)
+                path.write_bytes(gzip.compress(_text(row, witnesses[row.key]).encode(), mtime=0))
+    findings = list(_findings(results.rows, rules))
+    columns = dict.fromkeys((*COLUMNS, *(name for finding in findings for name in finding)))
+    with (folder / VERDICTS).open("w", encoding="utf-8") as table:
+        write_csv(list(columns), (dict.fromkeys(columns, "unknown") | f for f in findings), table)
+
+
+def _lines(
+    rows: Sequence[Row], known: Mapping[tuple[str, int], Row], sizes: Mapping[str, int]
+) -> Iterator[list[object]]:
+    benchmarks: defaultdict[str, dict[int, Row]] = defaultdict(dict)
+    for row in rows:
+        benchmarks[row.benchmark][row.index] = row
+    for benchmark, own in benchmarks.items():
+        for index in range(sizes.get(benchmark, 0)):
+            if index in own:
+                yield result_cells(own[index])
+            else:
+                other = known.get((benchmark, index))
+                files = result_cells(other)[1:3] if other else ["none.onnx", "none.vnnlib"]
+                yield [benchmark, *files, 0, NOT_RUN, -1]
+        yield from (result_cells(row) for index, row in own.items() if index < 0)
+
+
+def _text(row: Row, witness: Witness) -> str:
+    declarations = row.replay.declarations if row.replay else ()
+    layout = Property(Path(), "2.0" if declarations else "1.0", declarations, And(()))
+    if witness.claimed is not None:
+        witness = replace(witness, outputs=witness.claimed)
+    return format_witness(layout, witness) + "\n"
+
+
+def _findings(rows: Sequence[Row], rules: Rules) -> Iterator[dict[str, object]]:
+    claims = defaultdict(list)
+    for row in rows:
+        if row.answer is Verdict.SAT and not believed(row):
+            claims[row.benchmark, row.index].append(row)
+    for (benchmark, index), own in claims.items():
+        grades = {row.verifier: grade(row, rules.witness) for row in own}
+        failed = (Grade.REJECTED, Grade.UNCHECKABLE)
+        ours = [grades[row.verifier] for row in own if row.ruling is None]
+        strict = {name: yes for row in own if row.ruling for name, yes in row.ruling.strict.items()}
+        if ours:
+            strict = {name: yes or Grade.STRICT in ours for name, yes in strict.items()}
+            strict["strict"] = Grade.STRICT in grades.values()
+        rejected = ";".join(tool for tool, quality in grades.items() if quality in failed)
+        yield dict(zip(COLUMNS, (benchmark, index, rejected), strict=True)) | {
+            name: "yes" if yes else "no" for name, yes in strict.items()
+        }
