@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from enum import Enum
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from certbench.adapters.contract import Verifier
 from certbench.adapters.discovery import load_verifier, source_digest, suggestion
+from certbench.adapters.external.tool import Tool
 from certbench.errors import InputError
 from certbench.running.job import SettingInfo, VerifierInfo
 
@@ -25,10 +27,18 @@ class Catalogue:
             self._loaded[use] = verifier, source_digest(verifier)
         return self._loaded[use][0]
 
-    def configure(self, use: str, settings: Mapping[str, Any]) -> Verifier:
+    def configure(self, use: str, settings: Mapping[str, Any], folder: str = "") -> Verifier:
+        """Settings of type Path start from `folder`."""
+        verifier = self._validate(use, settings, folder)
+        paths = {name: value for name, value in verifier if isinstance(value, Path)}
+        return verifier.model_copy(
+            update={name: Path(folder).absolute() / p.expanduser() for name, p in paths.items()}
+        )
+
+    def _validate(self, use: str, settings: Mapping[str, Any], folder: str) -> Verifier:
         verifier = self.load(use)
         try:
-            return verifier.model_validate(dict(settings))
+            return verifier.model_validate(dict(settings), context=Path(folder).absolute())
         except ValidationError as invalid:
             error = invalid.errors()[0]
             name = ".".join(map(str, error["loc"]))
@@ -42,9 +52,19 @@ class Catalogue:
                 cause = error["msg"]
             raise InputError(f"verifier {use!r}: {cause}") from invalid
 
-    def describe(self, use: str, settings: Mapping[str, Any]) -> VerifierInfo:
-        configured = self.configure(use, settings)
-        verifier, digest = self._loaded[use]
+    def describe(
+        self, use: str, settings: Mapping[str, Any] | None, folder: str = ""
+    ) -> VerifierInfo:
+        """With None for `settings`, the verifier is not configured."""
+        # With paths as they were written, so that a suite that has moved can be resumed.
+        configured = None if settings is None else self._validate(use, settings, folder)
+        verifier, digest = self.load(use), self._loaded[use][1]
+        version, sandbox = str(verifier.version), ""
+        if isinstance(configured, Tool):
+            try:
+                version, digest, sandbox = configured.identify()
+            except InputError as error:
+                raise InputError(f"verifier {use!r}: {error}") from error
         schema = {
             name: SettingInfo(
                 _type_name(field.annotation),
@@ -57,12 +77,13 @@ class Catalogue:
         }
         return VerifierInfo(
             name=verifier.name,
-            version=str(verifier.version),
+            version=version,
             description=inspect.cleandoc(verifier.__doc__ or "").partition("\n")[0],
-            settings=_json(dict(configured)),
+            settings=_json(dict(configured or {})),
             schema=schema,
             source_digest=digest,
             prepares=verifier.prepare is not Verifier.prepare,
+            sandbox=sandbox,
         )
 
 

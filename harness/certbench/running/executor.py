@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -42,6 +43,7 @@ class Executor:
         namespaces: bool = True,
     ) -> None:
         self._client = Client([entry.use for entry in entries], namespaces)
+        self._entries = tuple(entries)
         self._prepare_timeout = prepare_timeout
         self._described: dict[str, VerifierInfo] = {}
         self._prepared: dict[tuple[str, str], tuple[Outcome, Prepared | None]] = {}
@@ -60,14 +62,27 @@ class Executor:
 
     @property
     def containment(self) -> str:
-        """How a job's processes are kept together: "pid-namespace" or "process-group"."""
+        """How a job's processes are kept together: "pid-namespace" or "process-group".
+
+        If there are external tools, ", tools: bubblewrap" or ", tools: unconfined" follows.
+        """
+        for entry in self._entries:
+            with suppress(InputError):
+                if sandbox := self.describe(entry).sandbox:
+                    return f"{self._client.containment}, tools: {sandbox}"
         return self._client.containment
 
     def describe(self, entry: VerifierEntry) -> VerifierInfo:
         """Check an entry. Raises InputError for an unknown verifier or a bad setting."""
-        configuration = _configuration(entry)
+        return self._ask(entry.use, _configuration(entry))
+
+    def introduce(self, use: str) -> VerifierInfo:
+        """Describe a verifier without configuring it, so that no setting is required."""
+        return self._ask(use, json.dumps([use, None, ""]))
+
+    def _ask(self, use: str, configuration: str) -> VerifierInfo:
         if configuration not in self._described:
-            reply = self._client.describe(entry.use, configuration)
+            reply = self._client.describe(use, configuration)
             if "error" in reply:
                 raise InputError(reply["error"])
             schema = {name: SettingInfo(**fields) for name, fields in reply.pop("schema").items()}
@@ -78,7 +93,7 @@ class Executor:
         """Run a job until none of its processes is left. Its output replaces the file `log`."""
         from certbench.running import messages
 
-        prepares = self.describe(job.entry).prepares
+        info = self.describe(job.entry)
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
         order = Order(
@@ -87,17 +102,22 @@ class Executor:
             timeout=job.instance.timeout,
             untimed_timeout=self._prepare_timeout,
             log=str(log.absolute()),
+            visible_devices="" if slot.device == "cpu" else slot.gpu,
+            external=bool(info.sandbox),
         )
         prepared: dict[str, Prepared] = {}
         prepare_seconds = 0.0
-        for name, network in job.instance.networks.items() if prepares else ():
+        for name, network in job.instance.networks.items() if info.prepares else ():
             outcome, arrays = self._prepare(job.entry, network, order)
             prepare_seconds += outcome.seconds
             if arrays is None:
                 return replace(outcome, seconds=0.0, prepare_seconds=prepare_seconds)
             prepared[name] = arrays
+        job = replace(job, instance=replace(job.instance, expected=None))
         request = messages.Solve(job, slot.device, prepared)
-        outcome, _ = messages.read_result(self._client.run(order, messages.pack_request(request)))
+        result = self._client.run(order, messages.pack_request(request))
+        outcome, _ = messages.read_result(result)
+        prepare_seconds += result.usage.untimed_seconds if order.external else 0.0
         return replace(outcome, prepare_seconds=prepare_seconds)
 
     def _prepare(
@@ -135,4 +155,4 @@ class Executor:
 
 
 def _configuration(entry: VerifierEntry) -> str:
-    return json.dumps([entry.use, dict(entry.settings)], sort_keys=True, default=str)
+    return json.dumps([entry.use, dict(entry.settings), entry.folder], sort_keys=True, default=str)

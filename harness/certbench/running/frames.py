@@ -14,7 +14,8 @@ class Kind(IntEnum):
     REPORT = 2  # an answer so far
     FINAL = 3  # the worker's last answer
     PREPARED = 4  # what `prepare` returned
-    MEMOUT = 5  # an allocation failed
+    MEMOUT = 5  # an allocation failed; the body says which
+    VOLUMES = 6  # the body lists, as JSON, the file systems that the job keeps in memory
 
 
 _MAX_ANSWER = 64 << 20
@@ -40,6 +41,9 @@ class Order:
     timeout: float
     untimed_timeout: float  # for whatever the worker does before its timed step
     log: str
+    visible_devices: str | None = None  # for CUDA_VISIBLE_DEVICES; None leaves it as it is
+    external: bool = False  # whether the job runs a tool, which needs a scratch folder
+    scratch: str = ""  # that folder, once the keeper has made it
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Usage:
     seconds: float
     cpu_seconds: float = 0.0
     peak_memory: int = 0
+    untimed_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

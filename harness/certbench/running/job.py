@@ -41,6 +41,7 @@ class VerifierInfo:
     schema: Mapping[str, SettingInfo]
     source_digest: str
     prepares: bool = False  # whether it overrides `prepare`
+    sandbox: str = ""  # for an external tool, "bubblewrap" or "unconfined"
 
 
 class Ending(StrEnum):
@@ -58,11 +59,11 @@ class Outcome:
     ending: Ending
     reason: str = ""  # for the ending; "" if the job finished
     seconds: float = 0.0  # wall time of the timed step
-    prepare_seconds: float = 0.0  # what preparing its networks took, whichever job did it
+    prepare_seconds: float = 0.0  # its untimed steps, whichever job did them
     cpu_seconds: float = 0.0
     peak_memory: int = 0  # bytes
     bad_input: bool = False  # whether the answer is an error in the user's files or settings
-    # The last answer that arrived within the time limit: `answer` itself, unless that is late.
+    # The last answer that arrived within the limits. None if the job passed its memory limit.
     timely_answer: Answer | None = None
 
     @property

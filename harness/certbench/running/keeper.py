@@ -11,9 +11,12 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, replace
 
+import psutil
+
+from certbench.adapters.external.scratch import scratch_folder
 from certbench.running.containment import Containment, die_with_parent, fork
 from certbench.running.frames import (
     Frame,
@@ -28,7 +31,7 @@ from certbench.running.frames import (
 )
 from certbench.running.job import Ending
 from certbench.running.log import CappedLog
-from certbench.running.memory import RUSAGE_UNIT, new_peak
+from certbench.running.memory import RUSAGE_UNIT, held_in_files, new_peak
 
 Work = Callable[[Order, bytes, socket.socket], None]
 
@@ -37,6 +40,7 @@ _GRACE = 0.1
 _SAMPLE_PERIOD = 0.05
 _SAMPLE_SHARE = 0.05  # of a core's time, at most, goes to measuring memory
 _CHUNK = 1 << 16
+_REASON_LENGTH = 200
 
 
 def keep(harness: socket.socket, containment: Containment, work: Work) -> None:
@@ -58,7 +62,11 @@ def keep(harness: socket.socket, containment: Containment, work: Work) -> None:
     with suppress(ConnectionError):
         while True:
             order = Order(**json.loads(receive(harness).body))
-            result = _Watch(order, containment).run(begin, receive(harness).body, harness, wakeup)
+            request = receive(harness).body
+            # Made here, so that it is removed even if the harness is killed.
+            with scratch_folder() if order.external else nullcontext("") as scratch:
+                watch = _Watch(replace(order, scratch=scratch), containment)
+                result = watch.run(begin, request, harness, wakeup)
             usage = Frame(Kind.DATA, json.dumps(asdict(result.usage)).encode())
             send(harness, usage, result.timely, result.late)
 
@@ -73,12 +81,15 @@ class _Watch:
         self._received = bytearray()
         self._timely = self._late = Frame(Kind.DATA)
         self._started: float | None = None
-        self._deadline = time.monotonic() + order.untimed_timeout
+        self._forked = time.monotonic()
+        self._deadline = self._forked + order.untimed_timeout
         self._end: tuple[Ending, str, float] | None = None
         self._worker = 0
         self._status: int | None = None
         self._cpu_seconds = 0.0
+        self._untimed_cpu_seconds = 0.0
         self._peak = 0
+        self._volumes: list[str] = []
 
     def run(
         self, work: Work, request: bytes, harness: socket.socket, wakeup: socket.socket
@@ -107,13 +118,18 @@ class _Watch:
         try:
             self._watch(harness, wakeup, channel, output)
         finally:
+            # When a sandbox's init is killed, the kernel reaps the rest and drops their times.
+            counted = self._cpu_so_far() if self._order.external else 0.0
             self._kill(wakeup)
+            self._cpu_seconds = max(self._cpu_seconds, counted)
             with suppress(BlockingIOError):
                 while data := os.read(output, _CHUNK):
                     self._log.write(data)
             self._log.close()
             os.close(output)
             channel.close()
+        if self._peak > self._order.memory:  # its answer is kept, but does not count
+            return Result(self._usage(), late=self._late if self._late.body else self._timely)
         return Result(self._usage(), self._timely, self._late)
 
     def _watch(
@@ -144,7 +160,8 @@ class _Watch:
                 self._finish(Ending.TIMEOUT)
             if self._end is None and now >= next_sample:
                 spent = time.process_time()
-                self._peak = new_peak(self._containment.members(), self._peak)
+                files = held_in_files(self._volumes)
+                self._peak = files + new_peak(self._containment.members(), self._peak - files)
                 if self._peak > self._order.memory:
                     self._finish(Ending.MEMOUT, self._over_memory())
                 cost = time.process_time() - spent
@@ -173,8 +190,12 @@ class _Watch:
                 raise FrameError("its timed step began twice")
             self._started = min(now, float(frame.body))
             self._deadline = self._started + self._order.timeout
+            if self._order.external:
+                self._untimed_cpu_seconds = self._cpu_so_far()
         elif frame.kind is Kind.MEMOUT:
-            self._finish(Ending.MEMOUT, "an allocation failed")
+            self._finish(Ending.MEMOUT, frame.body.decode()[:_REASON_LENGTH])
+        elif frame.kind is Kind.VOLUMES:
+            self._volumes = json.loads(frame.body)
         else:
             if now <= self._deadline:
                 self._timely = frame
@@ -188,7 +209,8 @@ class _Watch:
         now = now or time.monotonic()
         if now > self._deadline:
             limit = self._order.timeout if self._started else self._order.untimed_timeout
-            ending, reason = Ending.TIMEOUT, f"over the time limit of {limit:g} s"
+            step = "" if self._started else "while preparing the instance: "
+            ending, reason = Ending.TIMEOUT, f"{step}over the time limit of {limit:g} s"
         self._end = self._end or (ending, reason, now)
 
     def _kill(self, wakeup: socket.socket) -> None:
@@ -215,6 +237,14 @@ class _Watch:
             if pid == self._worker:
                 self._status = status
 
+    def _cpu_so_far(self) -> float:
+        total = self._cpu_seconds
+        for member in self._containment.members():
+            with suppress(psutil.Error):
+                used = member.cpu_times()
+                total += used.user + used.system + used.children_user + used.children_system
+        return total
+
     def _usage(self) -> Usage:
         assert self._end is not None
         ending, reason, moment = self._end
@@ -222,7 +252,9 @@ class _Watch:
         if self._peak > self._order.memory and ending is not Ending.TIMEOUT:
             ending, reason = Ending.MEMOUT, self._over_memory()
         seconds = moment - self._started if self._started else 0.0
-        return Usage(ending, reason, seconds, self._cpu_seconds, self._peak)
+        untimed_seconds = (self._started or moment) - self._forked
+        cpu_seconds = self._cpu_seconds - self._untimed_cpu_seconds
+        return Usage(ending, reason, seconds, cpu_seconds, self._peak, untimed_seconds)
 
     def _over_memory(self) -> str:
         return f"over the memory limit of {self._order.memory / 2**20:.0f} MiB"

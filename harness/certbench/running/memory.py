@@ -1,5 +1,6 @@
 """How much memory a tree of processes holds."""
 
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,15 @@ def new_peak(members: Sequence[psutil.Process], peak: int) -> int:
     shares = _sum_of_shares(members)
     # A process that is spawning or exiting can make one reading count its pages twice.
     return peak if shares <= peak else max(peak, min(shares, _sum_of_shares(members)))
+
+
+def held_in_files(volumes: Sequence[str]) -> int:
+    """The bytes in file systems that live in memory."""
+    total = 0
+    for volume in volumes:
+        with suppress(OSError):  # its sandbox has ended
+            total += shutil.disk_usage(volume).used
+    return total
 
 
 def _sum_of_shares(members: Sequence[psutil.Process]) -> int:

@@ -58,12 +58,12 @@ def unpack_request(body: bytes) -> Solve | Prepare:
 
 
 def pack_answer(answer: object, bad_input: bool = False) -> bytes:
-    clean = _checked_answer(answer)
-    return _pack([clean.claim, clean.witness, clean.reason, clean.statistics, bad_input])
+    clean = checked_answer(answer)
+    return _pack([[getattr(clean, field.name) for field in fields(Answer)], bad_input])
 
 
 def pack_prepared(prepared: object) -> bytes:
-    return _pack(_checked_prepared(prepared))
+    return _pack(checked_prepared(prepared))
 
 
 def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
@@ -72,7 +72,7 @@ def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
     ending, reason, prepared = Ending(usage.ending), usage.reason, None
     try:
         if result.timely.kind is Kind.PREPARED:
-            prepared = _checked_prepared(_unpack(result.timely.body, {}))
+            prepared = checked_prepared(_unpack(result.timely.body, {}))
         timely, bad_input = _read_answer(result.timely)
         answer, _ = _read_answer(result.late)
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError, struct.error):
@@ -94,11 +94,11 @@ def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
 def _read_answer(frame: Frame) -> tuple[Answer | None, bool]:
     if frame.kind not in (Kind.REPORT, Kind.FINAL):
         return None, False
-    claim, witness, reason, statistics, bad_input = _unpack(frame.body, {})
-    return _checked_answer(Answer(claim, witness, reason, statistics)), bad_input is True
+    parts, bad_input = _unpack(frame.body, {})
+    return checked_answer(Answer(*parts)), bad_input is True
 
 
-def _checked_answer(answer: object) -> Answer:
+def checked_answer(answer: object) -> Answer:
     if not isinstance(answer, Answer):
         raise MalformedError(f"expected an Answer, not {type(answer).__name__}")
     if not isinstance(answer.claim, str) or answer.claim not in _CLAIMS:
@@ -113,13 +113,14 @@ def _checked_answer(answer: object) -> Answer:
         if not isinstance(name, str) or not isinstance(value, bool | int | float | str):
             raise MalformedError(f"statistic {name!r} must be a named number, boolean or string")
         statistics[_text(name)] = _text(value) if isinstance(value, str) else value
-    witness = answer.witness
-    if witness is not None:
-        witness = _numbers(witness, "fiu", "the witness").astype(np.float64)
-    return Answer(Verdict(answer.claim), witness, _text(answer.reason), statistics)
+    witness, outputs = (
+        None if given is None else _numbers(given, "fiu", what).astype(np.float64)
+        for what, given in (("the witness", answer.witness), ("`outputs`", answer.outputs))
+    )
+    return Answer(Verdict(answer.claim), witness, _text(answer.reason), statistics, outputs)
 
 
-def _checked_prepared(prepared: object) -> Prepared:
+def checked_prepared(prepared: object) -> Prepared:
     if not isinstance(prepared, Mapping) or not all(isinstance(name, str) for name in prepared):
         raise MalformedError("`prepare` must return a mapping from names to arrays")
     return {name: _numbers(v, "biufc", f"prepared {name!r}") for name, v in prepared.items()}

@@ -53,9 +53,9 @@ def serve(control: socket.socket, namespaces: bool, uses: Sequence[str]) -> None
         if question.kind is Kind.START:
             _fork_keeper(control, containment, partial(work, catalogue, ThreadpoolController()))
             continue
-        use, settings = json.loads(question.body)
+        use, settings, folder = json.loads(question.body)
         try:
-            reply = asdict(catalogue.describe(use, settings))
+            reply = asdict(catalogue.describe(use, settings, folder))
         except InputError as error:
             reply = {"error": str(error)}
         except Exception as error:  # from the verifier's own validators

@@ -2,38 +2,34 @@
 
 import ctypes
 import faulthandler
-import random
+import json
+import os
 import socket
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy.random  # NumPy would otherwise import it anew in every job
 from threadpoolctl import ThreadpoolController
 
 from certbench.adapters.contract import Deadline
+from certbench.adapters.external.tool import OUT_OF_MEMORY, Tool
 from certbench.errors import InputError, UnsupportedError
-from certbench.formats.files import locate
-from certbench.formats.loading import load_question
-from certbench.formats.onnx_file import read_network
 from certbench.problem.answer import Answer
-from certbench.problem.network import Network
-from certbench.problem.task import Prepared, Task
 from certbench.problem.verdict import Verdict
 from certbench.running.catalogue import Catalogue
 from certbench.running.frames import Frame, Kind, Order, check_size, send
 from certbench.running.messages import (
-    MalformedError,
     Prepare,
     Solve,
     pack_answer,
     pack_prepared,
     unpack_request,
 )
+from certbench.running.steps import prepare, solve
 from certbench.running.threads import use_threads
 
 _flush_c_streams = ctypes.CDLL(None).fflush
@@ -61,7 +57,15 @@ class _Line:
         self.send(Kind.REPORT, pack_answer(answer))
 
     def conclude(self, answer: Answer, bad_input: bool = False) -> None:
-        self.send(Kind.FINAL, pack_answer(answer, bad_input))
+        self.end(Kind.FINAL, pack_answer(answer, bad_input))
+
+    def charge(self, volumes: Sequence[str]) -> None:
+        self.send(Kind.VOLUMES, json.dumps(volumes).encode())
+
+    def end(self, kind: Kind, body: bytes) -> None:
+        """Stays until it is killed: a sandbox would end with it, before it has been measured."""
+        self.send(kind, body)
+        self._channel.recv(1)
 
 
 def work(
@@ -73,15 +77,19 @@ def work(
 ) -> None:
     line = _Line(channel)
     try:
+        if order.visible_devices is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = order.visible_devices
         use_threads(len(order.cores), pools)
         faulthandler.enable()
         with suppress(OSError):  # if the host runs out of memory, a job should go, not the harness
             Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+            if order.external:  # out of the way of an unconfined tool's `killall python3`
+                Path("/proc/self/comm").write_text("certbench-job")
         request = unpack_request(body)
         if isinstance(request, Prepare):
             _prepare(catalogue, request, order, line)
         else:
-            line.conclude(_solve(catalogue, request, order, line))
+            _solve(catalogue, request, order, line)
     except InputError as error:
         print(error, file=sys.stderr)
         line.conclude(Answer(Verdict.ERROR, reason=str(error)), bad_input=True)
@@ -90,56 +98,24 @@ def work(
     except BaseException as error:
         traceback.print_exc()
         # torch reports a failed allocation as a RuntimeError.
-        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
-            line.send(Kind.MEMOUT)
+        if (said := OUT_OF_MEMORY.search(str(error))) or isinstance(error, MemoryError):
+            line.end(
+                Kind.MEMOUT, f"an allocation failed: {said[0] if said else 'MemoryError'}".encode()
+            )
         else:
             line.conclude(Answer(Verdict.ERROR, reason=f"{type(error).__name__}: {error}"))
 
 
 def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) -> None:
-    verifier = catalogue.configure(request.entry.use, request.entry.settings)
-    _seed(0)
+    entry = request.entry
+    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
     line.start_clock(order.timeout)
-    line.send(Kind.PREPARED, pack_prepared(verifier.prepare(read_network(request.network))))
+    line.send(Kind.PREPARED, pack_prepared(prepare(verifier, request.network)))
 
 
-def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> Answer:
-    job = request.job
-    verifier = catalogue.configure(job.entry.use, job.entry.settings)
-    _seed(job.seed)
-    deadline = line.start_clock(order.timeout)
-    networks, question = load_question(job.instance)
-    task = Task(
-        networks,
-        question,
-        category=job.instance.category,
-        seed=job.seed,
-        budget=job.budget,
-        device=request.device,
-        prepared=_under_declared_names(request, networks),
-    )
-    reason: object = verifier.supports(task)
-    if reason is None:
-        return verifier.solve(task, deadline, line.report)
-    if not isinstance(reason, str):
-        raise MalformedError(f"`supports` must return a reason or None, not {reason!r}")
-    return Answer(Verdict.UNSUPPORTED, reason=reason)
-
-
-def _under_declared_names(
-    request: Solve, networks: Mapping[str, Network]
-) -> Mapping[str, Prepared]:
-    """A property may give names to a network that the instance leaves unnamed."""
-    if not request.prepared:
-        return {name: {} for name in networks}
-    paths = request.job.instance.networks
-    by_path = {locate(paths[name]): arrays for name, arrays in request.prepared.items()}
-    return {name: by_path[network.path] for name, network in networks.items()}
-
-
-def _seed(seed: int) -> None:
-    """For verifiers that draw from a library's global generator instead of their own."""
-    random.seed(seed)
-    numpy.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed % 2**64)
+def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> None:
+    entry = request.job.entry
+    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
+    if isinstance(verifier, Tool):
+        verifier.work_in(Path(order.scratch), line.charge)
+    line.conclude(solve(verifier, request, line.start_clock, line.report))

@@ -97,6 +97,7 @@ def test_the_memory_limit_covers_the_tree(run, does):
     outcome = run(does, memory=200 * MIB, amount=240)
     assert outcome.ending is Ending.MEMOUT
     assert outcome.peak_memory > 200 * MIB
+    assert outcome.timely_answer is None
 
 
 def test_shared_pages_count_once(run):
@@ -110,8 +111,9 @@ def test_address_space_is_not_memory(run):
     assert (outcome.ending, outcome.answer.claim) == (Ending.FINISHED, Verdict.UNSAT)
 
 
-def test_a_failed_allocation_is_a_memout(run):
-    outcome = run("allocate")
+@pytest.mark.parametrize("does", ["allocate", "fill_device"])
+def test_a_failed_allocation_is_a_memout(run, does):
+    outcome = run(does)
     assert (outcome.ending, outcome.answer) == (Ending.MEMOUT, None)
 
 

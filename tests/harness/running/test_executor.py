@@ -12,6 +12,7 @@ from certbench.errors import InputError
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.executor import Cancelled, Executor
+from certbench.running.foreground import run_in_foreground
 from certbench.running.job import Ending, Job, SettingInfo
 from certbench.running.slots import Slot
 from tests.harness.running.jobs import (
@@ -123,6 +124,28 @@ def test_a_missing_file_is_bad_input(run, tmp_path, file, verifier):
     outcome = run(job)
     assert (outcome.bad_input, outcome.answer.claim) == (True, Verdict.ERROR)
     assert file in outcome.answer.reason
+
+
+def test_a_job_sees_only_its_own_device(run, tmp_path):
+    for slot, visible in ((SLOT, ""), (replace(SLOT, device="cuda", gpu="GPU-1"), "GPU-1")):
+        outcome = run(unruly_job(tmp_path, "answer"), slot)
+        assert outcome.answer.statistics["visible_devices"] == visible
+
+
+def test_a_verifier_is_introduced_without_its_required_settings(executor):
+    assert executor.introduce("vnncomp").schema["folder"].default is None
+
+
+def test_a_path_setting_starts_from_the_entrys_folder(run, tmp_path):
+    job = preparing_job(tmp_path)
+    run(replace(job, entry=replace(job.entry, settings={"tally": "here"}, folder=str(tmp_path))))
+    assert (tmp_path / "here").read_text() == "x"
+
+
+def test_the_foreground_prepares_and_lets_exceptions_through(tmp_path):
+    assert run_in_foreground(preparing_job(tmp_path)).reason.startswith("float32 [[0.0, 3.0]")
+    with pytest.raises(ArithmeticError, match="singular"):
+        run_in_foreground(preparing_job(tmp_path, fails=True))
 
 
 def preparing_job(folder, instance=None, **settings):

@@ -62,6 +62,7 @@ class Unruly(Verifier):
             "seed": np.int64(task.seed),
             "budget": task.budget or 0,
             "device": task.device,
+            "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES", "all"),
             "category": task.category,
             "remaining": deadline.remaining,
             "earlier_jobs": len(NONSENSE.setdefault("jobs", [])),
@@ -161,6 +162,9 @@ class Unruly(Verifier):
 
     def allocate(self, *_):
         np.empty(1 << 60, np.uint8)
+
+    def fill_device(self, *_):
+        raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
 
     def segfault(self, task, deadline, report):
         report(Answer(Verdict.SAT, np.zeros(1)))

@@ -1,0 +1,1 @@
+"""Verifiers that are other programs, and the sandbox that they run in."""

@@ -1,0 +1,127 @@
+"""A place in which a tool's commands run in turn, and its servers live on between them."""
+
+import json
+import os
+import select
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from certbench.adapters.external import bubblewrap, launcher
+from certbench.errors import InputError
+
+MAX_ANSWER_BYTES = 64 << 20
+_TAIL = 16 << 10
+_PIPEFUL = 1 << 20  # the most that a pipe can hold
+_PATIENCE = 5.0  # seconds, for the launcher to clear up
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int  # negative for a signal
+    stdout: bytes  # if it was asked for; cut off somewhere past MAX_ANSWER_BYTES
+    tail: str  # the end of all that it printed
+
+
+class Sandbox:
+    """Under bubblewrap where the host allows it, and otherwise only in a session of its own."""
+
+    def __init__(self, access: bubblewrap.Access, scratch: Path) -> None:
+        self.work = scratch / "work"  # has the same path inside, and is shared with the caller
+        (self.work / "tmp").mkdir(parents=True)
+        self._variables = {"TMPDIR": str(self.work / "tmp"), "PWD": str(access.folder)}
+        self._busy = False
+        self.volumes: list[str] = []  # file systems that take memory, as we can reach them
+        view = None if bubblewrap.obstacle() else bubblewrap.make_view(access, self.work, scratch)
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            start = [sys.executable, "-I", "-S", launcher.__file__, str(theirs.fileno())]
+            self._process = subprocess.Popen(
+                [*(view.command if view else ()), *start],
+                cwd=access.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        if (started := self._wait()).status:
+            self.close()
+            raise InputError(f"the sandbox did not start: {started.tail.strip()}")
+        if view:
+            (init,) = psutil.Process(self._process.pid).children()
+            # The overlays all share one file system.
+            self.volumes = [f"/proc/{init.pid}/root{at}" for at in ("/dev", *view.overlaid[:1])]
+            if Path.home().resolve() not in view.overlaid:
+                self._variables["XDG_CACHE_HOME"] = str(self.work / "cache")
+
+    def run(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        capture: bool = False,
+        timeout: float | None = None,
+    ) -> Exit:
+        """Wait for a command, but not for what it leaves running. Its output joins ours.
+
+        With a `timeout`, after which it raises TimeoutError, the command is not shown.
+        """
+        if timeout is None:
+            print(f"$ {shlex.join(command)}", file=sys.stderr, flush=True)
+        request = [list(command), {**environment, **self._variables}, capture]
+        self._busy = True
+        self._channel.sendall(json.dumps(request).encode() + b"\n")
+        ended = self._wait(timeout)
+        self._busy = False
+        return ended
+
+    def close(self) -> None:
+        """End every process in it."""
+        self._channel.close()
+        if not self._busy:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_PATIENCE)
+        with suppress(OSError), self._process:
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _wait(self, timeout: float | None = None) -> Exit:
+        assert self._process.stdout is not None
+        assert self._process.stderr is not None
+        output = self._process.stdout.fileno()
+        pipes = [output, self._process.stderr.fileno()]
+        stdout, tail, reply = bytearray(), b"", None
+        began = time.monotonic()
+
+        def relay(ready: Sequence[int]) -> None:
+            nonlocal tail
+            for pipe in set(ready).intersection(pipes):
+                if not (data := os.read(pipe, _PIPEFUL)):
+                    pipes.remove(pipe)
+                if pipe == output and len(stdout) <= MAX_ANSWER_BYTES:
+                    stdout.extend(data)
+                tail = (tail + data)[-_TAIL:]
+                if timeout is None:
+                    sys.stderr.buffer.write(data)
+                    sys.stderr.buffer.flush()
+
+        while reply is None:
+            left = None if timeout is None else timeout - (time.monotonic() - began)
+            if left is not None and left <= 0:
+                raise TimeoutError
+            ready = select.select([*pipes, self._channel.fileno()], [], [], left)[0]
+            relay(ready)
+            if self._channel.fileno() in ready:
+                reply = self._channel.recv(64)
+        relay(select.select(pipes, [], [], 0)[0])  # once only, as a child may never stop printing
+        status = int(reply) if reply else -signal.SIGKILL
+        return Exit(status, bytes(stdout), tail.decode(errors="replace"))

@@ -1,0 +1,218 @@
+"""What all external tools share: their settings, their sandbox, and their two steps."""
+
+import math
+import os
+import re
+import shutil
+import signal
+import tempfile
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, PrivateAttr
+
+from certbench.adapters.contract import Deadline, Report, Verifier
+from certbench.adapters.external.bubblewrap import Access, obstacle
+from certbench.adapters.external.exchange import Files, write_files
+from certbench.adapters.external.identity import tool_digest
+from certbench.adapters.external.sandbox import Exit, Sandbox
+from certbench.adapters.external.templates import fill, placeholders, tool_environment
+from certbench.errors import InputError
+from certbench.problem.answer import Answer
+from certbench.problem.ball import Ball
+from certbench.problem.formula import Property
+from certbench.problem.task import Task
+from certbench.problem.verdict import Verdict
+
+# How CUDA, torch, JAX, Python, Java and C++ say that an allocation failed.
+OUT_OF_MEMORY = re.compile(
+    r"CUDA (?:error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+    r"|CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory"
+    r"|(?:OutOf)?MemoryError|can't allocate memory|std::bad_alloc"
+)
+Charge = Callable[[Sequence[str]], None]
+
+
+@dataclass(frozen=True)
+class _Stage:
+    folder: Path
+    sandbox: Sandbox
+    files: Files
+    environment: Mapping[str, str]
+
+
+class Tool(Verifier):
+    """A verifier that is another program. Each task gets a new sandbox."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    folder: Path | None = None
+    """The tool's own folder, in which it starts. By default it starts in the suite's."""
+    environment: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """Variables to set. In a value, $NAME is the inherited variable."""
+    network: bool = False
+    """Whether it may use the network, as for a licence server."""
+
+    _suite: Path = PrivateAttr()
+    _scratch: Path = PrivateAttr()
+    _charge: Charge | None = PrivateAttr(None)
+    _stage: _Stage | None = PrivateAttr(None)
+    _ready: Task | None = PrivateAttr(None)
+
+    def model_post_init(self, suite: Any, /) -> None:
+        self._suite = suite or Path.cwd()
+
+    @abstractmethod
+    def commands(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The templates of the untimed step, which may be empty, and of the timed one."""
+
+    @abstractmethod
+    def language(self) -> str:
+        """The version of VNN-LIB that it is given, unless the property has a later one."""
+
+    @abstractmethod
+    def interpret(self, ended: Exit, files: Files) -> Answer:
+        """What the timed step answered."""
+
+    def arguments(self, files: Files) -> list[str]:
+        """What follows the timed step's template, where a template cannot express it."""
+        return []
+
+    def check(self) -> None:
+        """Raise InputError if the tool cannot be run as it is configured."""
+        if not self.start.is_dir():
+            raise InputError(f"{self.start}: there is no such folder")
+
+    def stated_version(self) -> str:
+        return ""
+
+    @property
+    def start(self) -> Path:
+        return self._suite / (self.folder or Path()).expanduser()
+
+    @property
+    def places(self) -> dict[str, str]:
+        return {"folder": str(self.start), "suite": str(self._suite)}
+
+    def identify(self) -> tuple[str, str, str]:
+        """Check the tool, and give its version, its digest and the kind of its sandbox."""
+        self.check()
+        files = []
+        for command in filter(None, self.commands()):
+            files.append(Path(self._program(command[0])))
+            for word in command[1:]:
+                if set(placeholders(word)) <= self.places.keys():
+                    named = self.start / fill(word, self.places).rpartition("=")[2]
+                    files += [named] if os.path.isfile(named) else []  # noqa: PTH113 (any length)
+        path = os.get_exec_path(self.variables()) if "PATH" in self.environment else []
+        digest = tool_digest(self.folder and self.start, files, map(Path, path[:1]))
+        sandbox = "unconfined" if obstacle() else "bubblewrap"
+        return self.stated_version() or digest[:12], digest, sandbox
+
+    def work_in(self, scratch: Path, charge: Charge | None = None) -> None:
+        """Call before `stage` or `solve`. `charge` is told of the files that take memory."""
+        self._scratch, self._charge = scratch, charge
+
+    def supports(self, task: Task) -> str | None:
+        question = task.question
+        if isinstance(question, Property) or (
+            isinstance(question, Ball) and question.norm == "linf"
+        ):
+            return None
+        return "an external tool takes only VNN-LIB properties and l∞ balls"
+
+    def stage(self, task: Task) -> Answer | None:
+        """Write the task's files and run the untimed step. Gives an answer only if that fails."""
+        self.close()
+        self.check()
+        gpu = task.device != "cpu"
+        environment = self.variables()
+        if (devices := os.environ.get("CUDA_VISIBLE_DEVICES") if gpu else "") is not None:
+            environment["CUDA_VISIBLE_DEVICES"] = devices
+        folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
+        sandbox = Sandbox(self.access(gpu), folder)
+        files = write_files(task, sandbox.work, self.language())
+        self._stage = _Stage(folder, sandbox, files, environment)
+        if self._charge:
+            self._charge(sandbox.volumes)
+        if untimed := self.commands()[0]:
+            ended = sandbox.run(self.command_line(untimed, self._values(files)), environment)
+            if ended.status:
+                return _unless_out_of_memory(failure(ended, "preparing the instance"), ended)
+        self._ready = task
+        return None
+
+    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        # A sandbox serves once, so that nothing left of one answer can pass for the next.
+        if self._ready is not task and (failed := self.stage(task)):
+            return failed
+        stage, self._ready = self._stage, None
+        assert stage is not None
+        template = self.commands()[1]
+        timeout = str(max(1, math.ceil(deadline.remaining)))  # scripts do integer arithmetic on it
+        command = self.command_line(template, {**self._values(stage.files), "timeout": timeout})
+        capture = "result" not in placeholders(" ".join(template))
+        ended = stage.sandbox.run(
+            command + self.arguments(stage.files), stage.environment, capture=capture
+        )
+        return _unless_out_of_memory(self.interpret(ended, stage.files), ended)
+
+    def close(self) -> None:
+        if self._stage:
+            self._stage.sandbox.close()
+            shutil.rmtree(self._stage.folder, ignore_errors=True)
+        self._stage = self._ready = None
+
+    def access(self, gpu: bool = False) -> Access:
+        return Access(self.start, self.folder is not None, self.network, gpu)
+
+    def variables(self) -> dict[str, str]:
+        return tool_environment(self.environment, self.places)
+
+    def command_line(self, template: Sequence[str], values: Mapping[str, str]) -> list[str]:
+        return [self._program(template[0]), *(fill(word, values) for word in template[1:])]
+
+    def _program(self, word: str) -> str:
+        """A path starts from the suite's folder or the tool's. A name is looked up in PATH."""
+        name = os.path.expanduser(fill(word, self.places))  # noqa: PTH111 (keeps "./")
+        if os.sep not in name:
+            path = self.variables()["PATH"] if "PATH" in self.environment else None
+            if found := shutil.which(name, path=path):
+                return str(Path(found).absolute())
+        for candidate in (self._suite / name, self.start / name):
+            if candidate.is_file():
+                if not os.access(candidate, os.X_OK):
+                    raise InputError(f"{candidate} is not executable")
+                return str(candidate)
+        raise InputError(f"there is no program {name!r} in PATH or in {self._suite}")
+
+    def _values(self, files: Files) -> dict[str, str]:
+        networks = [(name, str(path)) for name, path in files.networks.items()]
+        return {
+            **self.places,
+            **{f"network:{name}": path for name, path in networks},
+            "network": networks[0][1] if len(networks) == 1 else repr(networks),
+            "property": str(files.property),
+            "result": str(files.result),
+            "category": files.task.category,
+            "seed": str(files.task.seed),
+            "device": files.task.device,
+        }
+
+
+def failure(ended: Exit, step: str = "the tool") -> Answer:
+    how = f"exited with status {ended.status}"
+    if ended.status < 0:
+        how = f"was killed by signal {-ended.status} ({signal.strsignal(-ended.status)})"
+    last_words = ended.tail.strip().rpartition("\n")[2][-200:]
+    return Answer(Verdict.ERROR, reason=f"{step} {how}{': ' if last_words else ''}{last_words}")
+
+
+def _unless_out_of_memory(answer: Answer, ended: Exit) -> Answer:
+    """A tool that recovers from a failed allocation, and answers, keeps its answer."""
+    if answer.claim is Verdict.ERROR and (said := OUT_OF_MEMORY.search(ended.tail)):
+        return Answer(Verdict.MEMOUT, reason=f"an allocation failed: {said[0]}")
+    return answer
