@@ -1,5 +1,6 @@
 """`certbench run`."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -74,6 +75,14 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="Only N random instances of each benchmark."),
     ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Only the Ith of N equal parts, counting from 1."),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler's workers."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the files and total the worst-case time.")
     ] = False,
@@ -84,17 +93,22 @@ def run(
     from certbench.running.choosing import choose_instances, choose_verifiers
     from certbench.running.executor import Executor
     from certbench.running.options import Options
+    from certbench.running.shards import parse_shard
 
-    options = Options(timeout, jobs, parse_memory(memory), seed, budget, device)
+    options = Options(timeout, jobs, parse_memory(memory), seed, budget, device, scheduler)
+    part = None if shard is None else parse_shard(shard)
     selection = None if select is None else parse_selection(select)
     suite = read_suite(source)
     entries = choose_verifiers(verifiers or (), suite.verifiers, parse_settings(settings))
     instances = choose_instances(suite, benchmarks or (), selection, sample, seed)
+    suffix = ""
+    if part:
+        instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
     with Executor(entries) as executor:
         from certbench.running.operations import Request
         from certbench.store.writing import folder_name
 
-        folder = out or Path("results", "runs", folder_name(suite.name))
+        folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
         request = Request(instances, entries, options, folder, rerun or ())
         (_rehearse if dry_run else _run)(request, executor)
 
@@ -107,9 +121,10 @@ def _run(request: "Request", executor: "Executor") -> None:
     from certbench.running.operations import run_suite
     from certbench.running.progress import Display
 
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         results = run_suite(request, executor, Display(Console(stderr=True)))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit):
         tell(f"Interrupted. Finished rows are in {request.folder}; the same command resumes.")
         raise
     tell(f"Results are in {request.folder}\n\n")

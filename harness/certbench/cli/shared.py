@@ -27,7 +27,8 @@ Budget = Annotated[
     typer.Option(min=1, metavar="N", help="Most work for a search, in its own steps or boxes."),
 ]
 Device = Annotated[
-    str, typer.Option("--device", metavar="DEVICE", help="Where verifiers run: cpu, cuda, cuda:N.")
+    str,
+    typer.Option("--device", metavar="DEVICE", help="cpu, cuda (a GPU for each job) or cuda:N."),
 ]
 
 

@@ -3,26 +3,42 @@
 Each takes an executor that is already starting, since importing this module takes a while too.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from certbench.errors import InputError
 from certbench.judging.referee import Referee
-from certbench.judging.verdicts import judge, screen
-from certbench.problem.row import Row, Witness
+from certbench.judging.verdicts import screen
+from certbench.problem.row import Key, Row, Witness
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
 from certbench.running.executor import Executor
 from certbench.running.options import Options
-from certbench.running.planning import Plan, assign, check_rerun, make_plan
+from certbench.running.planning import (
+    Plan,
+    Variants,
+    assign,
+    check_rerun,
+    describe_variants,
+    identity,
+    make_plan,
+)
 from certbench.running.progress import Observer
-from certbench.running.scheduler import schedule
+from certbench.running.scheduler import Machine
+from certbench.running.station import Station
+from certbench.store.database import FILE_NAME, connect, explained
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results, is_run, read_run
 from certbench.store.writing import open_run
+
+if TYPE_CHECKING:
+    from certbench.running.cluster import Cluster
 
 
 @dataclass(frozen=True)
@@ -51,44 +67,67 @@ class Verification:
 
 def run_suite(request: Request, executor: Executor, observer: Observer) -> Results:
     """Bring the folder up to date with the request, and return all that it then holds."""
-    options, slots = request.options, request.options.slots()
+    options = request.options
     # A mistake in the request is refused before the folder is made.
-    verifiers = [(entry, executor.describe(entry)) for entry in request.entries]
+    variants = describe_variants(request.instances, request.entries, executor.describe)
     check_rerun(request.rerun, request.instances, request.entries)
-    with open_run(request.folder) as writer:
+    with _runner(request, executor, observer) as runner, open_run(request.folder) as writer:
         stored = read_run(request.folder)
-        plan = make_plan(request.instances, verifiers, options, stored, request.rerun)
-        record = provenance() | {
-            "limits": asdict(options) | {"memory": options.memory_limit()},
-            "slots": [asdict(slot) for slot in slots],
-            "containment": executor.containment,
-            "verifiers": {
-                entry.name: {
-                    "use": entry.use,
-                    "version": info.version,
-                    "settings": info.settings,
-                    "source_digest": info.source_digest,
-                }
-                for entry, info in verifiers
-            },
-        }
+        plan = make_plan(request.instances, variants, options, stored, request.rerun)
+        record = provenance() | runner.hardware() | {"verifiers": _verifiers(request, variants)}
         pending = {one.blank.key: one.blank.fingerprint for one in plan.assignments}
         writer.begin(record, pending, plan.reused)
+        _relabel(request.folder, plan.relabelled)
         try:
             observer.planned(len(plan.assignments), len(plan.reused), plan.replaced)
-            schedule(plan.assignments, executor, slots, writer, observer)
+            runner.run(plan.assignments, writer)
         finally:
             observer.ended()
     return read_run(request.folder)
 
 
+def _runner(
+    request: Request, executor: Executor, observer: Observer
+) -> AbstractContextManager["Machine | Cluster"]:
+    if request.options.scheduler is None:
+        return nullcontext(Machine(request.options, executor, observer))
+    if find_spec("distributed") is None:
+        raise InputError("--scheduler needs Dask: pip install 'certbench[dask]'")
+    from certbench.running.cluster import connect_cluster
+
+    return connect_cluster(request.options, request.entries, observer)
+
+
+def _verifiers(request: Request, variants: Variants) -> dict[str, object]:
+    """Each verifier as most benchmarks get it, and as each with settings of its own does."""
+    records: dict[str, object] = {}
+    for place, entry in enumerate(request.entries):
+        seen = {name: identity(chosen[place].info) for name, chosen in variants.items()}
+        common = next((seen[name] for name in seen if name not in entry.overrides), {})
+        special = {name: seen[name] for name in seen if name in entry.overrides}
+        records[entry.name] = {"use": entry.use, **common, "benchmarks": special}
+    return records
+
+
+def _relabel(folder: Path, expected: Mapping[Key, Verdict | None]) -> None:
+    """In place, so that a row keeps its witness and the invocation that made it."""
+    path = folder / FILE_NAME
+    with explained(path), closing(connect(path)) as database, database:
+        database.executemany(
+            "UPDATE results SET record = json_set(record, '$.expected', ?) "
+            "WHERE (benchmark, position, verifier) = (?, ?, ?)",
+            ((verdict and verdict.value, *key) for key, verdict in expected.items()),
+        )
+
+
 def rehearse(request: Request, executor: Executor) -> Rehearsal:
     """Read every file and check every setting, without running or writing anything."""
-    request.options.slots()
+    if request.options.scheduler is None:
+        request.options.slots()
     check_rerun(request.rerun, request.instances, request.entries)
-    verifiers = [(entry, executor.describe(entry)) for entry in request.entries]
+    variants = describe_variants(request.instances, request.entries, executor.describe)
     stored = read_run(request.folder) if is_run(request.folder) else Results()
-    plan = make_plan(request.instances, verifiers, request.options, stored, request.rerun)
+    plan = make_plan(request.instances, variants, request.options, stored, request.rerun)
     referee = Referee()
     unrunnable = [
         (instance, *settled)
@@ -110,15 +149,16 @@ def verify_instance(
     settled = screen(instance, referee, read_files=True)
     if settled and settled[0] is Verdict.ERROR:
         raise InputError(settled[1])
-    [assignment] = assign([instance], [(entry, executor.describe(entry))], options)
+    variants = describe_variants([instance], [entry], executor.describe)
+    [assignment] = assign([instance], variants, options)
     if settled:
         return Verification(replace(assignment.blank, verdict=settled[0], reason=settled[1]))
+    station = Station(options.slots()[0], referee)
     with TemporaryDirectory(prefix="certbench-") as folder:
-        log = Path(folder, "job.log")
-        outcome = executor.run(assignment.job, options.slots()[0], log)
-        printed = log.read_text(errors="replace")
-    row, witness = judge(assignment.blank, instance, outcome, referee)
-    if outcome.bad_input:
+        done = station.carry_out(assignment, executor, Path(folder))
+        printed = Path(folder, done.row.log).read_text(errors="replace")
+    row, witness = replace(done.row, log=""), done.witness
+    if done.bad_input:
         raise InputError(row.reason)
     if row.verdict is Verdict.UNSAT and row.replay and row.replay.valid:
         row = replace(row, verdict=Verdict.ERROR, reason="its own witness contradicts its unsat")

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from certbench.errors import InputError
+from certbench.running.allotment import allotted_memory
 from certbench.running.slots import Slot, default_memory, make_slots
 
 _LONGEST_TIMEOUT = 1e6
@@ -17,6 +18,7 @@ class Options:
     seed: int = 0
     budget: int | None = None
     device: str = "cpu"
+    scheduler: str | None = None  # the address of a Dask scheduler, whose workers run the jobs
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not 0 < self.timeout <= _LONGEST_TIMEOUT:
@@ -26,9 +28,30 @@ class Options:
             )
         if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", self.device):
             raise InputError(f"the device must be cpu, cuda or cuda:N, not {self.device!r}")
+        if self.scheduler is not None and (self.jobs != 1 or ":" in self.device):
+            raise InputError(
+                "with --scheduler, each worker's --nthreads and --resources choose its jobs and "
+                "GPUs: leave out --jobs, and give --device as cpu or cuda"
+            )
 
     def slots(self) -> list[Slot]:
-        return [replace(slot, device=self.device) for slot in make_slots(self.jobs)]
+        """This machine's hardware for each concurrent job. Raises InputError if it has less."""
+        slots = make_slots(self.jobs)
+        if self.memory and self.memory * self.jobs > (allotted := allotted_memory()):
+            raise InputError(
+                f"--memory: {self.jobs} × {self.memory / 2**30:.1f} GiB is more than the "
+                f"{allotted / 2**30:.1f} GiB that this process may use"
+            )
+        if self.device == "cpu":
+            return slots
+        from certbench.running.gpus import choose_gpus
+
+        number = self.device.partition(":")[2]
+        gpus = choose_gpus(self.jobs, int(number) if number else None)
+        return [
+            replace(slot, device="cuda", gpu=gpu.uuid, gpu_name=gpu.name)
+            for slot, gpu in zip(slots, gpus, strict=True)
+        ]
 
     def memory_limit(self) -> int:
         return self.memory or default_memory(self.jobs)

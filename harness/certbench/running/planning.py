@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,18 @@ from certbench.running.options import Options
 from certbench.store.reading import Results
 
 Digester = Callable[[Path], str]
+Describe = Callable[[VerifierEntry], VerifierInfo]
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A verifier with the settings that one benchmark's jobs get."""
+
+    entry: VerifierEntry
+    info: VerifierInfo
+
+
+Variants = Mapping[str, Sequence[Variant]]  # by benchmark
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +43,7 @@ class Assignment:
 
     job: Job
     blank: Row
+    info: VerifierInfo
 
 
 @dataclass(frozen=True)
@@ -37,26 +51,52 @@ class Plan:
     assignments: Sequence[Assignment]  # instance by instance, so that a partial run is fair
     reused: Sequence[Key]
     replaced: int  # how many of the assignments already have a row
+    relabelled: Mapping[Key, Verdict | None]  # reused rows whose expected verdict has changed
+
+
+def describe_variants(
+    instances: Sequence[Instance], entries: Sequence[VerifierEntry], describe: Describe
+) -> Variants:
+    """Check every setting, those for benchmarks that this run leaves out included."""
+
+    def variant(entry: VerifierEntry, benchmark: str) -> Variant:
+        configured = entry.on(benchmark)
+        try:
+            return Variant(configured, describe(configured))
+        except InputError as error:
+            if benchmark not in entry.overrides:
+                raise
+            raise InputError(f"{entry.name} on benchmark {benchmark!r}: {error}") from error
+
+    benchmarks = dict.fromkeys(instance.benchmark for instance in instances)
+    variants = {name: [variant(entry, name) for entry in entries] for name in benchmarks}
+    for entry in entries:
+        for name in entry.overrides:
+            variant(entry, name)
+    return variants
 
 
 def make_plan(
     instances: Sequence[Instance],
-    verifiers: Sequence[tuple[VerifierEntry, VerifierInfo]],
+    variants: Variants,
     options: Options,
     stored: Results,
     rerun: Collection[str] = (),
 ) -> Plan:
     """`rerun` names verifiers, benchmarks and verdicts. A row that has any of them is redone."""
     rows = {row.key: row for row in stored.rows}
-    assignments, reused = [], []
-    for assignment in assign(instances, verifiers, options):
+    assignments, reused, relabelled = [], [], {}
+    for assignment in assign(instances, variants, options):
         blank = assignment.blank
         old = rows.get(blank.key)
         if old and _reusable(old, blank, stored.pending) and not _named(old, rerun):
             reused.append(blank.key)
+            if old.expected != blank.expected:
+                relabelled[blank.key] = blank.expected
         else:
             assignments.append(assignment)
-    return Plan(assignments, reused, sum(one.blank.key in rows for one in assignments))
+    replaced = sum(one.blank.key in rows for one in assignments)
+    return Plan(assignments, reused, replaced, relabelled)
 
 
 def check_rerun(
@@ -78,47 +118,78 @@ def check_rerun(
 
 def assign(
     instances: Sequence[Instance],
-    verifiers: Sequence[tuple[VerifierEntry, VerifierInfo]],
+    variants: Variants,
     options: Options,
 ) -> list[Assignment]:
     memory = options.memory_limit()
+    # A Dask worker fills in its own default.
+    known_memory = memory if options.scheduler is None else options.memory
     # The default memory limit varies with the host and --jobs, so `_reusable` checks it instead.
     shared = (options.memory, options.seed, options.budget, options.device.partition(":")[0])
-    configurations = [
-        (entry, _hash(info.name, info.version, info.settings, info.source_digest, shared))
-        for entry, info in verifiers
-    ]
-    file_digest = cache(_file_digest)
+    configurations = {
+        variant: _hash(identity(variant.info), shared) for variant in chain(*variants.values())
+    }
+    digests = Digests()
     assignments = []
     for instance in instances:
-        contents = _contents(instance, file_digest)
+        contents = digests.of(instance)
         timeout = float(options.timeout or instance.timeout)
-        limited = replace(instance, timeout=timeout)
+        limited = replace(instance, timeout=timeout, expected=None)
+        networks, property_file = _listed(instance)
         task = _hash(contents, instance.index, instance.category, timeout)
-        for entry, configuration in configurations:
+        for variant in variants[instance.benchmark]:
             blank = Row(
                 instance.benchmark,
                 instance.index,
                 instance.name,
-                entry.name,
+                variant.entry.name,
                 Verdict.UNKNOWN,
                 timeout=timeout,
-                memory_limit=memory,
+                memory_limit=known_memory,
+                expected=instance.expected,
+                networks=networks,
+                property_file=property_file,
                 labelled=isinstance(instance.question, Ball),
                 network_digest=contents[0],
                 question_digest=contents[1],
-                fingerprint=_hash(task, configuration),
+                fingerprint=_hash(task, configurations[variant]),
             )
-            job = Job(limited, entry, memory, options.seed, options.budget)
-            assignments.append(Assignment(job, blank))
+            job = Job(limited, variant.entry, memory, options.seed, options.budget)
+            assignments.append(Assignment(job, blank, variant.info))
     return assignments
+
+
+def identity(info: VerifierInfo) -> dict[str, object]:
+    """What must match for two verifiers to count as the same."""
+    return {
+        "name": info.name,
+        "version": info.version,
+        "settings": info.settings,
+        "source_digest": info.source_digest,
+    }
+
+
+class Digests:
+    """Identifies instances by their contents, and reads each file once."""
+
+    def __init__(self) -> None:
+        self._file = cache(_file_digest)
+
+    def of(self, instance: Instance) -> Contents:
+        networks = {name: self._file(network_digest, at) for name, at in instance.networks.items()}
+        question = instance.question
+        return (
+            # A lone network is the same under any name.
+            networks.popitem()[1] if len(networks) == 1 else _hash(networks),
+            self._file(digest, question) if isinstance(question, Path) else _hash(question),
+        )
 
 
 def _reusable(old: Row, blank: Row, pending: Mapping[Key, str]) -> bool:
     # A row that is pending under its own fingerprint was due in a --rerun that did not finish.
     if old.fingerprint != blank.fingerprint or pending.get(old.key) == old.fingerprint:
         return False
-    if old.memory_limit == blank.memory_limit:
+    if blank.memory_limit in (None, old.memory_limit):
         return True
     return old.verdict is not Verdict.MEMOUT and (old.peak_memory or 0) <= (blank.memory_limit or 0)
 
@@ -128,14 +199,15 @@ def _named(row: Row, words: Collection[str]) -> bool:
     return any(name in words for name in names)
 
 
-def _contents(instance: Instance, file_digest: Callable[[Digester, Path], str]) -> Contents:
-    networks = {name: file_digest(network_digest, path) for name, path in instance.networks.items()}
+def _listed(instance: Instance) -> tuple[dict[str, str], str]:
+    """The networks' and the property's files, as instances.csv lists them in an instance's name."""
     question = instance.question
-    return (
-        # A lone network is the same under any name.
-        networks.popitem()[1] if len(networks) == 1 else _hash(networks),
-        file_digest(digest, question) if isinstance(question, Path) else _hash(question),
-    )
+    files = [*instance.networks.values(), *([question] if isinstance(question, Path) else [])]
+    listed = instance.name.split(", ")
+    if not isinstance(question, Path) or len(listed) != len(files):
+        listed = [file.name.removesuffix(".gz") for file in files]
+    networks = dict(zip(instance.networks, listed, strict=False))
+    return networks, listed[-1] if isinstance(question, Path) else ""
 
 
 def _file_digest(digester: Digester, path: Path) -> str:

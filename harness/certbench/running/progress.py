@@ -24,6 +24,9 @@ class Observer:
     def finished(self, row: Row) -> None:
         pass
 
+    def noted(self, message: str) -> None:
+        pass
+
     def ended(self) -> None:
         pass
 
@@ -58,6 +61,9 @@ class Display(Observer):
             del self._running[row.key]
             self._verdicts[row.verdict] += 1
         self._bar.advance(self._task)
+
+    def noted(self, message: str) -> None:
+        self._console.out(printable(message), highlight=False)
 
     def ended(self) -> None:
         self._live.stop()

@@ -1,68 +1,76 @@
-"""Hands jobs to slots, and stores each row as it is judged."""
+"""Hands jobs to this machine's slots, and stores each row as it is judged."""
 
 import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict
 
+from certbench.errors import InputError
 from certbench.judging.referee import Referee
-from certbench.judging.verdicts import judge, screen
-from certbench.problem.row import Row, Witness
 from certbench.running.executor import Cancelled, Executor
+from certbench.running.options import Options
 from certbench.running.planning import Assignment
 from certbench.running.progress import Observer
 from certbench.running.slots import Slot
-from certbench.store.database import explained
-from certbench.store.writing import Writer, log_name
+from certbench.running.station import Station
+from certbench.store.writing import Writer
 
 
-def schedule(
-    assignments: Sequence[Assignment],
-    executor: Executor,
-    slots: Sequence[Slot],
-    writer: Writer,
-    observer: Observer,
-) -> None:
-    """Run everything. An interrupt or a failure closes the executor, and keeps finished rows."""
-    waiting = deque(assignments)
-    lock = threading.Lock()
+class Machine:
+    def __init__(self, options: Options, executor: Executor, observer: Observer) -> None:
+        self._options = options
+        self._slots = options.slots()
+        self._executor = executor
+        self._observer = observer
 
-    def take() -> Assignment | None:
-        with lock:
-            return waiting.popleft() if waiting else None
+    def hardware(self) -> dict[str, object]:
+        return describe_hardware(self._options, self._slots, self._executor)
 
-    # Rows are stored in these threads, where Ctrl-C cannot strike between judging and storing.
-    def work(slot: Slot) -> None:
-        referee = Referee()
-        with suppress(Cancelled):
-            while assignment := take():
-                observer.started(assignment.blank)
-                row, witness = _carry_out(assignment, executor, slot, referee, writer.folder)
-                writer.add(row, witness)
-                observer.finished(row)
+    def run(self, assignments: Sequence[Assignment], writer: Writer) -> None:
+        """An interrupt or a failure closes the executor, and keeps finished rows."""
+        waiting = deque(assignments)
+        lock = threading.Lock()
 
-    with ThreadPoolExecutor(len(slots)) as pool:
-        try:
-            workers = [pool.submit(work, slot) for slot in slots]
-            for worker in wait(workers, return_when=FIRST_EXCEPTION).done:
-                worker.result()
-        except BaseException:
+        def take() -> Assignment | None:
             with lock:
-                waiting.clear()
-            executor.close()
-            raise
+                return waiting.popleft() if waiting else None
+
+        # Rows are stored in these threads, where Ctrl-C cannot strike between judging and storing.
+        def work(slot: Slot) -> None:
+            station = Station(slot, Referee())
+            with suppress(Cancelled):
+                while assignment := take():
+                    self._observer.started(assignment.blank)
+                    done = station.carry_out(assignment, self._executor, writer.folder)
+                    writer.add(done.row, done.witness)
+                    self._observer.finished(done.row)
+                    if done.fault:
+                        self._observer.noted(done.fault)
+                        return
+
+        with ThreadPoolExecutor(len(self._slots)) as pool:
+            try:
+                workers = [pool.submit(work, slot) for slot in self._slots]
+                for worker in wait(workers, return_when=FIRST_EXCEPTION).done:
+                    worker.result()
+            except BaseException:
+                with lock:
+                    waiting.clear()
+                self._executor.close()
+                raise
+        if waiting:
+            raise InputError(f"no GPU is free for the jobs that remain ({len(waiting):,})")
 
 
-def _carry_out(
-    assignment: Assignment, executor: Executor, slot: Slot, referee: Referee, folder: Path
-) -> tuple[Row, Witness | None]:
-    job, blank = assignment.job, assignment.blank
-    if settled := screen(job.instance, referee):
-        return replace(blank, verdict=settled[0], reason=settled[1]), None
-    blank = replace(blank, classified=blank.labelled, log=log_name(blank.key))
-    with explained(folder / blank.log):
-        outcome = executor.run(job, slot, folder / blank.log)
-    return judge(blank, job.instance, outcome, referee)
+def describe_hardware(
+    options: Options, slots: Sequence[Slot], executor: Executor
+) -> dict[str, object]:
+    """A machine's part of an invocation's record."""
+    return {
+        "limits": asdict(options) | {"memory": options.memory_limit()},
+        "slots": [asdict(slot) for slot in slots],
+        "gpus": [slot.gpu_name for slot in slots if slot.gpu],
+        "containment": executor.containment,
+    }

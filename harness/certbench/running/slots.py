@@ -1,18 +1,20 @@
 """Divides the cores and memory that this process is allowed among concurrent jobs."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import psutil
 
 from certbench.errors import InputError
+from certbench.running.allotment import allotted_cores, allotted_memory
 
 # The rest is for the harness, and for what a job allocates between two measurements.
 _MEMORY_SHARE = 0.8
+_GLANCE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,31 @@ class Slot:
     cores: tuple[int, ...]
     device: str = "cpu"  # as torch spells it: "cpu" or "cuda"
     gpu: str | None = None  # the device's UUID, as CUDA_VISIBLE_DEVICES takes it
+    gpu_name: str = ""
 
 
 def make_slots(jobs: int) -> list[Slot]:
     """Equal, disjoint slots."""
-    if hasattr(os, "sched_getaffinity"):
-        return divide(physical_cores(os.sched_getaffinity(0)), jobs)
-    return divide([(core,) for core in range(os.cpu_count() or 1)], jobs)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    physical = physical_cores(allowed or range(os.cpu_count() or 1))
+    count = allotted_cores()
+    if count and count < sum(map(len, physical)):
+        physical = at_most(_idlest_first(physical), count)
+    return divide(physical, jobs)
+
+
+def _idlest_first(physical: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """A quota names no cores, and its neighbours on the machine must not all choose the same."""
+    load = dict(enumerate(psutil.cpu_percent(_GLANCE_SECONDS, percpu=True)))
+    shuffled = random.Random().sample(physical, len(physical))
+    return sorted(shuffled, key=lambda group: any(load.get(core, 0) > 50 for core in group))
+
+
+def at_most(physical: Sequence[tuple[int, ...]], count: int) -> list[tuple[int, ...]]:
+    """`count` of the logical cores, on as many physical ones as there are."""
+    ranked = [core for siblings in zip_longest(*physical) for core in siblings if core is not None]
+    kept = set(ranked[:count])
+    return [cores for group in physical if (cores := tuple(c for c in group if c in kept))]
 
 
 def physical_cores(allowed: Iterable[int], root: Path = Path("/")) -> list[tuple[int, ...]]:
@@ -55,19 +75,4 @@ def divide(physical: Sequence[tuple[int, ...]], jobs: int) -> list[Slot]:
 
 def default_memory(jobs: int) -> int:
     """The bytes that each of `jobs` concurrent jobs may use."""
-    total = min([psutil.virtual_memory().total, *cgroup_memory_limits()])
-    return int(total * _MEMORY_SHARE / jobs)
-
-
-def cgroup_memory_limits(root: Path = Path("/")) -> Iterator[int]:
-    """The limits of this process's control group and its ancestors, in cgroup v1 or v2."""
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controllers, name = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        file = "memory.limit_in_bytes" if controllers else "memory.max"
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # no file, or "max": no limit at this level
-                yield int((root / "sys/fs/cgroup" / controllers / folder / file).read_text())
+    return int(allotted_memory() * _MEMORY_SHARE / jobs)

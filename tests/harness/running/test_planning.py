@@ -3,11 +3,13 @@ from dataclasses import replace
 
 import pytest
 
+from certbench.errors import InputError
+from certbench.formats.instances_csv import read_instances
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.job import VerifierInfo
 from certbench.running.options import Options
-from certbench.running.planning import make_plan
+from certbench.running.planning import assign, describe_variants, make_plan
 from certbench.store.reading import Results
 from tests.harness.toy import ball_instance, identity_network, threshold_instance
 
@@ -16,7 +18,7 @@ OPTIONS = Options()
 
 
 def blanks(instance, stored=(), info=INFO, options=OPTIONS, rerun=(), pending=None):
-    verifiers = [(VerifierEntry("a", "a"), info)]
+    verifiers = describe_variants([instance], [VerifierEntry("a", "a")], lambda _: info)
     plan = make_plan([instance], verifiers, options, Results(stored, pending or {}), rerun)
     return [assignment.blank for assignment in plan.assignments]
 
@@ -76,3 +78,56 @@ def test_an_interrupted_rerun_resumes_but_an_abandoned_change_does_not(tmp_path)
     [row] = blanks(instance)
     assert blanks(instance, [row], pending={row.key: row.fingerprint})
     assert not blanks(instance, [row], pending={row.key: "with another timeout"})
+
+
+def describe(entry):
+    if entry.settings.get("steps", 1) < 0:
+        raise InputError("steps: negative")
+    return replace(INFO, settings=dict(entry.settings))
+
+
+def test_settings_for_one_benchmark_reach_only_its_jobs(tmp_path):
+    toy = threshold_instance(tmp_path)
+    instances = [toy, replace(toy, benchmark="other")]
+
+    def planned(**overrides):
+        entry = VerifierEntry("a", "a", {"steps": 1}, overrides)
+        return assign(instances, describe_variants(instances, [entry], describe), OPTIONS)
+
+    before, after = planned(), planned(other={"steps": 2})
+    assert [one.job.entry.settings["steps"] for one in after] == [1, 2]
+    assert before[0].blank.fingerprint == after[0].blank.fingerprint
+    assert before[1].blank.fingerprint != after[1].blank.fingerprint
+    with pytest.raises(InputError, match="a on benchmark 'unselected': steps"):
+        planned(unselected={"steps": -1})
+
+
+def test_an_expected_verdict_reaches_the_row_alone(tmp_path):
+    plain = threshold_instance(tmp_path)
+    instances = [replace(plain, expected=Verdict.SAT)]
+    variants = describe_variants(instances, [VerifierEntry("a", "a")], lambda _: INFO)
+    [one] = assign(instances, variants, OPTIONS)
+    assert (one.blank.expected, one.job.instance.expected) == (Verdict.SAT, None)
+    plan = make_plan(instances, variants, OPTIONS, Results(blanks(plain)))
+    assert (plan.assignments, plan.relabelled) == ([], {one.blank.key: Verdict.SAT})
+
+
+def test_rows_name_files_as_the_benchmark_lists_them(tmp_path):
+    for name in ("onnx/a.onnx", "x/f.onnx", "y/g.onnx", "a.onnx"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        identity_network(tmp_path / name)
+    (tmp_path / "vnnlib").mkdir()
+    for name in ("vnnlib/p.vnnlib", "q.vnnlib", "p.vnnlib"):
+        (tmp_path / name).touch()
+    table = tmp_path / "instances.csv"
+    table.write_text(
+        "./onnx/a.onnx,vnnlib/p.vnnlib,5\n"
+        "\"[('f', 'x/f.onnx'), ('g', 'y/g.onnx')]\",q.vnnlib,5\n"
+        f"{tmp_path}/a.onnx,{tmp_path}/p.vnnlib,5\n"
+    )
+    rows = [blanks(instance)[0] for instance in read_instances(table, "toy", "toy")]
+    assert [(row.networks, row.property_file) for row in rows] == [
+        ({"": "onnx/a.onnx"}, "vnnlib/p.vnnlib"),
+        ({"f": "x/f.onnx", "g": "y/g.onnx"}, "q.vnnlib"),
+        ({"": "a.onnx"}, "p.vnnlib"),
+    ]

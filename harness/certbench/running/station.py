@@ -1,0 +1,114 @@
+"""Turns an assignment into a row on one slot, on this machine or on a Dask worker."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from certbench.errors import InputError
+from certbench.judging.referee import Referee
+from certbench.judging.verdicts import judge, screen
+from certbench.problem.row import Row, Witness
+from certbench.running.executor import Executor
+from certbench.running.job import Job, Outcome
+from certbench.running.planning import Assignment
+from certbench.running.preemption import BEAT_SECONDS, Pulse, terminated
+from certbench.running.sampling import every
+from certbench.running.slots import Slot
+from certbench.store.database import explained
+from certbench.store.provenance import provenance
+from certbench.store.writing import log_name
+
+# A batch system signals its processes one by one. Ours has come by then, if it is coming.
+SIGNAL_SECONDS = 1.0
+LEAVE_SECONDS = 30.0  # for a job that has ended to leave its GPU
+ATTEMPTS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Done:
+    row: Row
+    witness: Witness | None = None
+    bad_input: bool = False
+    fault: str = ""  # why the slot must get no other job
+
+
+@dataclass(frozen=True, eq=False)
+class _Attempt:
+    outcome: Outcome
+    suspended: bool
+    peak_device_memory: int | None = None
+    fault: str = ""
+
+
+class Station:
+    """A slot and its referee, for one thread at a time."""
+
+    def __init__(self, slot: Slot, referee: Referee) -> None:
+        self.slot = slot
+        self._referee = referee
+        cores = f"{len(slot.cores)} core{'s' * (len(slot.cores) > 1)}"
+        processor = cast(dict[str, str], provenance()["machine"])["processor"]
+        self._host = ", ".join(filter(None, (processor, cores, slot.gpu_name)))
+
+    def carry_out(self, assignment: Assignment, executor: Executor, folder: Path) -> Done:
+        """The job's log is written under `folder`, at the place that the row names."""
+        job, blank = assignment.job, assignment.blank
+        if settled := screen(job.instance, self._referee):
+            return Done(replace(blank, verdict=settled[0], reason=settled[1]))
+        log = log_name(blank.key)
+        with explained(folder / log):
+            attempt = self._undisturbed(job, executor, folder / log)
+        blank = replace(
+            blank,
+            classified=blank.labelled,
+            log=log,
+            host=self._host,
+            peak_device_memory=attempt.peak_device_memory,
+        )
+        row, witness = judge(blank, job.instance, attempt.outcome, self._referee)
+        return Done(row, witness, attempt.outcome.bad_input, attempt.fault)
+
+    def _undisturbed(self, job: Job, executor: Executor, log: Path) -> _Attempt:
+        """A job that ends by SIGTERM twice, while the harness gets none, is doing it itself."""
+        terminated_before = False
+        for _ in range(ATTEMPTS):
+            attempt = self._attempt(job, executor, log)
+            if attempt.suspended:
+                # The executor remembers a failed preparation, so only a new run can repeat one.
+                if attempt.outcome.reason.startswith("while preparing"):
+                    break
+            elif terminated(attempt.outcome) and not terminated_before:
+                terminated_before = True
+                time.sleep(SIGNAL_SECONDS)
+            else:
+                return attempt
+            if attempt.fault:
+                raise InputError(attempt.fault)
+        raise InputError(
+            f"{job.entry.name} on {job.instance.benchmark} {job.instance.index} was suspended, "
+            "so it has no result; the same command resumes"
+        )
+
+    def _attempt(self, job: Job, executor: Executor, log: Path) -> _Attempt:
+        if self.slot.gpu is None:
+            return self._timed(job, executor, log)
+        from certbench.running.gpus import SAMPLE_SECONDS, Tenancy
+
+        tenancy = Tenancy(self.slot.gpu)
+        with every(SAMPLE_SECONDS, tenancy.sample):
+            attempt = self._timed(job, executor, log)
+        fault = ""
+        if not tenancy.wait_until_left(LEAVE_SECONDS):
+            fault = (
+                f"{self.slot.gpu} is still in use {LEAVE_SECONDS:g} s after {job.entry.name} "
+                f"ended on {job.instance.benchmark} {job.instance.index}, by that job or another "
+                "program; once nvidia-smi shows it free, the same command resumes"
+            )
+        return replace(attempt, peak_device_memory=tenancy.peak, fault=fault)
+
+    def _timed(self, job: Job, executor: Executor, log: Path) -> _Attempt:
+        pulse = Pulse()
+        with every(BEAT_SECONDS, pulse.beat):
+            outcome = executor.run(job, self.slot, log)
+        return _Attempt(outcome, pulse.suspended)
