@@ -32,6 +32,12 @@ def find_results(path: Path) -> list[tuple[str, Path]]:
     ]
 
 
+def verdicts_beside(table: Path) -> Path:
+    """Where the archive that holds a tool's results keeps its verdicts on witnesses, if at all."""
+    folder = table.resolve().parent
+    return (folder.parent if _plain(table) == RESULTS else folder) / VERDICTS
+
+
 def witness_names(rows: Iterable[Row]) -> dict[Key, str]:
     """One tool's files of witnesses. Stems that collide get their folder, and then their index."""
     benchmarks = defaultdict(list)

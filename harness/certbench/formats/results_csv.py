@@ -111,7 +111,7 @@ def table_lines(path: Path) -> Iterator[tuple[int, list[str], str]]:
         cells = [re.sub(r"^'(?=[=+@-])", "", cell.strip()) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not cells[0].startswith("#"):
+        if cells and not cells[0].startswith(("#", "```")):
             yield number, cells, separator
 
 

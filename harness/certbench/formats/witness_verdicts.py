@@ -34,9 +34,9 @@ def read_witness_verdicts(path: Path) -> dict[tuple[str, int], Finding]:
         if len(cells) > len(header):
             raise InputError(f"{place}: it has more cells than the header; put ; between tools")
         record = dict(zip(header, cells + [""] * len(header), strict=False))
-        if not re.fullmatch(r"[0-9]{1,9}", record["index"]):
+        if not (index := re.fullmatch(r"([0-9]{1,9})(\.0+)?", record["index"])):
             raise InputError(f"{place}: the index {record['index']!r} is not a row's position")
-        key = record["benchmark"], int(record["index"])
+        key = record["benchmark"], int(index[1])
         if key in findings:
             raise InputError(f"{place}: {key[0]} {key[1]} is listed twice")
         strict = {name: cell.lower() for name, cell in record.items() if name.startswith("strict")}

@@ -1,6 +1,6 @@
 """Weighs imported claims by what else is known: organisers' findings, or the instances' files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -8,7 +8,8 @@ from certbench.errors import InputError, UnsupportedError
 from certbench.formats.archive import find_witness, witness_names
 from certbench.formats.files import MAX_FILE_BYTES, read_text
 from certbench.formats.witness import parse_witness
-from certbench.formats.witness_verdicts import read_witness_verdicts
+from certbench.formats.witness_verdicts import Finding
+from certbench.judging.grading import believed
 from certbench.judging.referee import Referee
 from certbench.problem.formula import Property
 from certbench.problem.row import Replay, Row, Ruling, Witness
@@ -16,16 +17,10 @@ from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
 from certbench.running.planning import Digests
 
+Entry = tuple[Row, Witness | None]
 
-def with_rulings(rows: Sequence[Row], path: Path) -> list[Row]:
-    findings = read_witness_verdicts(path)
-    tools = {row.verifier.casefold(): row.verifier for row in rows}
-    for finding in findings.values():
-        for tool in finding.rejected_tools:
-            if tools.get(tool.casefold(), tool) != tool and tool not in tools.values():
-                raise InputError(
-                    f"{path}, line {finding.line}: write {tool!r} as {tools[tool.casefold()]!r}"
-                )
+
+def with_rulings(rows: Sequence[Row], findings: Mapping[tuple[str, int], Finding]) -> list[Row]:
     ruled = []
     for row in rows:
         found = findings.get((row.benchmark, row.index))
@@ -37,6 +32,21 @@ def with_rulings(rows: Sequence[Row], path: Path) -> list[Row]:
     return ruled
 
 
+def require_witnesses(entries: Sequence[Entry]) -> list[Entry]:
+    """In an archive that has witnesses, a `sat` for which none was found is not believed."""
+    if not any(row.replay for row, _ in entries):
+        return list(entries)
+    missing = Replay(False, "the archive has no witness for it")
+    required = []
+    for row, witness in entries:
+        if row.timeout and row.claim is Verdict.SAT and believed(row):
+            row = replace(row, replay=missing)
+            if row.verdict is Verdict.SAT:
+                row = replace(row, verdict=Verdict.REJECTED, reason=missing.reason)
+        required.append((row, witness))
+    return required
+
+
 class Examiner:
     """Gives imported rows their instances' limits and digests, and replays archived witnesses."""
 
@@ -45,7 +55,7 @@ class Examiner:
         self._digests = Digests()
         self._referee = Referee()
 
-    def examine(self, rows: Sequence[Row], table: Path) -> Iterator[tuple[Row, Witness | None]]:
+    def examine(self, rows: Sequence[Row], table: Path) -> Iterator[Entry]:
         """`rows` are all of one tool's, from the file `table`."""
         names = witness_names(row for row in rows if row.index >= 0)
         for row in rows:
@@ -73,7 +83,9 @@ class Examiner:
             ):
                 measured, witness = self._replay(instance, file)
                 verdict = Verdict.SAT if measured.valid else Verdict.REJECTED
-                row = replace(row, verdict=verdict, reason=measured.reason, replay=measured)
+                row = replace(
+                    row, verdict=verdict, reason=measured.reason, replay=measured, ruling=None
+                )
             if row.claim and row.seconds > instance.timeout:
                 row = replace(row, verdict=Verdict.TIMEOUT, reason="it answered late")
             yield row, witness

@@ -1,8 +1,9 @@
 """Runs networks for the harness: on clean inputs before a job, and on witnesses after it."""
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -56,7 +57,8 @@ class Referee:
             return measured, Witness(inputs, np.empty(0), claimed)
         witness = Witness(inputs, _outputs(runtimes, question, inputs), claimed)
         if isinstance(question, Property) and question.version != "1.0":
-            measured = replace(measured, declarations=question.declarations)
+            declarations = json.dumps([asdict(one) for one in question.declarations])
+            measured = replace(measured, declarations=declarations)
         return measure(runtimes, question, witness, measured), witness
 
     def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from certbench.problem.arrays import Floats
-from certbench.problem.formula import Declaration
 from certbench.problem.verdict import Verdict
 
 Key = tuple[str, int, str]  # benchmark, index, verifier
@@ -41,7 +40,7 @@ class Replay:
     # while output constraints are exact; None if none does.
     cast_excess: float | None = None
     checked: bool = True  # False if the fault lies with the files or onnxruntime, not the witness
-    declarations: tuple[Declaration, ...] = ()  # of a VNN-LIB 2.0 property, to write it out by
+    declarations: str = ""  # of a VNN-LIB 2.0 property, as JSON, to write the witness out by
 
 
 @dataclass(frozen=True, slots=True)

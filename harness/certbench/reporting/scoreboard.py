@@ -10,7 +10,7 @@ from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.notes import common_notes
 from certbench.reporting.text import counted, grouped, listed
-from certbench.store.reading import Results
+from certbench.store.reading import Results, collector_paused
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Scoreboard:
     notes: Sequence[str]
 
 
+@collector_paused()
 def build_scoreboard(results: Results, rules: Rules) -> Scoreboard:
     scoring = score(results.rows, results.probes, rules)
     notes = [*common_notes(results), *_coverage(scoring, rules), *_evidence(scoring, rules)]

@@ -7,6 +7,8 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from certbench.errors import InputError
 from certbench.formats.archive import RESULTS, VERDICTS, component, witness_names
 from certbench.formats.results_csv import NOT_RUN, result_cells
@@ -14,11 +16,13 @@ from certbench.formats.witness import format_witness
 from certbench.formats.witness_verdicts import COLUMNS
 from certbench.judging.grading import Grade, believed, grade
 from certbench.judging.rules import Rules
-from certbench.problem.formula import And, Property
+from certbench.problem.formula import And, Declaration, Property
 from certbench.problem.row import Key, Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import write_csv, write_lines
 from certbench.store.reading import Results
+
+_DECLARATIONS = TypeAdapter(tuple[Declaration, ...])
 
 
 def export_vnncomp(
@@ -69,7 +73,7 @@ def _lines(
 
 
 def _text(row: Row, witness: Witness) -> str:
-    declarations = row.replay.declarations if row.replay else ()
+    declarations = _DECLARATIONS.validate_json((row.replay and row.replay.declarations) or "[]")
     layout = Property(Path(), "2.0" if declarations else "1.0", declarations, And(()))
     if witness.claimed is not None:
         witness = replace(witness, outputs=witness.claimed)

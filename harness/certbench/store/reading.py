@@ -38,10 +38,23 @@ class Results:
         return self.refutations.get(row.contents) if row.contradicted_by else None
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some as they pile up doubles the time to read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def is_run(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
 
 
+@collector_paused()
 def read_run(folder: Path) -> Results:
     with _snapshot(folder) as database:
         if database is None:
@@ -49,8 +62,7 @@ def read_run(folder: Path) -> Results:
         records = database.execute(
             "SELECT record FROM results ORDER BY benchmark, position, verifier"
         )
-        with _collector_paused():
-            rows = [ROW.validator.validate_json(record) for (record,) in records]
+        rows = [ROW.validator.validate_json(record) for (record,) in records]
         pending = {(b, i, v): mark for b, i, v, mark in database.execute("SELECT * FROM pending")}
         falsifiers = {
             (network, question): verifier
@@ -166,15 +178,3 @@ def _snapshot(folder: Path) -> Iterator[sqlite3.Connection | None]:
         with closing(connect(path)) as connection:
             connection.execute("BEGIN")
             yield connection if has_schema(connection, path) else None
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching them for some as they pile up doubles the time to read."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

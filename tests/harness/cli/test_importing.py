@@ -108,6 +108,30 @@ def test_an_export_comes_back_with_its_gaps_and_witnesses(workspace, capsys):
     assert "not replayed by certbench" in board["notes"][1]
 
 
+def test_a_sat_needs_its_own_witness_in_an_archive_that_has_some(workspace):
+    for tool in ("honest", "idle"):
+        table(workspace, "toy,net.onnx,0.vnnlib,0,sat,1", f"{tool}/results.csv")
+    table(workspace / "honest", "sat\n((X_0 0.75) (Y_0 0.75))", "2025_toy/net_0.counterexample")
+    tools = [workspace / "honest", workspace / "idle"]
+    import_results(tools, workspace / "out", suite=str(workspace / "toy"))
+    assert [row.verdict for row in read_run(workspace / "out").rows] == ["sat", "rejected"]
+
+
+def test_a_witness_is_exported_in_its_propertys_version(workspace):
+    [instance, *_] = read_suite(workspace / "toy").instances
+    instance.question.write_text(
+        "(vnnlib-version <2.0>) (declare-network n (declare-input a float32 [1,1]) "
+        "(declare-output b float32 [1,1])) (assert (>= b[0,0] 0.5))"
+    )
+    measured, witness = Referee().check(instance, np.array([0.75]))
+    row = make_row(0, "a", "sat", replay=measured, networks={"": "n"}, property_file="p")
+    with open_run(workspace / "run") as writer:
+        writer.add(row, witness)
+    export(workspace / "run", ExportFormat.VNNCOMP)
+    [stored] = workspace.glob("run/vnncomp/a/*_toy/n_p.counterexample.gz")
+    assert gzip.decompress(stored.read_bytes()) == b"a float32 [1,1]\n0.75\nb float32 [1,1]\n0.75\n"
+
+
 def test_several_networks_come_back(tmp_path):
     text = "b,\"[('f', 'a.onnx'), ('g', 'b.onnx')]\",p.vnnlib,1.0,unsat,2.0\n"
     import_results([table(tmp_path, text)], tmp_path / "out")
