@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,17 +39,22 @@ _FILE_NAME = re.compile(r"\.(onnx|vnnlib)\b", re.IGNORECASE)
 def read_results(path: Path, tool: str) -> list[Row]:
     """Rows that only measure start-up get negative indices, and the others their position."""
     counts: Counter[tuple[str, bool]] = Counter()
+    spellings: dict[str, str] = {}
     rows = []
     for line, cells, separator in table_lines(path):
         if not counts and _is_heading(cells):
             continue
         try:
-            if len(cells) != 6 or not cells[0]:
+            if len(cells) != 6 or not all(cells[:3]):
                 raise InputError(
                     "expected 6 cells: benchmark, network, property, prepare seconds, result and "
                     "run seconds"
                 )
             benchmark, network, specification, preparing, word, running = cells
+            # A slip in one name would move every later row of its benchmark up by one.
+            plain = unicodedata.normalize("NFKC", benchmark).casefold().rstrip(".")
+            if spellings.setdefault(plain, benchmark) != benchmark:
+                raise InputError(f"{benchmark!r} is spelt {spellings[plain]!r} above; use one name")
             word = "".join(word.lower().split())
             networks = _networks(network)
             probe = benchmark == "test" or bool(_PROBE.fullmatch(networks.get("", "")))

@@ -45,7 +45,14 @@ def test_results_as_people_save_them(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "line", ["b,n.onnx,p.vnnlib,1,maybe,1", "b,n.onnx,p.vnnlib,1,sat,nan", "b"]
+    "line",
+    [
+        "b,n.onnx,p.vnnlib,1,maybe,1",
+        "b,n.onnx,p.vnnlib,1,sat,nan",
+        "b",
+        "B,n.onnx,p.vnnlib,1,sat,1",
+        "Total,,,1,,2",
+    ],
 )
 def test_a_bad_line_stores_nothing(tmp_path, line):
     with pytest.raises(InputError, match=r"tool\.csv, line 3"):
