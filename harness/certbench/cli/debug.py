@@ -99,16 +99,13 @@ def _answer(job: "Job", device: str, post_mortem: bool) -> "Answer":
     import pdb
     import traceback
     from bdb import BdbQuit
-    from dataclasses import replace
 
     from certbench.problem.answer import Answer
     from certbench.running.foreground import run_in_foreground
 
     tell(f"{job.entry.name} on {job.instance.benchmark} {job.instance.index}: {job.instance.name}")
     try:
-        return run_in_foreground(
-            replace(job, instance=replace(job.instance, expected=None)), device
-        )
+        return run_in_foreground(job, device)
     except UnsupportedError as error:
         return Answer(Verdict.UNSUPPORTED, reason=str(error))
     except InputError:

@@ -22,8 +22,6 @@ from certbench.running.options import Options
 _STARVED = ("spike-12d", "residual-hidden")
 _SHORT_LIMIT = 0.2
 _REPEATED = ("plain-violated", "dense-holds", "dense-violated", "linf-violated")
-# These pass no seed on to their tools, which may then find another witness each time.
-_UNSEEDED = ("vnncomp", "vnnlib")
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class Examiner:
         options, name = self.options, folder.name
         assert options.timeout
         [instance] = read_suite(write_case(case, folder, options.timeout)).instances
-        instance = replace(instance, category=self.category, expected=None)
+        instance = replace(instance, category=self.category)
         first = self._run(instance, options, folder / "job.log")
         row, faults = first.row, list(_faults(case, first.row))
         if name in _STARVED and not faults:
@@ -120,7 +118,8 @@ class Examiner:
             first.row.verdict is Verdict.SAT
             and first.witness
             and second.witness
-            and self.entry.use not in _UNSEEDED
+            # An external tool need not take a seed, so only its verdict must repeat.
+            and not self.executor.describe(self.entry).sandbox
             and not np.allclose(first.witness.inputs, second.witness.inputs, atol=1e-5)
         ):
             yield "not repeatable: one seed gave two different witnesses; draw from task.seed"

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -38,9 +39,11 @@ def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list
     questions = {instance.index: instance.question for instance in instances}
     verdicts: dict[int, Verdict | None] = {}
     for line, row in rows:
-        if row.get("benchmark", benchmark) != benchmark:
-            continue
         place, word = f"{path}, line {line}", row["verdict"].lower()
+        if row.get("benchmark", benchmark) != benchmark:
+            if _folded(row["benchmark"]) == _folded(benchmark):
+                raise InputError(f"{place}: is {row['benchmark']!r} meant to be {benchmark!r}?")
+            continue
         number = re.fullmatch(r"([0-9]{1,18})([.,]0{1,2})?", row["index"])
         if not number or (index := int(number[1])) >= count:
             raise InputError(f"{place}: the index {row['index']!r} is not from 0 to {count - 1}")
@@ -56,6 +59,10 @@ def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list
                 f"{place}: index {index} has the property {question.name}, not {listed}"
             )
     return [replace(instance, expected=verdicts.get(instance.index)) for instance in instances]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _file_name(path: str | Path) -> str:

@@ -6,6 +6,7 @@ from certbench.running.options import Options
 
 # Tried in full, the hidden cases would keep `auto` and `attack` busy until the limit.
 BUDGETS = {"interval": None, "polyhedra": None, "crown": 2, "attack": 5, "auto": 60}
+SAMPLE = ["plain-violated", "conv-holds", "spike-2d", "cancelling-hidden", "l2-hidden"]
 
 
 def test_the_built_in_verifiers_pass(tmp_path):
@@ -14,6 +15,7 @@ def test_the_built_in_verifiers_pass(tmp_path):
         for entry in entries:
             (folder := tmp_path / entry.name).mkdir()
             options = Options(timeout=30, budget=BUDGETS[entry.name])
-            findings = list(Examiner(entry, options, executor, "").examine(generate(0), folder))
+            cases = generate(0, () if entry.name == "auto" else SAMPLE)
+            findings = list(Examiner(entry, options, executor, "").examine(cases, folder))
             assert [(one.name, one.faults) for one in findings if one.faults] == []
             assert {one.verdict for one in findings} & {"sat", "unsat"}

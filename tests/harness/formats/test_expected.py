@@ -50,6 +50,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("index,verdict,verdict\n3,sat,unsat", "two columns"),
         ("benchmark,index,verdict\nirises,3,sat", "did you mean 'irises'"),
         ("benchmark,index,verdict\niris,3,sat\n,4,sat", "line 3: the row has no benchmark"),
+        ("benchmark,index,verdict\niris,3,sat\nIris,4,sat", "line 3: is 'Iris' meant to be"),
         ("index,property,verdict\n3,other.vnnlib,sat", "not other.vnnlib"),
     ],
 )
