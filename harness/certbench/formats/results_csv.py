@@ -51,6 +51,7 @@ def read_results(path: Path, tool: str) -> list[Row]:
                     "run seconds"
                 )
             benchmark, network, specification, preparing, word, running = cells
+            benchmark = unicodedata.normalize("NFC", benchmark)
             # A slip in one name would move every later row of its benchmark up by one.
             plain = unicodedata.normalize("NFKC", benchmark).casefold().rstrip(".")
             if spellings.setdefault(plain, benchmark) != benchmark:
