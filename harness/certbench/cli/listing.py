@@ -44,36 +44,17 @@ def _list_verifiers(names: list[str], *, strict: bool) -> None:
     with Executor(entries) as executor:
         for entry in entries:
             try:
-                info = executor.describe(entry)
+                info = executor.introduce(entry.use)
             except InputError as error:
-                if str(error).endswith(" is required"):
-                    _outline(entry.name)
-                elif strict:
+                if strict:
                     raise
-                else:
-                    _show(f"{entry.name}: {error}", 2)
+                _show(f"{entry.name}: {error}", 2)
                 continue
             _show(f"{entry.name} {info.version}: {info.description}", 2)
             for name, setting in info.schema.items():
                 described = f"({setting.type}) {' '.join(setting.description.split())}"
-                _show(f"{name} = {json.dumps(setting.default)} {described}", 6)
-
-
-def _outline(use: str) -> None:
-    """A verifier with a required setting cannot be configured, so read its class instead."""
-    from pydantic_core import to_json
-
-    from certbench.adapters.discovery import load_verifier
-
-    verifier = load_verifier(use)
-    summary = (verifier.__doc__ or "").strip().partition("\n")[0]
-    _show(f"{use}: {summary}", 2)
-    for name, field in verifier.model_fields.items():
-        value = "(required)"
-        if not field.is_required():
-            default = field.get_default(call_default_factory=True)
-            value = f"= {to_json(default, serialize_unknown=True).decode()}"
-        _show(f"{name} {value} {' '.join((field.description or '').split())}", 6)
+                value = "(required)" if setting.required else f"= {json.dumps(setting.default)}"
+                _show(f"{name} {value} {described}", 6)
 
 
 def _list_suites() -> None:

@@ -94,9 +94,9 @@ def verify(
 
 def _parse_networks(texts: Sequence[str]) -> dict[str, Path]:
     if len(texts) == 1 and texts[0].startswith("[(") and not os.path.lexists(texts[0]):
-        from certbench.formats.instances_csv import _networks
+        from certbench.formats.instances_csv import parse_network_cell
 
-        return {name: Path(file) for name, file in _networks(texts[0]).items()}
+        return {name: Path(file) for name, file in parse_network_cell(texts[0]).items()}
     networks: dict[str, Path] = {}
     for text in texts:
         # A path may hold an equals sign too, as in lr=0.1/net.onnx.

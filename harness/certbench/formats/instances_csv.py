@@ -41,7 +41,7 @@ def read_instances(
         try:
             if len(cells) != 3 and not (timeout and len(cells) == 2):
                 raise InputError(f"expected 3 cells (network, property, timeout), not {len(cells)}")
-            listed, specification = _networks(cells[0]), _portable(cells[1])
+            listed, specification = parse_network_cell(cells[0]), _portable(cells[1])
             name = ", ".join(map(_label, (*listed.values(), specification)))
             seconds = timeout or _seconds(cells[2], separator)
             networks = {key: find(file) for key, file in listed.items()}
@@ -74,7 +74,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str
             yield number, cells
 
 
-def _networks(cell: str) -> dict[str, str]:
+def parse_network_cell(cell: str) -> dict[str, str]:
     if not re.match(r"\[\s*[(\[]", cell):
         return {"": _portable(cell)}
     fault = InputError("expected networks as [('f', 'f.onnx'), ('g', 'g.onnx')], each name once")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import read_text
-from certbench.formats.instances_csv import MAX_TABLE_BYTES, _networks
+from certbench.formats.instances_csv import MAX_TABLE_BYTES, parse_network_cell
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 
@@ -57,7 +57,7 @@ def read_results(path: Path, tool: str) -> list[Row]:
             if spellings.setdefault(plain, benchmark) != benchmark:
                 raise InputError(f"{benchmark!r} is spelt {spellings[plain]!r} above; use one name")
             word = "".join(word.lower().split())
-            networks = _networks(network)
+            networks = parse_network_cell(network)
             probe = benchmark == "test" or bool(_PROBE.fullmatch(networks.get("", "")))
             position = counts[benchmark, probe]
             counts[benchmark, probe] += 1

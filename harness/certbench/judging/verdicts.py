@@ -73,7 +73,7 @@ def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:
         return Verdict.UNSAT, answer.reason
     if answer and answer.claim is Verdict.SAT:
         if measured is None:
-            return Verdict.REJECTED, "sat was claimed without a witness"
+            return Verdict.REJECTED, answer.reason or "sat was claimed without a witness"
         if not measured.valid:
             return Verdict.REJECTED, measured.reason
         return Verdict.SAT, answer.reason

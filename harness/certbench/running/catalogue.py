@@ -72,6 +72,7 @@ class Catalogue:
                 if field.is_required()
                 else _json(field.get_default(call_default_factory=True)),
                 field.description or "",
+                field.is_required(),
             )
             for name, field in verifier.model_fields.items()
         }

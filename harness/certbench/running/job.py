@@ -28,6 +28,7 @@ class SettingInfo:
     type: str
     default: Any  # as JSON would hold it; None for a required setting
     description: str
+    required: bool = False
 
 
 @dataclass(frozen=True)

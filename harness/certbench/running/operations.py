@@ -3,8 +3,8 @@
 Each takes an executor that is already starting, since importing this module takes a while too.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from certbench.errors import InputError
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import screen
-from certbench.problem.row import Key, Row, Witness
+from certbench.problem.row import Row, Witness
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
@@ -32,7 +32,6 @@ from certbench.running.planning import (
 from certbench.running.progress import Observer
 from certbench.running.scheduler import Machine
 from certbench.running.station import Station
-from certbench.store.database import FILE_NAME, connect, explained
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results, is_run, read_run
 from certbench.store.writing import open_run
@@ -77,7 +76,7 @@ def run_suite(request: Request, executor: Executor, observer: Observer) -> Resul
         record = provenance() | runner.hardware() | {"verifiers": _verifiers(request, variants)}
         pending = {one.blank.key: one.blank.fingerprint for one in plan.assignments}
         writer.begin(record, pending, plan.reused)
-        _relabel(request.folder, plan.relabelled)
+        writer.relabel(plan.relabelled)
         try:
             observer.planned(len(plan.assignments), len(plan.reused), plan.replaced)
             runner.run(plan.assignments, writer)
@@ -107,17 +106,6 @@ def _verifiers(request: Request, variants: Variants) -> dict[str, object]:
         special = {name: seen[name] for name in seen if name in entry.overrides}
         records[entry.name] = {"use": entry.use, **common, "benchmarks": special}
     return records
-
-
-def _relabel(folder: Path, expected: Mapping[Key, Verdict | None]) -> None:
-    """In place, so that a row keeps its witness and the invocation that made it."""
-    path = folder / FILE_NAME
-    with explained(path), closing(connect(path)) as database, database:
-        database.executemany(
-            "UPDATE results SET record = json_set(record, '$.expected', ?) "
-            "WHERE (benchmark, position, verifier) = (?, ?, ?)",
-            ((verdict and verdict.value, *key) for key, verdict in expected.items()),
-        )
 
 
 def rehearse(request: Request, executor: Executor) -> Rehearsal:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.problem.row import Key, Row, Witness
+from certbench.problem.verdict import Verdict
 from certbench.store.database import (
     FILE_NAME,
     ROW,
@@ -67,6 +68,15 @@ class Writer:
             )
             for row, witness in new:
                 self._insert(row, witness)
+
+    def relabel(self, expected: Mapping[Key, Verdict | None]) -> None:
+        """Change expected verdicts in place, so that rows keep their witnesses and invocations."""
+        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+            database.executemany(
+                "UPDATE results SET record = json_set(record, '$.expected', ?) "
+                "WHERE (benchmark, position, verifier) = (?, ?, ?)",
+                ((verdict and verdict.value, *key) for key, verdict in expected.items()),
+            )
 
     def _insert(self, row: Row, witness: Witness | None) -> None:
         # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.
