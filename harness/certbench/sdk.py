@@ -7,6 +7,7 @@ from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Or, Property
+from certbench.problem.geometric import Geometric, Step
 from certbench.problem.network import Network, Port
 from certbench.problem.sample import Sample
 from certbench.problem.task import Prepared, Question, Task
@@ -19,6 +20,7 @@ __all__ = [
     "Deadline",
     "Floats",
     "Formula",
+    "Geometric",
     "Indices",
     "Inequality",
     "InputBounds",
@@ -33,6 +35,7 @@ __all__ = [
     "Runtime",
     "Sample",
     "Statistics",
+    "Step",
     "Task",
     "UnsupportedError",
     "Verdict",

@@ -19,3 +19,6 @@ class Answer:
     statistics: Statistics = field(default_factory=dict)  # each becomes an exported column
     # The flat outputs that the verifier states for its witness. Some years' rules judge by them.
     outputs: Floats | None = None
+    # For a geometric question: boxes × (lower, upper) × parameters. All the rest of the range is
+    # proved. It is for pictures, and no verdict rests on it.
+    unproved: Floats | None = None
