@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from certbench.cli.shared import Budget, Device, Seed, Settings, parse_settings, tell
+from certbench.cli.shared import (
+    Budget,
+    Device,
+    Images,
+    Network,
+    Seed,
+    Settings,
+    parse_settings,
+    tell,
+)
 from certbench.errors import InputError, UnsupportedError
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import counted, printable
@@ -28,6 +37,8 @@ def debug(
         typer.Option(min=0, metavar="N", help="The instance's index, as results show it."),
     ] = None,
     settings: Settings = None,
+    network: Network = None,
+    images: Images = None,
     timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="The verifier's deadline, in place of the suite's."),
@@ -49,8 +60,8 @@ def debug(
     from certbench.running.options import Options
 
     options = Options(timeout=timeout, device=device)
-    suite = read_suite(source)
-    names = [verifier] if verifier else []
+    suite = read_suite(source, network, images)
+    names = [verifier] if verifier else suite.chosen
     entries = choose_verifiers(names, suite.verifiers, parse_settings(settings))
     if len(entries) > 1:
         raise InputError(f"choose one verifier with -v: {', '.join(suite.verifiers)}")
@@ -70,6 +81,7 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     from certbench.judging.verdicts import judge, screen
     from certbench.problem.row import Row
     from certbench.running.job import Ending, Outcome
+    from certbench.running.planning import describe_geometry
 
     instance, referee = job.instance, Referee()
     if settled := screen(instance, referee, read_files=True):
@@ -80,13 +92,16 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     answer = _answer(job, device, post_mortem)
     blank = Row(instance.benchmark, instance.index, instance.name, job.entry.name, Verdict.UNKNOWN)
     outcome = Outcome(answer, Ending.FINISHED, timely_answer=answer)
-    row, _ = judge(blank, instance, outcome, referee)
+    row, witness = judge(blank, instance, outcome, referee)
     print(printable(": ".join(filter(None, (row.verdict, row.reason)))))
     for name, value in row.statistics.items():
         print(printable(f"{name} = {value}"))
     witnessed = row.replay is not None and row.replay.valid
     if witnessed:
         print("The witness replays.")
+    if witnessed and witness and (geometry := describe_geometry(instance)):
+        for name, value in zip(geometry.parameters, witness.inputs.tolist(), strict=False):
+            print(f"{name} = {value}")
     truth = Verdict.SAT if witnessed else instance.expected
     wrong = row.verdict is Verdict.UNSAT and truth is Verdict.SAT
     if wrong:

@@ -14,7 +14,7 @@ from certbench.reporting.text import printable
 _ADAPTER = Template('''\
 import numpy as np
 
-from certbench.sdk import And, Answer, Ball, InputBounds, Or, Runtime, Verdict, Verifier, replay
+from certbench.sdk import And, Answer, InputBounds, Or, Property, Runtime, Verdict, Verifier, replay
 
 
 class $title(Verifier):
@@ -31,7 +31,7 @@ class $title(Verifier):
         for _ in range(task.budget or self.samples):
             if deadline.expired:
                 break
-            if isinstance(task.question, Ball):
+            if not isinstance(task.question, Property):
                 lower, upper = task.question.box()
             else:
                 upper = np.full(task.question.input_size, np.inf)

@@ -60,7 +60,7 @@ def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
     form: Annotated[ExportFormat, typer.Option("--format")] = ExportFormat.JSONL,
     witnesses: Annotated[
-        bool, typer.Option("--witnesses", help="Add each witness's inputs and outputs (jsonl).")
+        bool, typer.Option("--witnesses", help="Add witnesses and unproved boxes (jsonl).")
     ] = False,
     out: Annotated[
         Path | None,
@@ -74,7 +74,7 @@ def export(
     from certbench.judging.rules import Rules, read_rules
     from certbench.reporting.export import export_csv, export_jsonl
     from certbench.reporting.vnncomp import export_vnncomp
-    from certbench.store.reading import read_run, read_witnesses
+    from certbench.store.reading import read_run, read_unproved, read_witnesses
 
     if witnesses and form is ExportFormat.CSV:
         raise InputError("--witnesses needs --format jsonl")
@@ -89,7 +89,9 @@ def export(
         tell(f"Wrote {counted(len(results.rows), 'row')} to {out}")
     elif form is ExportFormat.CSV:
         export_csv(results.rows, sys.stdout)
+    elif witnesses:
+        export_jsonl(results, sys.stdout, read_witnesses(folder), read_unproved(folder))
     else:
-        export_jsonl(results, sys.stdout, read_witnesses(folder) if witnesses else None)
+        export_jsonl(results, sys.stdout)
     if results.pending:
         tell(f"Partial run: {counted(len(results.pending), 'job')} still to finish.")

@@ -10,7 +10,9 @@ import typer
 from certbench.cli.shared import (
     Budget,
     Device,
+    Images,
     Memory,
+    Network,
     Seed,
     Settings,
     parse_memory,
@@ -31,7 +33,8 @@ def run(
         str,
         typer.Argument(
             metavar="SUITE",
-            help="A TOML file, an instances.csv, a folder with either, or a bundled suite's name.",
+            help="A TOML file, an instances.csv, DeepG's config.txt, a folder with one, or a "
+            "bundled suite's name.",
         ),
     ],
     verifiers: Annotated[
@@ -45,6 +48,8 @@ def run(
         ),
     ] = None,
     settings: Settings = None,
+    network: Network = None,
+    images: Images = None,
     timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Wall-clock limit, in place of the suite's."),
@@ -98,18 +103,25 @@ def run(
     options = Options(timeout, jobs, parse_memory(memory), seed, budget, device, scheduler)
     part = None if shard is None else parse_shard(shard)
     selection = None if select is None else parse_selection(select)
-    suite = read_suite(source)
-    entries = choose_verifiers(verifiers or (), suite.verifiers, parse_settings(settings))
+    suite = read_suite(source, network, images)
+    entries = choose_verifiers(verifiers or suite.chosen, suite.verifiers, parse_settings(settings))
     instances = choose_instances(suite, benchmarks or (), selection, sample, seed)
     suffix = ""
     if part:
         instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
     with Executor(entries) as executor:
+        from certbench.running.grids import expand_grid
         from certbench.running.operations import Request
         from certbench.store.writing import folder_name
 
         folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
-        request = Request(instances, entries, options, folder, rerun or ())
+        grids = {entry.name: list(expand_grid(entry, executor.introduce)) for entry in entries}
+        entries = [point for grid in grids.values() for point in grid]
+        if len({entry.name for entry in entries}) < len(entries):
+            raise InputError("a verifier has the same name as a point of a grid; rename it")
+        names = {name: [point.name for point in grid] for name, grid in grids.items()}
+        redone = [name for word in rerun or () for name in names.get(word, [word])]
+        request = Request(instances, entries, options, folder, redone)
         (_rehearse if dry_run else _run)(request, executor)
 
 

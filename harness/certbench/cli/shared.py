@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -29,6 +30,12 @@ Budget = Annotated[
 Device = Annotated[
     str,
     typer.Option("--device", metavar="DEVICE", help="cpu, cuda (a GPU for each job) or cuda:N."),
+]
+Network = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The ONNX network, for DeepG's config.txt.")
+]
+Images = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A CSV or .npz file, for DeepG's config.txt.")
 ]
 
 

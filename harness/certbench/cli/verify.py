@@ -79,7 +79,7 @@ def verify(
     if assignments and witness and isinstance(result.question, Property):
         write_assignments(assignments, instance, result.question, witness)
     if as_json:
-        print(json.dumps({"result": word} | record(row) | witness_fields(witness)))
+        print(json.dumps({"result": word} | record(row) | witness_fields(row, witness)))
     else:
         print(word)
         if witness and not assignments and isinstance(result.question, Property):

@@ -1,6 +1,7 @@
-"""Reads labelled images from an .npz file."""
+"""Reads labelled images from an .npz or CSV file."""
 
 import io
+import math
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, read_bytes
+from certbench.formats.images_csv import read_image_rows
 from certbench.formats.layout import Shape, check_fit, fits, squeeze
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
@@ -37,8 +39,21 @@ class LabelledImages:
         return np.ascontiguousarray(self.pixels[index], np.float64) / self.pixel_max
 
 
-def read_images(path: Path, layout: Layout | None, pixel_max: float | None) -> LabelledImages:
-    pixels, labels = _read_arrays(path)
+def read_images(
+    path: Path,
+    layout: Layout | None,
+    pixel_max: float | None,
+    shape: Shape | None,
+    network: Network,
+) -> LabelledImages:
+    """Flat images are given `shape`. Those of a CSV file take the network's by default."""
+    is_csv = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    pixels, labels = read_image_rows(path) if is_csv else _read_arrays(path)
+    unflattened = shape or (_image_shape(network) if is_csv else None)
+    if unflattened and pixels.ndim == 2:
+        pixels, layout = _unflatten(path, pixels, unflattened, layout), "channels-first"
+        if is_csv and pixels.max() > 1 and np.array_equal(pixels, pixels.round().clip(0, 255)):
+            pixels = pixels.astype(np.uint8)
     if not 2 <= pixels.ndim <= 4 or not pixels.size or pixels.dtype.kind not in "biuf":
         raise InputError(
             f"{path}: images must be numbers, shaped N × C × H × W, N × H × W × C, N × H × W"
@@ -51,11 +66,11 @@ def read_images(path: Path, layout: Layout | None, pixel_max: float | None) -> L
         )
     if labels.dtype.kind not in "biuf" or not np.all(np.isfinite(labels) & (labels == labels // 1)):
         raise InputError(f"{path}: labels must be whole class numbers")
-    return LabelledImages(
-        _channels_first(path, pixels, layout),
-        pixel_max or _pixel_max(path, pixels),
-        [int(label) for label in labels.ravel()],
-    )
+    pixels = _channels_first(path, pixels, layout)
+    if shape and pixels.shape[1:] != shape:
+        raise InputError(f"{path}: its images are {list(pixels.shape[1:])}, not {list(shape)}")
+    scale = pixel_max or _pixel_max(path, pixels)
+    return LabelledImages(pixels, scale, [int(label) for label in labels.ravel()])
 
 
 def takes_channels_last(path: Path, shape: Shape, network: Network, layout: Layout | None) -> bool:
@@ -72,6 +87,27 @@ def takes_channels_last(path: Path, shape: Shape, network: Network, layout: Layo
     last = layout == "channels-last" if layout else fits(shape, True, network)
     check_fit(subject, shape, last, network)
     return last
+
+
+def _image_shape(network: Network) -> Shape | None:
+    """Channels, height and width, if the network's input shows them."""
+    taken = squeeze(network.inputs[0].shape) if network.inputs else ()
+    if len(taken) == 2:
+        return 1, *taken
+    if len(taken) == 3 and (taken[0] <= _MAX_CHANNELS) != (taken[2] <= _MAX_CHANNELS):
+        return taken if taken[0] <= _MAX_CHANNELS else (taken[2], *taken[:2])
+    return None
+
+
+def _unflatten(path: Path, rows: NDArray[Any], shape: Shape, layout: Layout | None) -> NDArray[Any]:
+    if rows.shape[1] != math.prod(shape):
+        raise InputError(
+            f"{path}: each image has {rows.shape[1]:,} values, but the shape {list(shape)}"
+            f" needs {math.prod(shape):,}"
+        )
+    if layout == "channels-first":
+        return rows.reshape(-1, *shape)
+    return np.moveaxis(rows.reshape(-1, *shape[1:], shape[0]), 3, 1)
 
 
 def _read_arrays(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:

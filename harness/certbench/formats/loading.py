@@ -14,7 +14,7 @@ from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration, Property
 from certbench.problem.network import Network, Port
 from certbench.problem.suite import Broken, Instance
-from certbench.problem.task import Question
+from certbench.problem.task import Labelled, Question
 
 
 def load_question(instance: Instance) -> tuple[Mapping[str, Network], Question]:
@@ -22,13 +22,13 @@ def load_question(instance: Instance) -> tuple[Mapping[str, Network], Question]:
     question = instance.question
     if isinstance(question, Broken):
         raise InputError(question.reason)
-    if not isinstance(question, Ball):
+    if isinstance(question, Path):
         specification = read_property(question)
         return _bind(specification, instance.networks), specification
     if len(instance.networks) != 1:
-        raise InputError(f"{instance.name}: a ball needs one network")
+        raise InputError(f"{instance.name}: a labelled input needs one network")
     network = _read_real_network(*instance.networks.values())
-    _check_ball(instance.name, question, network)
+    _check_labelled(instance.name, question, network)
     return {"": network}, question
 
 
@@ -101,8 +101,8 @@ def _tensors(ports: tuple[Port, ...]) -> str:
     return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
 
 
-def _check_ball(name: str, ball: Ball, network: Network) -> None:
-    sample = ball.sample
+def _check_labelled(name: str, question: Labelled, network: Network) -> None:
+    sample = question.sample
     check_fit(name, sample.values.shape, sample.channels_last, network)
     if len(network.outputs) != 1 or network.output_size < 2:
         raise InputError(
@@ -117,7 +117,7 @@ def _check_ball(name: str, ball: Ball, network: Network) -> None:
     if not np.isfinite(sample.values).all():
         raise InputError(f"{name} has a value that is not finite")
     lowest, highest = sample.values.min(), sample.values.max()
-    if ball.clip and not 0 <= lowest <= highest <= 1:
+    if isinstance(question, Ball) and question.clip and not 0 <= lowest <= highest <= 1:
         raise InputError(
             f"{name} has values from {lowest:g} to {highest:g}, outside the clipping range [0, 1];"
             " set pixel_max to scale them, or clip = false"

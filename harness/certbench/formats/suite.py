@@ -14,6 +14,7 @@ from certbench.problem.suite import Suite
 from certbench.reporting.text import printable_lines
 
 _PACKAGE = Path(__file__).parent.parent
+_DEEPG_CONFIG = "config.txt"
 
 
 def bundled_suites() -> Mapping[str, Path]:
@@ -24,10 +25,25 @@ def bundled_suites() -> Mapping[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def read_suite(source: str | Path) -> Suite:
-    """A TOML file, an instances.csv, a folder that holds either, or a bundled or public name."""
+def read_suite(
+    source: str | Path, network: Path | None = None, images: Path | None = None
+) -> Suite:
+    """A TOML file, an instances.csv, a folder that holds either, or a bundled or public name.
+
+    With a network and images, it is DeepG's config.txt or its folder.
+    """
     path = _find_suite(source)
     plain = Path(path.name.removesuffix(".gz"))
+    folder = Path(os.path.normpath(path.absolute().parent))
+    if network or images or plain.name.lower() == _DEEPG_CONFIG:
+        if plain.suffix.lower() != ".txt":
+            raise InputError(f"{path}: --network and --images are only for DeepG's config.txt")
+        if not (network and images):
+            raise InputError(f"{path}: to run DeepG's config.txt, give --network and --images")
+        from certbench.formats.deepg_config import read_deepg_config
+
+        name = folder.name if plain.name.lower() == _DEEPG_CONFIG else plain.stem
+        return read_deepg_config(path, name.strip() or "deepg", network, images)
     if plain.suffix.lower() == ".toml":
         # Imported here because ONNX and pydantic are slow to load, and a CSV needs neither.
         from certbench.formats.suite_toml import read_toml_suite
@@ -35,7 +51,6 @@ def read_suite(source: str | Path) -> Suite:
         return read_toml_suite(path, plain.stem)
     if plain.suffix.lower() not in (".csv", ".tsv", ".txt"):
         raise InputError(f"{path}: a suite is a .toml file, an instances.csv, or their folder")
-    folder = Path(os.path.normpath(path.absolute().parent))
     # From 2026, a competition benchmark has a subfolder for each version of VNN-LIB.
     name = (folder.parent if folder.name in ("1.0", "2.0") else folder).name or plain.stem
     return Suite(name, tuple(read_instances(path, name, name)), {})
@@ -62,6 +77,7 @@ def _suite_in(folder: Path) -> Path:
         return sorted({file.name.removesuffix(".gz") for file in files} - {"pyproject.toml"})
 
     names = named("[!.]*.toml") + (named("[Ii]nstances.csv") or named("[!.]*_instances.csv"))
+    names = names or named(_DEEPG_CONFIG)
     if not names:
         raise InputError(f"{folder}: this folder holds no instances.csv and no .toml suite")
     if len(names) > 1:

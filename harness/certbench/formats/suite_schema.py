@@ -1,57 +1,37 @@
 """The keys of a suite's TOML file, and messages for those that are wrong."""
 
-import difflib
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError
-from certbench.formats.files import MEBIBYTE, read_text
+from certbench.formats.files import MEBIBYTE
 from certbench.formats.images import Layout
+from certbench.formats.toml_file import Table, read_toml
 from certbench.problem.ball import Norm
+from certbench.problem.geometric import Interpolation
 
 MAX_SUITE_BYTES = 16 * MEBIBYTE
 
 Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1)]
 
-_NOT_IMPLEMENTED = ("transform", "radius")
+_GEOMETRIC_KEYS = ("transform", "interpolation", "fill", "noise")
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, strict=True, allow_inf_nan=False, str_strip_whitespace=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key in _NOT_IMPLEMENTED:
-                raise ValueError(f"{key} benchmarks are not supported")
-            if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
-                known = ", ".join(cls.model_fields)
-                hint = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {known}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
-        return table
+def _ignore_case(word: Any) -> Any:
+    return word.strip().lower() if isinstance(word, str) else word
 
 
-class BallTable(_Table):
-    norm: Norm
+class BallTable(Table):
+    norm: Annotated[Norm, BeforeValidator(_ignore_case)]
     epsilon: float = Field(ge=0)
 
-    @field_validator("norm", mode="before")
-    @classmethod
-    def _ignore_case(cls, norm: Any) -> Any:
-        return norm.strip().lower() if isinstance(norm, str) else norm
 
-
-class NormalizeTable(_Table):
+class NormalizeTable(Table):
     mean: list[float] = Field([0.0], min_length=1)
     std: list[Positive] = Field([1.0], min_length=1)
 
@@ -61,7 +41,7 @@ class NormalizeTable(_Table):
         return value if isinstance(value, list) else [value]
 
 
-class BenchmarkTable(_Table):
+class BenchmarkTable(Table):
     name: Text
     category: Text | None = None
     timeout: Positive | None = None
@@ -72,8 +52,13 @@ class BenchmarkTable(_Table):
     images: Text | None = None
     ball: BallTable | None = None
     clip: bool = True
+    transform: str | None = None
+    interpolation: Annotated[Interpolation, BeforeValidator(_ignore_case)] = "bilinear"
+    fill: float = Field(0.0, ge=0, le=1)
+    noise: float = Field(0.0, ge=0, le=1)
     normalize: NormalizeTable = NormalizeTable()
     pixel_max: Positive | None = None
+    image_shape: list[Annotated[int, Field(gt=0)]] | None = Field(None, min_length=3, max_length=3)
     image_layout: Layout | None = None
     network_layout: Layout | None = None
 
@@ -83,17 +68,22 @@ class BenchmarkTable(_Table):
         if "instances" in given:
             if surplus := sorted(given - {"instances"}):
                 raise ValueError(f"instances cannot be combined with {', '.join(surplus)}")
-        elif missing := [key for key in ("network", "images", "ball") if key not in given]:
+            return self
+        kind = "ball" if "ball" in given or not given & {*_GEOMETRIC_KEYS} else "transform"
+        if missing := [key for key in ("network", "images", kind) if key not in given]:
             raise ValueError(
-                f"give either instances, or network, images and ball ({missing[0]} is missing)"
+                "give either instances, or network, images and a ball or transform "
+                f"({missing[0]} is missing)"
             )
+        if surplus := sorted(given & ({*_GEOMETRIC_KEYS} if kind == "ball" else {"clip"})):
+            raise ValueError(f"{kind} cannot be combined with {', '.join(surplus)}")
         return self
 
 
-class SuiteFile(_Table):
+class SuiteFile(Table):
     description: str = ""
     benchmark: list[BenchmarkTable] = Field(min_length=1)
-    verifier: dict[str, dict[str, Any]] = {}
+    verifier: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies it)
 
     @field_validator("benchmark", mode="before")
     @classmethod
@@ -132,14 +122,7 @@ def _check_overrides(verifier: str, overrides: object, benchmarks: Collection[st
 
 def read_suite_file(path: Path) -> SuiteFile:
     try:
-        document = tomllib.loads(read_text(path, MAX_SUITE_BYTES))
-    except RecursionError as error:
-        raise InputError(f"{path}: the nesting is too deep") from error
-    except ValueError as error:
-        hint = "; write paths with / or in 'single quotes'" if "\\" in str(error) else ""
-        raise InputError(f"{path}: malformed TOML: {error}{hint}") from error
-    try:
-        return SuiteFile.model_validate(document)
+        return SuiteFile.model_validate(read_toml(path, MAX_SUITE_BYTES))
     except ValidationError as error:
         fault = error.errors()[0]
         place = "".join(

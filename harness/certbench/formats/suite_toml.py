@@ -12,9 +12,12 @@ from certbench.formats.instances_csv import DEFAULT_TIMEOUT, read_instances
 from certbench.formats.onnx_file import read_network
 from certbench.formats.selection import Selection, parse_selection
 from certbench.formats.suite_schema import BenchmarkTable, read_suite_file
+from certbench.formats.transform import parse_transform
 from certbench.problem.ball import Ball
+from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Instance, Suite, VerifierEntry
+from certbench.problem.task import Labelled
 
 
 def read_toml_suite(path: Path, name: str) -> Suite:
@@ -23,7 +26,7 @@ def read_toml_suite(path: Path, name: str) -> Suite:
     instances: list[Instance] = []
     for table in document.benchmark:
         try:
-            instances += _read_benchmark(table, folder)
+            instances += read_benchmark(table, folder)
         except (InputError, UnsupportedError) as error:
             raise InputError(f"{path}, benchmark {table.name!r}: {error}") from error
     verifiers = {label: _entry(label, keys, folder) for label, keys in document.verifier.items()}
@@ -42,7 +45,7 @@ def _find(folder: Path, listed: str) -> Path:
     return locate(folder / listed.replace("\\", "/"))
 
 
-def _read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
+def read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
     selection = parse_selection(table.select)
     category = table.category or table.name
     if table.instances:
@@ -50,7 +53,7 @@ def _read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
         instances = [instance for instance in rows if instance.index in selection]
         count = len(rows)
     else:
-        instances, count = _read_balls(table, folder, selection, category)
+        instances, count = _read_labelled(table, folder, selection, category)
     if not instances:
         raise InputError(f"select = {table.select!r} lies past the last instance")
     if table.expected:
@@ -58,14 +61,21 @@ def _read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
     return instances
 
 
-def _read_balls(
+def _read_labelled(
     table: BenchmarkTable, folder: Path, selection: Selection, category: str
 ) -> tuple[list[Instance], int]:
     """The selected instances, and the number of images in the file."""
-    assert table.network and table.images and table.ball  # noqa: PT018 (the schema checks them)
+    assert table.network and table.images  # noqa: PT018 (the schema checks them)
+    steps = () if table.transform is None else parse_transform(table.transform)
     network = read_network(_find(folder, table.network))
     path = _find(folder, table.images)
-    images = read_images(path, table.image_layout, table.pixel_max)
+    shape = tuple(table.image_shape) if table.image_shape else None
+    images = read_images(path, table.image_layout, table.pixel_max, shape, network)
+    if steps and len(images.shape) == 1:
+        raise InputError(
+            f"{path} holds feature vectors, and a transform needs images; if they are flattened"
+            " images, set image_shape = [channels, height, width]"
+        )
     channels_last = takes_channels_last(path, images.shape, network, table.network_layout)
     mean, std = tuple(table.normalize.mean), tuple(table.normalize.std)
     for key, numbers in (("mean", mean), ("std", std)):
@@ -79,9 +89,23 @@ def _read_balls(
     for index, label in enumerate(images.labels):
         if index in selection:
             sample = Sample(images.values(index), label, mean, std, channels_last)
-            ball = Ball(sample, table.ball.norm, table.ball.epsilon, table.clip)
             name = f"{path.name.removesuffix('.gz')}[{index}]"
+            question: Labelled
+            if table.ball:
+                question = Ball(sample, table.ball.norm, table.ball.epsilon, table.clip)
+            else:
+                _check_pixels(name, sample)
+                question = Geometric(sample, steps, table.interpolation, table.fill, table.noise)
             instances.append(
-                Instance(table.name, index, name, {"": network.path}, ball, timeout, category)
+                Instance(table.name, index, name, {"": network.path}, question, timeout, category)
             )
     return instances, len(images.labels)
+
+
+def _check_pixels(name: str, sample: Sample) -> None:
+    lowest, highest = sample.values.min(), sample.values.max()
+    if not 0 <= lowest <= highest <= 1:
+        raise InputError(
+            f"{name} has values from {lowest:g} to {highest:g}, but a transform needs pixels in"
+            " [0, 1]; set pixel_max to scale them, and leave normalising to normalize"
+        )

@@ -79,7 +79,7 @@ def settle(
     strict = [row for row, quality in grades if quality is Grade.STRICT]
     # An exact witness from outside these rows refutes too. One among them is graded by the rules.
     graded = {row.contents for row in sats if row.replays}
-    standing = []
+    standing: list[Row] = []
     for row in unsats:
         refuted = (row.contradicted_by and row.contents not in graded) or any(
             row.imported or other.imported or row.contents == other.contents for other in strict

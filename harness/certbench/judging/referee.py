@@ -11,14 +11,13 @@ import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.loading import load_question
-from certbench.judging.replay import Runtime, evaluate, measure, replay
+from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay
 from certbench.problem.arrays import Floats
-from certbench.problem.ball import Ball
 from certbench.problem.formula import Property
 from certbench.problem.network import Network
 from certbench.problem.row import Replay, Witness
 from certbench.problem.suite import Instance
-from certbench.problem.task import Question
+from certbench.problem.task import Labelled
 
 _RUNTIMES_KEPT = 4
 
@@ -32,13 +31,19 @@ class Referee:
 
     def misclassifies(self, instance: Instance) -> bool:
         """Whether a labelled input is wrong without any perturbation. A tie is wrong."""
-        networks, ball = self.load(instance)
-        assert isinstance(ball, Ball)
-        scores = _outputs(self._runtimes_of(networks), ball, ball.sample.values)
-        margin = ball.sample.margin(scores)
+        networks, question = self.load(instance)
+        assert isinstance(question, Labelled)
+        sample = question.sample
+        margin = sample.margin(
+            evaluate(self._runtimes_of(networks), sample.network_input(sample.values))
+        )
         if not math.isfinite(margin):
             raise InputError(f"{instance.name}: the network's output on it is not finite")
         return margin <= 0
+
+    def classes(self, instance: Instance) -> int:
+        """How many classes the network of a labelled input has."""
+        return self.load(instance)[0][""].output_size
 
     def check(
         self, instance: Instance, inputs: Floats, claimed: Floats | None = None
@@ -55,7 +60,7 @@ class Referee:
             measured = Replay(False, f"the witness cannot be replayed: {error}", checked=False)
         if measured.excess is None:
             return measured, Witness(inputs, np.empty(0), claimed)
-        witness = Witness(inputs, _outputs(runtimes, question, inputs), claimed)
+        witness = Witness(inputs, evaluate(runtimes, network_input(question, inputs)), claimed)
         if isinstance(question, Property) and question.version != "1.0":
             declarations = json.dumps([asdict(one) for one in question.declarations])
             measured = replace(measured, declarations=declarations)
@@ -69,8 +74,3 @@ class Referee:
             if len(self._runtimes) > _RUNTIMES_KEPT:
                 del self._runtimes[next(iter(self._runtimes))]
         return runtimes
-
-
-def _outputs(runtimes: Mapping[str, Runtime], question: Question, point: Floats) -> Floats:
-    inputs = question.sample.network_input(point) if isinstance(question, Ball) else point
-    return evaluate(runtimes, inputs)

@@ -13,9 +13,10 @@ from certbench.errors import InputError
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
+from certbench.problem.geometric import Geometric
 from certbench.problem.network import Network
 from certbench.problem.row import Replay, Witness
-from certbench.problem.task import Question
+from certbench.problem.task import Labelled, Question
 
 _LARGEST = sys.float_info.max
 
@@ -63,16 +64,25 @@ def evaluate(runtimes: Mapping[str, Runtime], inputs: Floats) -> Floats:
     return np.concatenate([run(part) for run, part in zip(runtimes.values(), parts, strict=True)])
 
 
+def network_input(question: Question, witness: Floats) -> Floats:
+    if isinstance(question, Property):
+        return witness
+    perturbed = question.render(witness) if isinstance(question, Geometric) else witness
+    return question.sample.network_input(perturbed)
+
+
 def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats) -> Replay:
     """Check a witness: its inputs before any cast, and the outputs that onnxruntime gives."""
     witness = np.asarray(witness, dtype=np.float64).ravel()
-    size = question.input_size if isinstance(question, Property) else question.sample.values.size
+    size = question.input_size if isinstance(question, Property) else question.box()[0].size
     if witness.size != size:
         return Replay(False, f"the witness has {witness.size} values, not {size}")
     if not np.isfinite(witness).all():
         return Replay(False, "the witness is not finite")
-    inputs = witness if isinstance(question, Property) else question.sample.network_input(witness)
-    outputs = evaluate(runtimes, inputs)
+    # Outside its range a transformation may have no inverse, and so no image to run.
+    if isinstance(question, Geometric) and (outside := _outside_box(question, witness)) > 0:
+        return Replay(False, f"the witness lies {outside:.3g} outside the transform's range")
+    outputs = evaluate(runtimes, network_input(question, witness))
     if not np.isfinite(outputs).all():
         return Replay(False, "the network's output on the witness is not finite")
     return _judged(question, witness, outputs)
@@ -100,11 +110,11 @@ def measure(
 def _cast_excess(
     runtimes: Mapping[str, Runtime], question: Question, witness: Witness
 ) -> float | None:
-    if isinstance(question, Ball):
+    if not isinstance(question, Property):
         # Its constraints are on the sample, which is cast only after it has been normalised.
         if question.sample.margin(witness.outputs) > 0:
             return None
-        return _replay_ball(question, witness.inputs, witness.outputs).input_excess
+        return _replay_labelled(question, witness.inputs, witness.outputs).input_excess
     ports = [port for runtime in runtimes.values() for port in runtime.network.inputs]
     parts = zip(ports, _split(witness.inputs, (port.size for port in ports)), strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -126,7 +136,7 @@ def _positive(excess: float) -> float:
 def _judged(question: Question, inputs: Floats, outputs: Floats) -> Replay:
     if isinstance(question, Property):
         return _replay_property(question, np.concatenate([inputs, outputs]))
-    return _replay_ball(question, inputs, outputs)
+    return _replay_labelled(question, inputs, outputs)
 
 
 def _replay_property(question: Property, values: Floats) -> Replay:
@@ -136,16 +146,20 @@ def _replay_property(question: Property, values: Floats) -> Replay:
     return _refusal(input_excess, _excess(question.formula, values, values.size))
 
 
-def _replay_ball(ball: Ball, witness: Floats, scores: Floats) -> Replay:
-    margin = ball.sample.margin(scores)
-    if ball.contains(witness):
+def _replay_labelled(question: Labelled, witness: Floats, scores: Floats) -> Replay:
+    margin = question.sample.margin(scores)
+    outside = _outside_box(question, witness)
+    if question.contains(witness) if isinstance(question, Ball) else outside <= 0:
         return Replay(True, input_excess=0.0, excess=0.0) if margin <= 0 else _refusal(0.0, margin)
-    lower, upper = ball.box()
-    outside = float(np.maximum(lower - witness, witness - upper).max())
-    if ball.norm == "l2":
-        distance = float(np.linalg.norm(witness - ball.sample.values.ravel()))
-        outside = max(outside, distance - ball.epsilon)
+    if isinstance(question, Ball) and question.norm == "l2":
+        distance = float(np.linalg.norm(witness - question.sample.values.ravel()))
+        outside = max(outside, distance - question.epsilon)
     return _refusal(outside, max(outside, margin))
+
+
+def _outside_box(question: Labelled, witness: Floats) -> float:
+    lower, upper = question.box()
+    return float(np.maximum(lower - witness, witness - upper).max())
 
 
 def _refusal(input_excess: float, excess: float) -> Replay:

@@ -1,35 +1,23 @@
 """A competition's rules, read from a shipped year or an organiser's TOML file."""
 
-import tomllib
+# ruff: noqa: RUF012 (pydantic copies mutable defaults)
+
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from certbench.errors import InputError
-from certbench.formats.files import MEBIBYTE, read_text
+from certbench.formats.files import MEBIBYTE
+from certbench.formats.toml_file import Table, read_toml
 
 _YEARS = Path(__file__).with_name("years")
 
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, strict=True, allow_inf_nan=False, str_strip_whitespace=True
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; the keys are {', '.join(cls.model_fields)}")
-        return table
-
-
-class Points(_Table):
+class Points(Table):
     correct: Amount = 10
     wrong: float = Field(-150, le=0, ge=-1e9)
     fastest: Amount = 0
@@ -38,19 +26,19 @@ class Points(_Table):
     easy_finder: str = ""
 
 
-class Timing(_Table):
+class Timing(Table):
     subtract_overhead: Literal["none", "all", "scored"] = "none"  # the benchmarks that it is from
     floor: Amount = 0
     margin: Amount = 0
     separate_overhead: dict[str, list[str]] = {}  # by tool, benchmarks that share one of their own
 
 
-class Tolerance(_Table):
+class Tolerance(Table):
     output_error: Amount = 0
     constraints: Amount = 0
 
 
-class WitnessRules(_Table):
+class WitnessRules(Table):
     check: Literal["replayed", "claimed-absolute", "claimed-relative", "cast"] = "replayed"
     accepted: Tolerance = Tolerance()
     strict: Tolerance | None = None  # None if every accepted witness is strict
@@ -58,14 +46,14 @@ class WitnessRules(_Table):
     penalise_uncheckable: bool = True
 
 
-class Exclusions(_Table):
+class Exclusions(Table):
     tools: list[str] = []
     benchmarks: list[str] = []
     answers: dict[str, list[str]] = {}  # by tool, the benchmarks on which they are erased
     instances: dict[str, list[int]] = {}  # by benchmark
 
 
-class Rules(_Table):
+class Rules(Table):
     name: str = ""
     extends: str = ""
     year: int | None = Field(None, ge=1000, le=9999)
@@ -93,6 +81,8 @@ def shipped_rules() -> list[str]:
 
 def read_rules(source: str) -> Rules:
     """`source` is the name of shipped rules, or a file."""
+
+    # ruff: noqa: RUF012 (pydantic copies mutable defaults)
     path = _YEARS / f"{source}.toml" if source in shipped_rules() else Path(source)
     if not path.exists():
         raise InputError(
@@ -109,10 +99,7 @@ def read_rules(source: str) -> Rules:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    try:
-        document = tomllib.loads(read_text(path, MEBIBYTE))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: malformed TOML: {error}") from error
+    document = read_toml(path, MEBIBYTE)
     if not document:
         raise InputError(f'{path}: it holds no rules; begin with extends = "vnncomp2026"')
     if "extends" not in document:
@@ -125,7 +112,10 @@ def _document(path: Path) -> dict[str, Any]:
     return _merged(base, document)
 
 
-def _merged(base: Any, changes: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(changes, dict)):
-        return changes
-    return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(old, new)
+        if isinstance(old := base.get(key), dict) and isinstance(new, dict)
+        else new
+        for key, new in changes.items()
+    }

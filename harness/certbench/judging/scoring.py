@@ -125,7 +125,8 @@ def _score_benchmark(
     rows: Sequence[Row], overheads: Overheads, rules: Rules
 ) -> tuple[Scores, list[Row], list[Row]]:
     """The table, the correct rows and the penalised rows."""
-    sats, unsats = defaultdict(list), defaultdict(list)
+    sats: defaultdict[int, list[Row]] = defaultdict(list)
+    unsats: defaultdict[int, list[Row]] = defaultdict(list)
     points: dict[str, float] = {}  # a tool with no answer is left out
     for row in rows:
         if answer := _answer(row, rules):

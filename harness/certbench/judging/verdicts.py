@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.judging.referee import Referee
-from certbench.problem.answer import Answer, Statistics
-from certbench.problem.ball import Ball
+from certbench.problem.answer import Answer
+from certbench.problem.arrays import Floats
 from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Broken, Instance
+from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 from certbench.running.job import Ending, Outcome
 
@@ -28,7 +29,7 @@ def screen(
     if isinstance(instance.question, Broken):
         return Verdict.ERROR, instance.question.reason
     try:
-        if isinstance(instance.question, Ball) and referee.misclassifies(instance):
+        if isinstance(instance.question, Labelled) and referee.misclassifies(instance):
             return Verdict.MISCLASSIFIED, ""
         if read_files:
             referee.load(instance)
@@ -60,9 +61,17 @@ def judge(
         cpu_seconds=outcome.cpu_seconds,
         peak_memory=outcome.peak_memory,
         replay=measured,
-        statistics=_statistics(last),
+        statistics=_statistics(last) | (_statistics(timely) if verdict is Verdict.TIMEOUT else {}),
     )
     return row, witness
+
+
+def unproved_boxes(row: Row, outcome: Outcome) -> Floats | None:
+    """What the verifier had left to prove within its limits, if that fits the question."""
+    answer = outcome.timely_answer
+    if answer is None or answer.unproved is None or row.geometry is None:
+        return None
+    return answer.unproved if answer.unproved.shape[2] == len(row.geometry.parameters) else None
 
 
 def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:
@@ -84,7 +93,7 @@ def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:
     return answer.claim, answer.reason
 
 
-def _statistics(answer: Answer | None) -> Statistics:
+def _statistics(answer: Answer | None) -> dict[str, bool | int | float | str]:
     """JSON has no NaN or infinity, so those are kept as words."""
     return {
         name: str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -52,6 +52,17 @@ class Ruling:
 
 
 @dataclass(frozen=True, slots=True)
+class Geometry:
+    """What a geometric question asks, apart from its image."""
+
+    transform: str
+    interpolation: str
+    fill: float
+    noise: float
+    parameters: Mapping[str, tuple[float, float]]  # the range of each, in a witness's order
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     """A run holds at most one row for each benchmark, index and verifier."""
 
@@ -77,6 +88,8 @@ class Row:
     statistics: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     labelled: bool = False  # whether the question is about a labelled input
     classified: bool = False  # whether the network was seen to give that input its label
+    classes: int = 0  # how many the network tells apart, if it was run on that input
+    geometry: Geometry | None = None
     network_digest: str = ""  # of the networks' contents
     question_digest: str = ""  # of the property's contents, or of the sample and its region
     fingerprint: str = ""  # of everything that must match for a resumed run to reuse this row

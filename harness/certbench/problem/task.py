@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from certbench.problem.ball import Ball
 from certbench.problem.formula import Property
+from certbench.problem.geometric import Geometric
 from certbench.problem.network import Network
 
-Question = Property | Ball
+Labelled = Ball | Geometric  # the questions about a labelled input
+Question = Property | Labelled
 Prepared = Mapping[str, NDArray[Any]]
 
 

@@ -49,31 +49,46 @@ def record(row: Row) -> dict[str, object]:
         "witness_cast_excess": row.replay and row.replay.cast_excess,
         "labelled": row.labelled,
         "classified": row.classified,
+        "transform": row.geometry and row.geometry.transform,
+        "interpolation": row.geometry and row.geometry.interpolation,
+        "fill": row.geometry and row.geometry.fill,
+        "noise": row.geometry and row.geometry.noise,
         "network_digest": row.network_digest,
         "question_digest": row.question_digest,
         "log": row.log,
     } | {f"statistics.{name}": row.statistics[name] for name in sorted(row.statistics)}
 
 
-def witness_fields(witness: Witness | None) -> dict[str, object]:
-    return {
+def witness_fields(row: Row, witness: Witness | None) -> dict[str, object]:
+    fields: dict[str, object] = {
         "witness_inputs": witness and _numbers(witness.inputs),
         "witness_outputs": witness and _numbers(witness.outputs),
     }
+    if row.geometry:  # any noise follows the parameters
+        named = witness and dict(
+            zip(row.geometry.parameters, _numbers(witness.inputs), strict=False)
+        )
+        fields["witness_parameters"] = named
+    return fields
 
 
-def refutation_fields(witness: Witness | None) -> dict[str, object]:
-    return {"contradiction": witness and witness_fields(witness)}
+def refutation_fields(results: Results, row: Row) -> dict[str, object]:
+    witness = results.refutation(row)
+    return {"contradiction": witness and witness_fields(row, witness)}
 
 
 def export_jsonl(
-    results: Results, to: TextIO, witnesses: Mapping[Key, Witness] | None = None
+    results: Results,
+    to: TextIO,
+    witnesses: Mapping[Key, Witness] | None = None,
+    unproved: Mapping[Key, Floats] | None = None,
 ) -> None:
     for row in results.rows:
         extra: dict[str, object] = {}
         if witnesses is not None:
-            extra = witness_fields(witnesses.get(row.key))
-            extra |= refutation_fields(results.refutation(row))
+            extra = witness_fields(row, witnesses.get(row.key)) | refutation_fields(results, row)
+        if unproved and row.key in unproved:
+            extra["unproved"] = [[_numbers(corner) for corner in box] for box in unproved[row.key]]
         to.write(json.dumps(record(row) | extra) + "\n")
 
 

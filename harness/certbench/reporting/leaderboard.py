@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from statistics import mean
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.notes import common_notes
+from certbench.reporting.notes import common_notes, labelled_notes
 from certbench.reporting.text import counted, grouped
 from certbench.store.reading import Results
 
 _FAILURES = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED, Verdict.REJECTED)
+AVERAGED = ("approximation_error", "constraint_seconds", "network_seconds", "proved_share")
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,14 @@ class Standing:
     memouts: int = 0
     unsupported: int = 0
     rejected: int = 0
-    # These three cover labelled benchmarks only.
+    # These four cover labelled benchmarks only.
     labelled: int = 0
     labelled_classified: int = 0
     labelled_certified: int = 0
+    labelled_falsified: int = 0
     seconds: float = 0.0
+    # The name and value of each of its rows' statistics that is averaged.
+    readings: list[tuple[str, float]] = field(default_factory=list)
 
     def __add__(self, other: "Standing") -> "Standing":
         return Standing(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -49,6 +54,14 @@ class Standing:
     @property
     def certified_accuracy(self) -> float | None:
         return _share(self.labelled_certified, self.labelled)
+
+    @property
+    def attacked(self) -> float | None:
+        return _share(self.labelled_falsified, self.labelled)
+
+    def mean(self, statistic: str) -> float | None:
+        values = [value for name, value in self.readings if name == statistic]
+        return mean(values) if values else None
 
 
 Ranking = Mapping[str, Standing]  # by verifier, best first
@@ -72,7 +85,7 @@ def build_leaderboard(results: Results) -> Leaderboard:
         benchmarks[benchmark] = _ranked(standings)
         for name, standing in standings.items():
             overall[name] += standing
-    notes = [*common_notes(results), *_failures(results.rows)]
+    notes = [*common_notes(results), *labelled_notes(results.rows), *_failures(results.rows)]
     return Leaderboard(benchmarks, _ranked(overall), results, notes)
 
 
@@ -93,7 +106,15 @@ def _count(rows: Sequence[Row], labelled: bool) -> Standing:
         labelled=len(rows) if labelled else 0,
         labelled_classified=sum(row.classified for row in rows),
         labelled_certified=verdicts[Verdict.UNSAT] if labelled else 0,
+        labelled_falsified=verdicts[Verdict.SAT] if labelled else 0,
         seconds=sum(row.seconds for row in rows),
+        readings=[
+            (name, value)
+            for row in rows
+            for name, value in row.statistics.items()
+            if name in AVERAGED and not isinstance(value, str)
+            if name != "proved_share" or row.verdict is Verdict.TIMEOUT
+        ],
     )
 
 

@@ -4,17 +4,42 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from certbench.problem.arrays import Floats
-from certbench.problem.row import Row
+from certbench.problem.row import Geometry, Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import counted, grouped, listed
 from certbench.store.reading import Results
 
 _MOST_LISTED = 5
 _VALUES_SHOWN = 6
+_FEWEST_FOR_ACCURACY = 5
+_NEAR_CHANCE = 0.15  # of the way from guessing to a perfect score
 
 
 def common_notes(results: Results) -> list[str]:
     return [*_completeness(results), *_wrong(results), *_origin(results.rows), *_mixtures(results)]
+
+
+def labelled_notes(rows: Sequence[Row]) -> Iterator[str]:
+    for benchmark, own in grouped((r for r in rows if r.labelled), lambda r: r.benchmark).items():
+        for spec in dict.fromkeys(_describe(row.geometry) for row in own if row.geometry):
+            yield f"{benchmark}: {spec}."
+        correct = {row.index: row.classified for row in own if row.classes}
+        if len(correct) >= _FEWEST_FOR_ACCURACY:
+            count, chance = sum(correct.values()), 1 / max(row.classes for row in own)
+            if count / len(correct) <= chance + _NEAR_CHANCE * (1 - chance):
+                yield (
+                    f"{benchmark}: the network classifies {count:,} of {len(correct):,} clean "
+                    f"inputs correctly, and chance is {chance:.0%}. The likely reason is "
+                    "normalisation (normalize, pixel_max) or channel order (image_layout, "
+                    "network_layout, RGB or BGR)."
+                )
+
+
+def _describe(geometry: Geometry) -> str:
+    return (
+        f"{geometry.transform} with {geometry.interpolation} interpolation, "
+        f"fill {geometry.fill:g} and noise {geometry.noise:g}"
+    )
 
 
 def _completeness(results: Results) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """Lays out counts or scores as tables for people and as records for programs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from certbench.judging.scoring import Score, Scores
 from certbench.reporting.export import record
-from certbench.reporting.leaderboard import Leaderboard, Ranking, Standing
+from certbench.reporting.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
 from certbench.reporting.scoreboard import Scoreboard
 from certbench.reporting.text import duration
 
@@ -43,6 +43,7 @@ _COUNTS: Mapping[str, Callable[[Standing], object]] = {
 _ACCURACIES: Mapping[str, Callable[[Standing], object]] = {
     "misclassified": lambda own: own.misclassified,
     "accuracy": lambda own: _percent(own.accuracy),
+    "attacked": lambda own: _percent(own.attacked),
     "certified accuracy": lambda own: _percent(own.certified_accuracy),
 }
 _SCORES: Mapping[str, Callable[[Score], object]] = {
@@ -78,18 +79,33 @@ def _count_columns(ranking: Ranking) -> list[Column]:
     return [
         ["verifier", *ranking],
         *([name, *(str(cell(own)) for own in ranking.values())] for name, cell in shown.items()),
+        *_mean_columns(ranking),
     ]
+
+
+def _mean_columns(ranking: Ranking) -> Iterator[Column]:
+    for name in AVERAGED:
+        means = [own.mean(name) for own in ranking.values()]
+        if any(mean is not None for mean in means):
+            shown = _percent if name == "proved_share" else _figure
+            yield [name.replace("_", " "), *map(shown, means)]
+
+
+def _figure(mean: float | None) -> str:
+    return "-" if mean is None else f"{mean:.3g}"
 
 
 def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> Record:
     return {
         "benchmark": benchmark,
         "verifier": verifier,
-        **asdict(standing),
+        **{name: count for name, count in vars(standing).items() if name != "readings"},
         "seconds": round(standing.seconds, 4),
         "certification_rate": standing.certification_rate,
         "accuracy": standing.accuracy,
         "certified_accuracy": standing.certified_accuracy,
+        "attacked": standing.attacked,
+        **{name: standing.mean(name) for name in AVERAGED},
     }
 
 

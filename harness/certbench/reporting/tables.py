@@ -54,7 +54,7 @@ def write_json(board: Board, to: TextIO) -> None:
         "pending": len(results.pending),
         "standings": sheet.records,
         **sheet.extras(),
-        "wrong": [record(row) | refutation_fields(results.refutation(row)) for row in wrong],
+        "wrong": [record(row) | refutation_fields(results, row) for row in wrong],
         "notes": board.notes,
     }
     to.write(json.dumps(document, indent=2) + "\n")

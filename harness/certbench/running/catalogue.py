@@ -1,12 +1,13 @@
 """The verifiers that the fork server has imported."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from certbench.adapters.contract import Verifier
@@ -73,6 +74,7 @@ class Catalogue:
                 else _json(field.get_default(call_default_factory=True)),
                 field.description or "",
                 field.is_required(),
+                _takes_list(field.annotation),
             )
             for name, field in verifier.model_fields.items()
         }
@@ -90,6 +92,17 @@ class Catalogue:
 
 def _json(value: object) -> Any:
     return to_jsonable_python(value, serialize_unknown=True)
+
+
+def _takes_list(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    if kind in (Union, UnionType, Annotated):
+        return any(map(_takes_list, get_args(annotation)))
+    return kind in (Any, object) or (
+        inspect.isclass(kind)
+        and issubclass(kind, Iterable)
+        and not issubclass(kind, str | bytes | Mapping | BaseModel)
+    )
 
 
 def _type_name(annotation: Any) -> str:

@@ -102,7 +102,7 @@ class Cluster:
             with explained(log := writer.folder / done.row.log):
                 log.parent.mkdir(parents=True, exist_ok=True)
                 log.write_bytes(printed)
-        writer.add(done.row, done.witness)
+        writer.add(done.row, done.witness, done.unproved)
         self._observer.finished(done.row)
         if done.fault:
             raise InputError(done.fault)

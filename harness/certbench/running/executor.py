@@ -68,8 +68,10 @@ class Executor:
         """
         for entry in self._entries:
             with suppress(InputError):
-                if sandbox := self.describe(entry).sandbox:
-                    return f"{self._client.containment}, tools: {sandbox}"
+                self.describe(entry)
+        for info in list(self._described.values()):  # the points of a grid are among them
+            if info.sandbox:
+                return f"{self._client.containment}, tools: {info.sandbox}"
         return self._client.containment
 
     def describe(self, entry: VerifierEntry) -> VerifierInfo:
@@ -120,6 +122,14 @@ class Executor:
         prepare_seconds += result.usage.untimed_seconds if order.external else 0.0
         return replace(outcome, prepare_seconds=prepare_seconds)
 
+    def forget_failed_preparations(self, job: Job) -> None:
+        """For a job that was disturbed from outside, so that the failure may not be its own."""
+        for network in job.instance.networks.values() if self.describe(job.entry).prepares else ():
+            key = (_configuration(job.entry), self._digest(network))
+            with self._preparing.setdefault(key, threading.Lock()):
+                if key in self._prepared and self._prepared[key][1] is None:
+                    del self._prepared[key]
+
     def _prepare(
         self, entry: VerifierEntry, network: Path, order: Order
     ) -> tuple[Outcome, Prepared | None]:
@@ -134,6 +144,9 @@ class Executor:
                 if outcome.ending is not Ending.FINISHED:
                     reason = f"while preparing the network: {outcome.reason}"
                     outcome, arrays = replace(outcome, reason=reason), None
+                # It may have been killed from outside, so the next job tries again.
+                if outcome.ending is Ending.CRASHED:
+                    return outcome, None
                 self._prepared[key] = outcome, arrays
             elif self._prepared[key][1] is None:
                 Path(order.log).write_text("Preparing this network failed in an earlier job.\n")

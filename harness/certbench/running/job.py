@@ -29,6 +29,7 @@ class SettingInfo:
     default: Any  # as JSON would hold it; None for a required setting
     description: str
     required: bool = False
+    takes_list: bool = False  # whether a list is one value of it, and so not a grid
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from certbench.problem.answer import Answer
 from certbench.problem.ball import Ball
+from certbench.problem.geometric import Geometric, Step
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance, VerifierEntry
 from certbench.problem.task import Prepared
@@ -40,7 +41,18 @@ class MalformedError(ValueError):
 # What a request may hold, beside JSON, tuples, paths and arrays.
 _RECORDS = {
     record.__name__: record
-    for record in (Solve, Prepare, Job, Instance, VerifierEntry, Ball, Sample, Broken)
+    for record in (
+        Solve,
+        Prepare,
+        Job,
+        Instance,
+        VerifierEntry,
+        Ball,
+        Geometric,
+        Step,
+        Sample,
+        Broken,
+    )
 }
 _CLAIMS = frozenset(Verdict) - {Verdict.MISCLASSIFIED, Verdict.REJECTED}
 _LENGTH = struct.Struct("<Q")
@@ -113,11 +125,19 @@ def checked_answer(answer: object) -> Answer:
         if not isinstance(name, str) or not isinstance(value, bool | int | float | str):
             raise MalformedError(f"statistic {name!r} must be a named number, boolean or string")
         statistics[_text(name)] = _text(value) if isinstance(value, str) else value
-    witness, outputs = (
+    arrays = {
+        "the witness": answer.witness,
+        "`outputs`": answer.outputs,
+        "`unproved`": answer.unproved,
+    }
+    witness, outputs, unproved = (
         None if given is None else _numbers(given, "fiu", what).astype(np.float64)
-        for what, given in (("the witness", answer.witness), ("`outputs`", answer.outputs))
+        for what, given in arrays.items()
     )
-    return Answer(Verdict(answer.claim), witness, _text(answer.reason), statistics, outputs)
+    if unproved is not None and (unproved.ndim != 3 or unproved.shape[1] != 2):
+        raise MalformedError("`unproved` must be shaped boxes × 2 × parameters")
+    reason = _text(answer.reason)
+    return Answer(Verdict(answer.claim), witness, reason, statistics, outputs, unproved)
 
 
 def checked_prepared(prepared: object) -> Prepared:

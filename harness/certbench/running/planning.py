@@ -14,9 +14,11 @@ from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.files import digest
 from certbench.formats.onnx_file import network_digest
-from certbench.problem.ball import Ball
-from certbench.problem.row import Contents, Key, Row
+from certbench.formats.transform import format_transform, parameter_names
+from certbench.problem.geometric import Geometric
+from certbench.problem.row import Contents, Geometry, Key, Row
 from certbench.problem.suite import Instance, VerifierEntry
+from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 from certbench.running.job import Job, VerifierInfo
 from certbench.running.options import Options
@@ -136,6 +138,7 @@ def assign(
         timeout = float(options.timeout or instance.timeout)
         limited = replace(instance, timeout=timeout, expected=None)
         networks, property_file = _listed(instance)
+        geometry = describe_geometry(instance)
         task = _hash(contents, instance.index, instance.category, timeout)
         for variant in variants[instance.benchmark]:
             blank = Row(
@@ -149,7 +152,8 @@ def assign(
                 expected=instance.expected,
                 networks=networks,
                 property_file=property_file,
-                labelled=isinstance(instance.question, Ball),
+                labelled=isinstance(instance.question, Labelled),
+                geometry=geometry,
                 network_digest=contents[0],
                 question_digest=contents[1],
                 fingerprint=_hash(task, configurations[variant]),
@@ -157,6 +161,14 @@ def assign(
             job = Job(limited, variant.entry, memory, options.seed, options.budget)
             assignments.append(Assignment(job, blank, variant.info))
     return assignments
+
+
+def describe_geometry(instance: Instance) -> Geometry | None:
+    if not isinstance(question := instance.question, Geometric):
+        return None
+    ranges = dict(zip(parameter_names(question.steps), question.ranges, strict=True))
+    transform = format_transform(question.steps)
+    return Geometry(transform, question.interpolation, question.fill, question.noise, ranges)
 
 
 def identity(info: VerifierInfo) -> dict[str, object]:

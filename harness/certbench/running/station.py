@@ -7,8 +7,10 @@ from typing import cast
 
 from certbench.errors import InputError
 from certbench.judging.referee import Referee
-from certbench.judging.verdicts import judge, screen
+from certbench.judging.verdicts import judge, screen, unproved_boxes
+from certbench.problem.arrays import Floats
 from certbench.problem.row import Row, Witness
+from certbench.problem.verdict import Verdict
 from certbench.running.executor import Executor
 from certbench.running.job import Job, Outcome
 from certbench.running.planning import Assignment
@@ -31,6 +33,7 @@ class Done:
     witness: Witness | None = None
     bad_input: bool = False
     fault: str = ""  # why the slot must get no other job
+    unproved: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,10 @@ class Station:
     def carry_out(self, assignment: Assignment, executor: Executor, folder: Path) -> Done:
         """The job's log is written under `folder`, at the place that the row names."""
         job, blank = assignment.job, assignment.blank
-        if settled := screen(job.instance, self._referee):
+        settled = screen(job.instance, self._referee)
+        if blank.labelled and (not settled or settled[0] is Verdict.MISCLASSIFIED):
+            blank = replace(blank, classes=self._referee.classes(job.instance))
+        if settled:
             return Done(replace(blank, verdict=settled[0], reason=settled[1]))
         log = log_name(blank.key)
         with explained(folder / log):
@@ -67,22 +73,20 @@ class Station:
             peak_device_memory=attempt.peak_device_memory,
         )
         row, witness = judge(blank, job.instance, attempt.outcome, self._referee)
-        return Done(row, witness, attempt.outcome.bad_input, attempt.fault)
+        unproved = unproved_boxes(row, attempt.outcome)
+        return Done(row, witness, attempt.outcome.bad_input, attempt.fault, unproved)
 
     def _undisturbed(self, job: Job, executor: Executor, log: Path) -> _Attempt:
         """A job that ends by SIGTERM twice, while the harness gets none, is doing it itself."""
         terminated_before = False
         for _ in range(ATTEMPTS):
             attempt = self._attempt(job, executor, log)
-            if attempt.suspended:
-                # The executor remembers a failed preparation, so only a new run can repeat one.
-                if attempt.outcome.reason.startswith("while preparing"):
-                    break
-            elif terminated(attempt.outcome) and not terminated_before:
+            if not attempt.suspended:
+                if terminated_before or not terminated(attempt.outcome):
+                    return attempt
                 terminated_before = True
                 time.sleep(SIGNAL_SECONDS)
-            else:
-                return attempt
+            executor.forget_failed_preparations(job)
             if attempt.fault:
                 raise InputError(attempt.fault)
         raise InputError(

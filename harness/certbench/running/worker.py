@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -25,6 +26,7 @@ from certbench.running.frames import Frame, Kind, Order, check_size, send
 from certbench.running.messages import (
     Prepare,
     Solve,
+    checked_answer,
     pack_answer,
     pack_prepared,
     unpack_request,
@@ -41,6 +43,7 @@ class _Line:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
         self._lock = threading.Lock()
+        self._reported: Answer | None = None
 
     def send(self, kind: Kind, body: bytes = b"") -> None:
         check_size(kind, len(body))
@@ -55,8 +58,16 @@ class _Line:
 
     def report(self, answer: Answer) -> None:
         self.send(Kind.REPORT, pack_answer(answer))
+        self._reported = answer
 
     def conclude(self, answer: Answer, bad_input: bool = False) -> None:
+        answer, earlier = checked_answer(answer), self._reported
+        if earlier and answer.claim is Verdict.TIMEOUT:  # stopping loses no more than being killed
+            answer = replace(
+                answer,
+                statistics={**earlier.statistics, **answer.statistics},
+                unproved=earlier.unproved if answer.unproved is None else answer.unproved,
+            )
         self.end(Kind.FINAL, pack_answer(answer, bad_input))
 
     def charge(self, volumes: Sequence[str]) -> None:

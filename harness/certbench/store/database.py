@@ -22,6 +22,7 @@ BEGIN;
 CREATE TABLE invocations (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE results (
     benchmark TEXT, position INTEGER, verifier TEXT, record TEXT NOT NULL, witness INTEGER,
+    unproved BLOB,
     PRIMARY KEY (benchmark, position, verifier)
 );
 CREATE TABLE pending (

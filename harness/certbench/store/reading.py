@@ -14,6 +14,7 @@ import numpy as np
 
 from certbench.errors import InputError
 from certbench.judging.conflicts import mark_wrong
+from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.store.database import FILE_NAME, ROW, VECTOR_TYPE, connect, explained, has_schema
 
@@ -134,6 +135,17 @@ def read_witnesses(folder: Path) -> dict[Key, Witness]:
                 "SELECT benchmark, position, results.verifier, inputs, outputs, claimed "
                 "FROM results JOIN witnesses ON witness = id"
             )
+        }
+
+
+def read_unproved(folder: Path) -> dict[Key, Floats]:
+    """For each row that has them, the boxes left unproved: boxes × (lower, upper) × parameters."""
+    with _snapshot(folder) as database:
+        query = "SELECT record, unproved FROM results WHERE unproved IS NOT NULL"
+        return {
+            row.key: np.frombuffer(boxes, VECTOR_TYPE).reshape(-1, 2, len(row.geometry.parameters))
+            for record, boxes in (database.execute(query) if database else ())
+            if (row := ROW.validate_json(record)).geometry
         }
 
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from certbench.errors import InputError
+from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.store.database import (
@@ -52,13 +53,13 @@ class Writer:
                 ((*key, fingerprint) for key, fingerprint in pending.items()),
             )
 
-    def add(self, row: Row, witness: Witness | None = None) -> None:
+    def add(self, row: Row, witness: Witness | None = None, unproved: Floats | None = None) -> None:
         """Store a row in place of any with its key. It is on disk when this returns.
 
         The old row's witness stays: a rerun must not make a refuted certificate look right.
         """
         with self._lock, explained(self.folder / FILE_NAME), self._connection:
-            self._insert(row, witness)
+            self._insert(row, witness, unproved)
 
     def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
         """Remove some rows and store others, all or nothing."""
@@ -78,25 +79,27 @@ class Writer:
                 ((verdict and verdict.value, *key) for key, verdict in expected.items()),
             )
 
-    def _insert(self, row: Row, witness: Witness | None) -> None:
+    def _insert(self, row: Row, witness: Witness | None, unproved: Floats | None = None) -> None:
         # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.
         reason = row.reason.encode(errors="backslashreplace").decode()
         row = replace(row, reason=reason, invocation=self._invocation)
         record = ROW.dump_json(row, exclude_defaults=True)
         witness_id = None
         if witness is not None:
-            vectors = (
-                None if vector is None else vector.astype(VECTOR_TYPE).tobytes()
-                for vector in (witness.inputs, witness.outputs, witness.claimed)
-            )
+            vectors = map(_blob, (witness.inputs, witness.outputs, witness.claimed))
             witness_id = self._connection.execute(
                 "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (*row.contents, row.verifier, row.replays, *vectors),
             ).lastrowid
         self._connection.execute(
-            "REPLACE INTO results VALUES (?, ?, ?, ?, ?)", (*row.key, record.decode(), witness_id)
+            "REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
+            (*row.key, record.decode(), witness_id, _blob(unproved)),
         )
         self._connection.execute(_SETTLE, row.key)
+
+
+def _blob(values: Floats | None) -> bytes | None:
+    return None if values is None else values.astype(VECTOR_TYPE).tobytes()
 
 
 @contextmanager

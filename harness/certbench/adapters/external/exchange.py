@@ -54,6 +54,7 @@ def write_files(task: Task, folder: Path, version: str) -> Files:
         specification = _place(folder / "vnnlib", Path("ball.vnnlib"))
         specification.write_text(write_ball(question, first, version))
     else:
+        assert isinstance(question, Property)  # `supports` refuses the rest
         specification = _place(folder / "vnnlib", question.path)
         if (question.version, version) == ("1.0", "2.0"):
             text = read_text(question.path, MAX_FILE_BYTES, errors="replace")

@@ -30,6 +30,7 @@ class Exit:
     status: int  # negative for a signal
     stdout: bytes  # if it was asked for; cut off somewhere past MAX_ANSWER_BYTES
     tail: str  # the end of all that it printed
+    stderr: str  # the end of it
 
 
 class Sandbox:
@@ -99,17 +100,19 @@ class Sandbox:
         assert self._process.stderr is not None
         output = self._process.stdout.fileno()
         pipes = [output, self._process.stderr.fileno()]
-        stdout, tail, reply = bytearray(), b"", None
+        stdout, tail, stderr, reply = bytearray(), b"", b"", None
         began = time.monotonic()
 
         def relay(ready: Sequence[int]) -> None:
-            nonlocal tail
+            nonlocal tail, stderr
             for pipe in set(ready).intersection(pipes):
                 if not (data := os.read(pipe, _PIPEFUL)):
                     pipes.remove(pipe)
                 if pipe == output and len(stdout) <= MAX_ANSWER_BYTES:
                     stdout.extend(data)
                 tail = (tail + data)[-_TAIL:]
+                if pipe != output:
+                    stderr = (stderr + data)[-_TAIL:]
                 if timeout is None:
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
@@ -124,4 +127,6 @@ class Sandbox:
                 reply = self._channel.recv(64)
         relay(select.select(pipes, [], [], 0)[0])  # once only, as a child may never stop printing
         status = int(reply) if reply else -signal.SIGKILL
-        return Exit(status, bytes(stdout), tail.decode(errors="replace"))
+        return Exit(
+            status, bytes(stdout), *(end.decode(errors="replace") for end in (tail, stderr))
+        )

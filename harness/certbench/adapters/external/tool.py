@@ -8,7 +8,7 @@ import signal
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +158,13 @@ class Tool(Verifier):
         ended = stage.sandbox.run(
             command + self.arguments(stage.files), stage.environment, capture=capture
         )
-        return _unless_out_of_memory(self.interpret(ended, stage.files), ended)
+        answer = self.interpret(ended, stage.files)
+        if (
+            answer.claim is Verdict.ERROR
+            and (said := _last_line(ended.stderr)) not in answer.reason
+        ):
+            answer = replace(answer, reason=f"{answer.reason}; its last message was: {said}")
+        return _unless_out_of_memory(answer, ended)
 
     def close(self) -> None:
         if self._stage:
@@ -207,8 +213,12 @@ def failure(ended: Exit, step: str = "the tool") -> Answer:
     how = f"exited with status {ended.status}"
     if ended.status < 0:
         how = f"was killed by signal {-ended.status} ({signal.strsignal(-ended.status)})"
-    last_words = ended.tail.strip().rpartition("\n")[2][-200:]
+    last_words = _last_line(ended.stderr) or _last_line(ended.tail)
     return Answer(Verdict.ERROR, reason=f"{step} {how}{': ' if last_words else ''}{last_words}")
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2][-200:]
 
 
 def _unless_out_of_memory(answer: Answer, ended: Exit) -> Answer:
