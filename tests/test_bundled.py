@@ -10,17 +10,29 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
+from certbench.problem.geometric import Geometric, Step
+from certbench.problem.sample import Sample
+from instances.recipe.architectures import convolutional, dense
+from instances.recipe.augmentation import transformed
+from instances.recipe.margins import l2_margins, linf_margins
 from tests.locations import ROOT
 
 INSTANCES = ROOT / "instances"
 SUITES = sorted(path.stem for path in (ROOT / "benchmarks").glob("*.toml"))
 IMAGE_FILES = sorted(INSTANCES.glob("*/held_out.npz"))
-IMAGE_NETWORKS = [
-    network.relative_to(INSTANCES).as_posix()
-    for images in IMAGE_FILES
-    for network in sorted(images.parent.glob("*.onnx"))
-]
+NETWORKS = sorted(path.relative_to(INSTANCES).as_posix() for path in INSTANCES.glob("*/*.onnx"))
+
+
+def held_out(folder):
+    if (folder / "held_out.csv").exists():
+        header, *rows = csv.reader((folder / "held_out.csv").read_text().splitlines())
+        assert header[-1] == "label"
+        table = np.array(rows, np.float32)
+        return table[:, :-1], table[:, -1]
+    with np.load(folder / "held_out.npz") as data:
+        return (data["images"] / 255).astype(np.float32), data["labels"]
 
 
 def certbench(*arguments, folder):
@@ -52,16 +64,56 @@ def test_any_fifty_images_in_a_row_mix_the_classes(path):
     assert all(len(set(labels[start : start + 50])) >= 8 for start in range(151))
 
 
-@pytest.mark.parametrize("network", IMAGE_NETWORKS)
+@pytest.mark.parametrize("network", NETWORKS)
 def test_accuracy_is_what_the_readme_states(network):
     readme = (INSTANCES / "README.md").read_text(encoding="utf-8")
     (stated,) = re.findall(rf"^\| `{re.escape(network)}` \|.*\| (\d+ of \d+) \|$", readme, re.M)
     session = onnxruntime.InferenceSession(INSTANCES / network)
-    with np.load((INSTANCES / network).with_name("held_out.npz")) as data:
-        images, labels = (data["images"] / 255).astype(np.float32), data["labels"]
-    chosen = [session.run(None, {"input": image[None]})[0].argmax() for image in images]
+    inputs, labels = held_out((INSTANCES / network).parent)
+    chosen = [session.run(None, {"input": one[None]})[0].argmax() for one in inputs]
     assert f"{np.sum(chosen == labels)} of {len(labels)}" == stated
 
 
-def test_the_instances_stay_under_15_megabytes():
-    assert sum(path.stat().st_size for path in INSTANCES.rglob("*") if path.is_file()) < 15e6
+def test_the_instances_stay_under_10_megabytes():
+    assert sum(path.stat().st_size for path in INSTANCES.rglob("*") if path.is_file()) < 10e6
+
+
+def test_augmentation_gives_the_images_that_the_harness_renders():
+    steps = (
+        Step("shear", ((-0.3, 0.3),)),
+        Step("rotation", ((-40, 40),)),
+        Step("translation", ((-2, 2), (-2, 2))),
+        Step("scale", ((0.7, 1.3),)),
+        Step("brightness", ((0.5, 1.5), (-0.2, 0.2))),
+    )
+    random = np.random.default_rng(0)
+    images = random.random((8, 3, 6, 9))
+    questions = [Geometric(Sample(image, 0), steps) for image in images]
+    parameters = np.array([random.uniform(*question.box()) for question in questions])
+    found = transformed(torch.tensor(images), questions[0], torch.tensor(parameters))
+    rendered = [question.render(row) for question, row in zip(questions, parameters, strict=True)]
+    np.testing.assert_allclose(found, rendered, atol=1e-9)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("radius", [0, 0.05, 1])
+@pytest.mark.parametrize(
+    ("margins", "norm", "architecture", "shape"),
+    [
+        (linf_margins, torch.inf, lambda: convolutional(2, 2, 5), (1, 28, 28)),
+        (linf_margins, torch.inf, lambda: dense(2, 8, 3), (2,)),
+        (l2_margins, 2, lambda: dense(2, 8, 8, 8, 3), (2,)),
+    ],
+)
+def test_certified_training_bounds_sampled_margins(margins, norm, architecture, shape, radius):
+    torch.manual_seed(0)
+    model = architecture()
+    inputs, labels = torch.rand(6, *shape), torch.arange(6) % 3
+    bounds = margins(model, inputs, labels, radius)
+    for centre, label, bound in zip(inputs, labels, bounds, strict=True):
+        directions = torch.nn.functional.normalize(torch.randn(100, centre.numel()), p=norm)
+        points = centre + radius * directions.view(-1, *shape)
+        scores = model(points if norm == 2 else points.clamp(0, 1))
+        slack = bound - (scores - scores[:, label, None]).amax(dim=0)
+        assert slack.min() > -1e-5
+        assert radius or slack.max() < 1e-5

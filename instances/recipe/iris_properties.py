@@ -6,17 +6,17 @@ from typing import Literal
 
 import numpy as np
 
+from .data import IRIS_FEATURES
 from .exact import Layers, greatest_lead, read_layers
 
 NETWORK = "dense.onnx"
 TIMEOUT = 10
 SPECIES = ("setosa", "versicolor", "virginica")
-LENGTHS = ("sepal length", "sepal width", "petal length", "petal width")
 # An answer with a smaller lead than this could hang on the solver's tolerances.
 CLEAR_LEAD = 0.01
 
 Range = tuple[float, float]
-Box = tuple[Range, Range, Range, Range]  # in centimetres, in the order of LENGTHS
+Box = tuple[Range, Range, Range, Range]  # in centimetres, in the order of IRIS_FEATURES
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _violation_lead(claim: Claim, layers: Layers) -> float:
 
 
 def _vnnlib(claim: Claim) -> str:
-    inputs, outputs = range(len(LENGTHS)), range(len(SPECIES))
+    inputs, outputs = range(len(IRIS_FEATURES)), range(len(SPECIES))
     if claim.version == "1.0":
         x, y = [f"X_{i}" for i in inputs], [f"Y_{i}" for i in outputs]
         declarations = [f"(declare-const {name} Real)" for name in x + y]
@@ -128,7 +128,7 @@ def _vnnlib(claim: Claim) -> str:
     violations = [[f"(>= {y[a]} {y[b]})" for a, b in pairs] for pairs in claim.violations()]
     lines = [
         f"; Claim: in the region below, the network {claim.frequency} chooses {claim.species}.",
-        f"; Inputs, in centimetres: {', '.join(LENGTHS)}.",
+        f"; Inputs, in centimetres: {', '.join(IRIS_FEATURES)}.",
         f"; Outputs: the scores of {', '.join(SPECIES)}.",
         *declarations,
         "\n; The region.",

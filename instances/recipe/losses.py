@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from .margins import MarginBound
+
 # Takes the model, the inputs, the labels, and the share of the training that is done.
 Loss = Callable[[nn.Sequential, Tensor, Tensor, float], Tensor]
 
@@ -35,3 +37,19 @@ class Adversarial:
             step = 2 * radius / self.steps * gradient.sign()
             worst = (worst.detach() + step).clamp(lower, upper)
         return plain(model, worst, labels, progress)
+
+
+@dataclass(frozen=True)
+class Certified:
+    """The mean of the plain loss and of a bound on the loss throughout a ball."""
+
+    margins: MarginBound
+    epsilon: float
+
+    def __call__(
+        self, model: nn.Sequential, inputs: Tensor, labels: Tensor, progress: float
+    ) -> Tensor:
+        # An untrained network's bounds are so loose that the full radius would switch it off.
+        radius = self.epsilon * min(1.0, 2 * progress)
+        worst = cross_entropy(self.margins(model, inputs, labels, radius), labels)
+        return (plain(model, inputs, labels, progress) + worst) / 2
