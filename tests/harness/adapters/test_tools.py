@@ -166,3 +166,12 @@ def test_the_digest_follows_the_code_and_not_the_place(executor, tmp_path):
     original = digests("a", "output.log")
     assert digests("b", "other.txt") == original
     assert not set(digests("c", "kill_by_name.sh")) & set(original)
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_a_failure_quotes_the_last_line_of_stderr(executor, tmp_path, status):
+    script = f"echo first >&2; echo no licence >&2; sleep 0.1; echo bye; exit {status}"
+    row = judged(executor, job_for(tmp_path, "command", command=["sh", "-c", script]), tmp_path)
+    assert row.verdict == "error"
+    assert row.reason.endswith(": no licence")
+    assert row.reason.count("no licence") == 1

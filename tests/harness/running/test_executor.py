@@ -224,3 +224,18 @@ def test_threads_match_the_cores_and_generators_the_seed(tmp_path):
             draws.append(seen["draws"].split())
     assert draws[0] == draws[1]
     assert not set(draws[0]) & set(draws[2])
+
+
+def test_a_killed_preparation_is_tried_again(run, tmp_path):
+    job = preparing_job(tmp_path, dies_once=True)
+    assert run(job).ending is Ending.CRASHED
+    assert run(job).answer.claim is Verdict.UNKNOWN
+
+
+def test_a_disturbed_preparation_can_be_forgotten(executor, run, tmp_path):
+    job = preparing_job(tmp_path, fails=True)
+    run(job)
+    run(job)
+    executor.forget_failed_preparations(job)
+    run(job)
+    assert (tmp_path / "tally").read_text() == "xx"

@@ -1,5 +1,7 @@
 """A verifier that counts how often it prepares."""
 
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -14,11 +16,14 @@ class Preparing(Verifier):
     tally: Path
     seconds: float = 0.0
     fails: bool = False
+    dies_once: bool = False
 
     def prepare(self, network):
         with self.tally.open("a") as tally:
             tally.write("x")
         time.sleep(self.seconds)
+        if self.dies_once and self.tally.read_text() == "x":
+            os.kill(os.getpid(), signal.SIGKILL)
         if self.fails:
             raise ArithmeticError("singular")
         return {"scales": np.arange(6, dtype=np.float32).reshape(2, 3).T}
