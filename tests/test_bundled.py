@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sysconfig
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,14 @@ import onnxruntime
 import pytest
 import torch
 
-from certbench.problem.geometric import Geometric, Step
+from certbench.adapters.discovery import registered
+from certbench.formats.suite import read_suite
+from certbench.formats.transform import parse_transform
+from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
+from certbench.problem.suite import Broken
+from certbench.running.catalogue import Catalogue
+from certbench.running.grids import expand_grid
 from instances.recipe.architectures import convolutional, dense
 from instances.recipe.augmentation import transformed
 from instances.recipe.margins import l2_margins, linf_margins
@@ -42,9 +49,35 @@ def certbench(*arguments, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("suite", SUITES)
-def test_every_file_of_a_suite_reads_outside_the_checkout(suite, tmp_path):
-    assert certbench("run", suite, "--dry-run", folder=tmp_path)
+@pytest.mark.parametrize("name", SUITES)
+def test_a_suite_reads_outside_the_checkout_and_fits_its_networks(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    instances = read_suite(name).instances
+    assert not [one.question for one in instances if isinstance(one.question, Broken)]
+    for instance in {one.benchmark: one for one in instances}.values():
+        session = onnxruntime.InferenceSession(instance.networks[""])
+        if isinstance(instance.question, Path):
+            assert instance.question.is_file()
+        else:
+            assert session.get_inputs()[0].shape == [1, *instance.question.sample.values.shape]
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_the_verifiers_accept_a_suites_settings(name):
+    entries = read_suite(name).verifiers
+    if "deepg" in entries and "deepg" not in registered():
+        pytest.xfail("the deepg verifier is not installed")
+    catalogue = Catalogue()
+    for entry in entries.values():
+        for point in expand_grid(entry, lambda use: catalogue.describe(use, None)):
+            configured = catalogue.configure(point.use, point.settings)
+            assert configured.model_fields_set == set(entry.settings)
+
+
+@pytest.mark.parametrize(("table", "rows"), [(1, 7), (2, 3), (3, 1), (4, 6)])
+def test_each_row_of_a_deepg_table_has_100_images(table, rows):
+    instances = read_suite(f"deepg-table{table}").instances
+    assert list(Counter(one.benchmark for one in instances).values()) == [100] * rows
 
 
 def test_iris_gets_the_exact_solvers_answers_outside_the_checkout(tmp_path):
@@ -79,13 +112,7 @@ def test_the_instances_stay_under_10_megabytes():
 
 
 def test_augmentation_gives_the_images_that_the_harness_renders():
-    steps = (
-        Step("shear", ((-0.3, 0.3),)),
-        Step("rotation", ((-40, 40),)),
-        Step("translation", ((-2, 2), (-2, 2))),
-        Step("scale", ((0.7, 1.3),)),
-        Step("brightness", ((0.5, 1.5), (-0.2, 0.2))),
-    )
+    steps = parse_transform("Sh(30), R(40), T(2,2), Sc(30), B(50,0.2)")
     random = np.random.default_rng(0)
     images = random.random((8, 3, 6, 9))
     questions = [Geometric(Sample(image, 0), steps) for image in images]

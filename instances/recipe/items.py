@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from certbench.problem.geometric import Step
+from certbench.formats.transform import parse_transform
 
 from .architectures import convolutional, dense
 from .augmentation import Augmented
@@ -37,15 +37,10 @@ MNIST_PGD = Adversarial(epsilon=0.1, steps=4)
 FASHION_PGD = Adversarial(epsilon=0.05, steps=2)
 INTERVAL_BOUND = Certified(linf_margins, epsilon=0.1)
 
-ROTATION = (Step("rotation", ((-30, 30),)),)
-TRANSLATION = (Step("translation", ((-2, 2), (-2, 2))),)
-SCALE = (Step("scale", ((0.8, 1.2),)),)
-MIXED = (
-    Step("shear", ((-0.1, 0.1),)),
-    Step("rotation", ((-10, 10),)),
-    Step("scale", ((0.95, 1.05),)),
-    Step("brightness", ((0.95, 1.05), (-0.01, 0.01))),
-)
+ROTATION = parse_transform("R(30)")
+TRANSLATION = parse_transform("T(2,2)")
+SCALE = parse_transform("Sc(20)")
+MIXED = parse_transform("Sh(10), R(10), Sc(5), B(5,0.01)")
 
 ITEMS: Mapping[str, Callable[[Path], None]] = {
     "iris/dense.onnx": iris_dense(plain),
