@@ -94,6 +94,21 @@ def _residual(m):
     return m.Relu(m.Add(m.Conv(hidden, m.normal(2, 2, 3, 3), pads=[1] * 4), "x"))
 
 
+def _deep_convolutions(m):
+    """Wide enough that neurons are bounded on patches, with a stride, a dilation and shortcuts."""
+    first = m.Relu(
+        m.Conv(m.Mul("x", m.normal(2, 1, 1)), m.normal(5, 2, 2, 3) / 3, m.normal(5), pads=[1] * 4)
+    )
+    second = m.Tanh(
+        m.Conv(first, m.normal(6, 5, 3, 2) / 5, m.normal(6), strides=[2, 1], pads=[1, 0, 1, 0])
+    )
+    third = m.Conv(second, m.normal(6, 3, 1, 2) / 2, group=2, dilations=[1, 2], pads=[0, 1, 0, 1])
+    shortcut = m.Conv(first, m.normal(6, 5, 1, 2) / 3, strides=[2, 1])
+    return m.MaxPool(
+        m.Relu(m.Sub(m.Add(third, shortcut), second)), kernel_shape=[2, 2], strides=[2, 2]
+    )
+
+
 def _batch_norm(m, source, channels):
     variance = m.random.uniform(0.1, 2, channels)
     return m.BatchNormalization(source, *m.normal(3, channels), variance, epsilon=0.01)
@@ -130,6 +145,7 @@ OPERATORS = {
     "reduce-mean": (IMAGE, lambda m: m.ReduceMean("x", [1, -1], keepdims=0)),
     "reduce-sum": (IMAGE, lambda m: m.ReduceSum("x", [2])),
     "batch-norm": (IMAGE, lambda m: _batch_norm(m, "x", 2)),
+    "deep-convolutions": ((1, 2, 11, 12), _deep_convolutions),
     "residual": (IMAGE, _residual),
     "constants": ((2, 3), lambda m: m.Div(m.Sub(m.normal(3), m.Mul(m.normal(2, 1), m.Add("x", 0.1))), m.normal(3))),
     "folded-constants": ((2, 3), lambda m: m.Mul("x", m.Div(m.Neg(m.normal(3)), m.Add(m.normal(3), 5.0)))),

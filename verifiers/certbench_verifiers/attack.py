@@ -1,10 +1,16 @@
+import itertools
+from collections.abc import Iterator
+
 from pydantic import PositiveInt
 
-from certbench.sdk import Answer, Deadline, Report, Task, Verdict
+from certbench.sdk import Answer, Deadline, Floats, Geometric, Report, Task, Verdict
 from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.geometry.problem import Problem
+from certbench_verifiers.geometry.solving import search
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.gradient_attack import attack
+from certbench_verifiers.search.sampling import sample
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
@@ -18,10 +24,23 @@ class Attack(GraphVerifier):
     restarts: PositiveInt = 5
     """Batches of random starts."""
 
+    samples: PositiveInt | None = None
+    """Geometric: only try so many uniform samples, as the DeepG paper does with 100."""
+
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        check, effort, goals = WitnessCheck(task), Effort(task, deadline), pose(task)
-        for restart in range(self.restarts):
-            for goal in goals:
-                if (witness := attack(goal, check, effort, self.steps, restart)) is not None:
-                    return Answer(Verdict.SAT, witness, statistics={"work": effort.spent})
+        effort = Effort(task, deadline)
+        for witness in self._attempts(task, WitnessCheck(task), effort):
+            if witness is not None:
+                return Answer(Verdict.SAT, witness, statistics={"work": effort.spent})
         return effort.surrender() if effort.exhausted else Answer(Verdict.UNKNOWN)
+
+    def _attempts(self, task: Task, check: WitnessCheck, effort: Effort) -> Iterator[Floats | None]:
+        if not isinstance(task.question, Geometric):
+            for restart, goal in itertools.product(range(self.restarts), pose(task)):
+                yield attack(goal, check, effort, self.steps, restart)
+        elif self.samples is not None:
+            yield sample(Problem(task).on_witnesses, check, effort, self.samples)
+        else:
+            problem = Problem(task)
+            for restart in range(self.restarts):
+                yield search(problem, check, effort, self.steps, restart)

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
-from certbench.sdk import Answer, Deadline, Report, Task, Verdict
+from certbench.sdk import Answer, Deadline, Geometric, Report, Task
 from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.geometry import solving as geometric
+from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.portfolio import decide
+from certbench_verifiers.search.portfolio import decide_all
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
@@ -15,11 +17,8 @@ class Auto(GraphVerifier):
 
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         check, effort = WitnessCheck(task), Effort(task, deadline)
-        result = Answer(Verdict.UNSAT)
-        for goal in pose(task):
-            answer = decide(goal, check, effort)
-            if answer.claim != Verdict.UNSAT:
-                result = answer
-            if answer.claim == Verdict.SAT:
-                break
-        return replace(result, statistics={"work": effort.spent})
+        if isinstance(task.question, Geometric):
+            answer = geometric.decide(Problem(task), check, effort, report)
+        else:
+            answer = decide_all(pose(task), check, effort)
+        return replace(answer, statistics={**answer.statistics, "work": effort.spent})

@@ -2,7 +2,9 @@
 
 from typing import ClassVar
 
-from certbench.sdk import Network, Prepared, Verifier
+from pydantic import PositiveInt
+
+from certbench.sdk import Geometric, Network, Prepared, Task, Verifier
 from certbench_verifiers.network.lowering import check_lowering
 
 
@@ -14,3 +16,19 @@ class GraphVerifier(Verifier):
     def prepare(self, network: Network) -> Prepared:
         check_lowering(network)
         return {}
+
+
+class SplittingVerifier(GraphVerifier):
+    """One of the DeepG paper's three methods, which certify a grid of splits one by one."""
+
+    takes_nearest: ClassVar[bool] = False
+
+    splits: PositiveInt | None = None
+    """Geometric: parts of each parameter's range. By default each moves a pixel by about 0.4."""
+
+    def supports(self, task: Task) -> str | None:
+        question = task.question
+        is_nearest = isinstance(question, Geometric) and question.interpolation == "nearest"
+        if is_nearest and not self.takes_nearest:
+            return f"{self.name} needs bilinear interpolation; interval and auto also take nearest"
+        return None

@@ -7,7 +7,7 @@ import torch
 from certbench.sdk import Runtime
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation
-from certbench_verifiers.bounds.regions import BallInBox, Box
+from certbench_verifiers.bounds.regions import BallInBox, Box, Planes
 from certbench_verifiers.network.lowering import lower
 from certbench_verifiers.network.operations.base import Slopes
 from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model, perceptron
@@ -175,3 +175,53 @@ def test_points_of_a_clipped_ball_lie_within_its_bounds(device):
         bounds, in_box = (output_bounds(graph, region, slopes)[1] for region in (ball, Box(hull)))
         assert ((bounds.lower <= outputs) & (outputs <= bounds.upper)).all()
         assert bounds.radius.sum() < in_box.radius.sum()
+
+
+class WholeRows:
+    """A tuner that changes nothing, except that the engine then uses no patches."""
+
+    def rows(self, node, chosen):
+        return chosen
+
+    def relaxation(self, key, default, rows):
+        return default
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_patches_give_the_bounds_that_whole_rows_do(device):
+    model = Model((1, 2, 11, 12))
+    OPERATORS["deep-convolutions"][1](model)
+    graph, centres = lower(model.network()).to(torch.float64, device), model.normal(3, 264)
+    region = box(centres - 3, centres + 3, device=device)  # so wide that every neuron is undecided
+    patched, whole = (
+        Propagation(graph, region, Slopes.ADAPTIVE, tuner=t) for t in (None, WholeRows())
+    )
+    assert len(patched.reusable()) >= 2
+    for ours, theirs in zip(patched.intervals, whole.intervals, strict=True):
+        torch.testing.assert_close((ours.lower, ours.upper), (theirs.lower, theirs.upper))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", OPERATORS)
+def test_forms_and_planes_hold_float64_values(name, device):
+    graph = lower(operator_model(name).network())
+    generator, size = torch.Generator().manual_seed(5), graph.nodes[0].size
+
+    def uniform(*shape):
+        return 2 * torch.rand(shape, generator=generator, dtype=torch.float64) - 1
+
+    scales = torch.tensor([0, 1e-6, 0.05, 1])[:, None, None]
+    middle, spread = scales * uniform(4, 3, size), scales * uniform(4, 3, size) / 20
+    middle[:, 0], spread[:, 0] = uniform(4, size), 2 * spread.abs().sum(1)
+    parameters = torch.cat([torch.ones(50, 4, 1, 1), (2 * uniform(50, 4, 1, 2)).clamp(-1, 1)], 3)
+    points = (parameters @ middle + uniform(50, 4, 1, size).sign() * (parameters @ spread))[:, :, 0]
+    values = graph(points).to(device)
+    hull = Interval(points.amin(0).to(device) - 9, points.amax(0).to(device) + 9)
+    region = Planes(hull, middle.to(device), spread.to(device)).to(torch.float32)
+    single = graph.to(torch.float32, device)
+    form = Propagation(single, region, Slopes.ADAPTIVE, widest_substituted=0).forms[-1]
+    assert (
+        (values - (parameters.to(device) @ form.plane.double())[:, :, 0]).abs() <= form.radius
+    ).all()
+    for bounds in output_bounds(single, region, Slopes.DEEPPOLY):
+        assert ((bounds.lower <= values) & (values <= bounds.upper)).all()

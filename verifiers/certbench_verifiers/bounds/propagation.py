@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from certbench_verifiers.bounds.forms import Form, through_affine
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.regions import Box, Region
+from certbench_verifiers.bounds.regions import Box, Planes, Region
 from certbench_verifiers.bounds.rounding import trusted, underflow, use_ieee_arithmetic
+from certbench_verifiers.bounds.rows import Patch, Rows
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.affine import Scale, Select
 from certbench_verifiers.network.operations.base import (
@@ -22,6 +25,8 @@ from certbench_verifiers.network.operations.base import (
     dot,
     unit_rows,
 )
+from certbench_verifiers.network.operations.kernels import keep_freed_memory
+from certbench_verifiers.network.operations.maximum import Maximum
 
 
 def coefficient_allowance(like: Tensor) -> int:
@@ -47,6 +52,7 @@ class LinearBound:
     minimum: Tensor
     # If asked for: the coefficients that reached each node on the way.
     trace: Mapping[int, Tensor] = field(default_factory=dict)
+    footprint: int = 0  # the most coefficients that a row had
 
 
 class Propagation:
@@ -54,7 +60,10 @@ class Propagation:
 
     With `slopes` of None this is interval propagation. Otherwise each value that a non-linear
     operation is undecided about is bounded by substitution back to the input, as in DeepPoly and
-    CROWN. `known` holds bounds from elsewhere, such as a larger region's.
+    CROWN. `known` holds bounds from elsewhere, such as a larger region's. Nodes with more than
+    `widest_substituted` values make do with what is carried forwards.
+
+    Over `Planes`, affine forms in the parameters are carried forwards beside the intervals.
     """
 
     def __init__(
@@ -64,8 +73,10 @@ class Propagation:
         slopes: Slopes | None,
         known: Mapping[int, Interval] | None = None,
         tuner: Tuner | None = None,
+        widest_substituted: float = math.inf,
     ) -> None:
         use_ieee_arithmetic()
+        keep_freed_memory()
         self.graph, self.region, self.slopes = graph, region, slopes
         # A backward pass adds up two terms a node, and coefficients from each use of a node.
         self.terms = 2 * len(graph.nodes) + max(graph.uses.values(), default=0) + 2
@@ -75,22 +86,40 @@ class Propagation:
         self._prepaid: set[int] = set()  # nodes whose error is part of their reader's relaxation
         self._tightened: set[int] = set()
         self._peaks = 1 + region.hull.peak
+        self._widest_substituted = widest_substituted
+        self.forms: list[Form] = [region.form()] if slopes and isinstance(region, Planes) else []
         known = known or {}
         for index, node in enumerate(graph.nodes[1:], start=1):
             operation, source = node.operation, node.sources[0]
             if isinstance(operation, Affine):
-                sources = [self.intervals[source] for source in node.sources]
-                interval, self.errors[index] = operation.propagate(sources, self.terms)
+                interval = self._through_affine(index, operation)
             else:
                 assert isinstance(operation, Nonlinear)
                 self._tighten(source, operation, tuner)
                 interval = operation.interval(self.intervals[source])
                 if slopes is not None:
                     self.relaxations[index] = self._relax(source, operation, slopes)
+                if self.forms:
+                    self.forms.append(
+                        self.forms[source].through_band(self.relaxations[index].band())
+                    )
             if index in known:
                 interval &= known[index]
             self.intervals.append(interval)
             self._peaks = self._peaks + interval.peak
+
+    def _through_affine(self, index: int, operation: Affine) -> Interval:
+        sources, interval = self.graph.nodes[index].sources, None
+        # Past the first layer, intervals seldom add anything to forms.
+        if not self.forms or self.graph.depths[index] == 0:
+            intervals = [self.intervals[source] for source in sources]
+            interval, self.errors[index] = operation.propagate(intervals, self.terms)
+            if not self.forms:
+                return interval
+        forms = [self.forms[source] for source in sources]
+        form, self.errors[index] = through_affine(operation, forms, self.terms)
+        self.forms.append(form)
+        return form.interval() & interval if interval else form.interval()
 
     def _relax(self, source: int, operation: Nonlinear, slopes: Slopes) -> Relaxation:
         if source in self.errors and self.graph.uses[source] == 1:
@@ -102,6 +131,8 @@ class Propagation:
 
     def _needs_substitution(self, index: int) -> bool:
         if index == 0 or index in self._tightened:
+            return False
+        if self.graph.nodes[index].size > self._widest_substituted:
             return False
         if self.graph.depths[index] > 0:
             return self.slopes is not None
@@ -120,13 +151,19 @@ class Propagation:
         self._tightened.add(index)
         interval = self.intervals[index]
         undecided = reader.undecided(interval)
-        # Every region takes as many values as the one that needs the most, the undecided first.
-        count = int(undecided.sum(1).max())
-        chosen = undecided.to(interval.lower.dtype).topk(count, sorted=False).indices
+        if tuner is None and index in self.graph.images:
+            found = self._bound_by_patches(index, undecided)
+        else:
+            found = self._bound_whole(index, undecided, tuner)
+        self.intervals[index] = found & interval
+
+    def _bound_whole(self, index: int, undecided: Tensor, tuner: Tuner | None) -> Interval:
+        interval = self.intervals[index]
+        chosen = _marked_first(undecided)
         if tuner is not None:
             chosen = tuner.rows(index, chosen)
         if not chosen.shape[1]:
-            return
+            return interval
         widest = max(node.size for node in self.graph.nodes[: index + 1])
         chunk = max(1, coefficient_allowance(chosen) // (2 * len(chosen) * widest))
         both = [
@@ -134,11 +171,36 @@ class Propagation:
             for number, part in enumerate(chosen.split(chunk, 1))
         ]
         lower, negated_upper = torch.cat([part.unflatten(1, (2, -1)) for part in both], 2).unbind(1)
-        lower = lower.maximum(interval.lower.gather(1, chosen))
-        upper = (-negated_upper).minimum(interval.upper.gather(1, chosen))
-        self.intervals[index] = Interval(
-            interval.lower.scatter(1, chosen, lower), interval.upper.scatter(1, chosen, upper)
+        return Interval(
+            interval.lower.scatter(1, chosen, lower),
+            interval.upper.scatter(1, chosen, -negated_upper),
         )
+
+    def _bound_by_patches(self, index: int, undecided: Tensor) -> Interval:
+        """Each position of each region, with its undecided channels, is one group of rows."""
+        image = channels, height, width = self.graph.images[index]
+        marks = undecided.view(len(undecided), channels, -1).mT.reshape(-1, channels)
+        counts, groups = marks.sum(1).sort(descending=True)
+        needs: list[int] = counts[counts > 0].tolist()
+        lower, upper = self.intervals[index].lower.clone(), self.intervals[index].upper.clone()
+        start, footprint = 0, max(node.size for node in self.graph.nodes[: index + 1])
+        while start < len(needs):
+            # Groups that need about as many rows go together. The first shows how wide they get.
+            most = max(1, coefficient_allowance(lower) // (2 * needs[start] * footprint))
+            part = groups[start : min(start + most, len(needs))]
+            start += len(part)
+            regions, cells = part // (height * width), part % (height * width)
+            chosen = _marked_first(marks[part])
+            units = unit_rows(chosen, lower[0, :channels])
+            patch = Patch(image, torch.stack([cells // width, cells % width], 1))
+            rows = Rows(torch.cat([units, -units], 1), regions, patch)
+            bound = self.substitute(
+                {index: rows}, rows.values.new_zeros(rows.values.shape[:2]), index
+            )
+            places = regions[:, None], chosen * (height * width) + cells[:, None]
+            lower[places], negated_upper = bound.minimum.chunk(2, 1)
+            upper[places], footprint = -negated_upper, bound.footprint
+        return Interval(lower, upper)
 
     def linear_bound(
         self,
@@ -151,53 +213,72 @@ class Propagation:
         trace: bool = False,
     ) -> LinearBound:
         """Bound the chosen values (regions × rows) of a node from below, then their negations."""
-        pending, offset = self._start(index, chosen, both_signs)
-        seen: dict[int, Tensor] = {}
-        while pending and (current := max(pending)) > 0:
-            coefficients, node = pending.pop(current), self.graph.nodes[current]
-            if trace:
-                seen[current] = coefficients
-            if isinstance(node.operation, Affine):
-                offset = offset + coefficients @ node.operation.bias
-                if current not in self._prepaid:
-                    offset = offset - dot(coefficients.abs(), self.errors[current][:, None])
-                parts = node.operation.transpose(coefficients)
-            elif self.slopes is None:
-                offset = offset + Box(self.intervals[current]).minimum(coefficients, self.terms)
-                continue
-            else:
-                relaxation = self.relaxations[current]
-                if tuner is not None:
-                    rows = coefficients.shape[1]
-                    relaxation = tuner.relaxation((index, tag, current), relaxation, rows)
-                part, constant = relaxation.substitute(coefficients)
-                offset, parts = offset + constant, (part,)
-            for source, part in zip(node.sources, parts, strict=True):
-                pending[source] = pending[source] + part if source in pending else part
-        # A product that underflows is lost whole, and would have met a value up to some peak.
-        offset = offset - underflow(offset.dtype) * self._peaks
-        if 0 not in pending:
-            zero = offset.new_zeros(()).expand(*offset.shape, self.graph.nodes[0].size)
-            return LinearBound(zero, offset, trusted(offset), seen)
-        minimum = offset + self.region.minimum(pending[0], self.terms)
-        return LinearBound(pending[0], offset, trusted(minimum), seen)
 
-    def _start(
-        self, index: int, chosen: Tensor, both_signs: bool
-    ) -> tuple[dict[int, Tensor], Tensor]:
         def signed(rows: Tensor) -> Tensor:
             return torch.cat([rows, -rows], 1) if both_signs else rows
 
         node = self.graph.nodes[index]
-        if not isinstance(node.operation, Affine):
-            rows = signed(unit_rows(chosen, self.intervals[index].lower.detach()))
-            return {index: rows}, rows.new_zeros(rows.shape[:2])
-        # Rows of the weights are at hand, without a product with rows of the identity.
-        pending: dict[int, Tensor] = {}
-        for source, part in zip(node.sources, node.operation.rows(chosen), strict=True):
-            pending[source] = signed(part) + pending[source] if source in pending else signed(part)
-        error = self.errors[index].gather(1, chosen).repeat(1, 1 + both_signs)
-        return pending, signed(node.operation.bias[chosen]) - error
+        if isinstance(node.operation, Affine):
+            # Rows of the weights are at hand, without a product with rows of the identity.
+            pending: dict[int, Rows] = {}
+            _hand_on(pending, node.sources, [Rows(signed(p)) for p in node.operation.rows(chosen)])
+            error = self.errors[index].gather(1, chosen).repeat(1, 1 + both_signs)
+            offset = signed(node.operation.bias[chosen]) - error
+        else:
+            units = signed(unit_rows(chosen, self.intervals[index].lower.detach()))
+            pending, offset = {index: Rows(units)}, units.new_zeros(units.shape[:2])
+        return self.substitute(pending, offset, index, tuner, tag, trace)
+
+    def substitute(
+        self,
+        pending: dict[int, Rows],
+        offset: Tensor,
+        start: int,
+        tuner: Tuner | None = None,
+        tag: int = 0,
+        trace: bool = False,
+    ) -> LinearBound:
+        """Bound offset + Σ rows·node from below. No pending node but `start` may be prepaid."""
+        seen: dict[int, Tensor] = {}
+        regions, footprint = next(iter(pending.values())).regions, 1
+        while pending and (current := max(pending)) > 0:
+            rows, node = pending.pop(current), self.graph.nodes[current]
+            if isinstance(node.operation, Maximum):
+                rows = rows.spread()
+            footprint = max(footprint, rows.values.shape[2])
+            if trace:
+                seen[current] = rows.values
+            if isinstance(node.operation, Affine):
+                offset = offset + dot(rows.values, rows.take(node.operation.bias[None, None]))
+                if current == start or current not in self._prepaid:
+                    offset = offset - dot(
+                        rows.values.abs(), rows.take(self.errors[current][:, None])
+                    )
+                _hand_on(pending, node.sources, rows.through(node.operation))
+            elif self.slopes is None:
+                box = Box(self.intervals[current]).at(rows.take)
+                offset = offset + box.minimum(rows.values, self.terms)
+            else:
+                relaxation = self.relaxations[current]
+                if tuner is not None:
+                    relaxation = tuner.relaxation(
+                        (start, tag, current), relaxation, offset.shape[1]
+                    )
+                elif regions is not None:
+                    relaxation = relaxation.at(rows.take)
+                part, constant = relaxation.substitute(rows.values)
+                offset = offset + constant
+                _hand_on(pending, node.sources, [replace(rows, values=part)])
+        # A product that underflows is lost whole, and would have met a value up to some peak.
+        peaks = self._peaks if regions is None else self._peaks[regions]
+        offset = offset - underflow(offset.dtype) * peaks
+        if 0 not in pending:
+            zero = offset.new_zeros(()).expand(*offset.shape, self.graph.nodes[0].size)
+            return LinearBound(zero, offset, trusted(offset), seen, footprint)
+        rows = pending[0]
+        region = self.region if regions is None else self.region.at(rows.take)
+        minimum = trusted(offset + region.minimum(rows.values, self.terms))
+        return LinearBound(rows.values, offset, minimum, seen, max(footprint, rows.values.shape[2]))
 
     def rounding_cost(self, bound: LinearBound) -> Tensor:
         """An estimate of how much of a traced bound went to pay for rounding."""
@@ -210,3 +291,13 @@ class Propagation:
     def reusable(self) -> dict[int, Interval]:
         """The bounds that cost something to find. They hold on any part of the region too."""
         return {index: self.intervals[index] for index in sorted(self._tightened)}
+
+
+def _marked_first(marks: Tensor) -> Tensor:
+    """For each line, as many positions as the one with the most marks has, its own marks first."""
+    return marks.float().topk(int(marks.sum(1).max()), sorted=False).indices
+
+
+def _hand_on(pending: dict[int, Rows], sources: Sequence[int], parts: Sequence[Rows]) -> None:
+    for source, part in zip(sources, parts, strict=True):
+        pending[source] = pending[source] + part if source in pending else part

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from certbench_verifiers.bounds.forms import Form
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
-from certbench_verifiers.network.operations.base import dot
+from certbench_verifiers.network.operations.base import Take, dot
 
 
 class Region(Protocol):
@@ -21,6 +23,12 @@ class Region(Protocol):
 
     def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
         """A lower bound on each row, with slack enough to be one of `terms` summands."""
+
+    def at(self, take: Take) -> Region:
+        """The region as some groups of rows meet it."""
+
+    def to(self, dtype: torch.dtype) -> Region:
+        """From float64, the region in the type that it is to be bounded in."""
 
 
 def dot_slack(size: int, terms: int, dtype: torch.dtype) -> float:
@@ -32,6 +40,12 @@ def dot_slack(size: int, terms: int, dtype: torch.dtype) -> float:
 @dataclass(frozen=True, eq=False)
 class Box:
     hull: Interval
+
+    def at(self, take: Take) -> Box:
+        return Box(Interval(take(self.hull.lower), take(self.hull.upper)))
+
+    def to(self, dtype: torch.dtype) -> Box:
+        return Box(self.hull.to(dtype))
 
     def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
         hull, dtype = self.hull, coefficients.dtype
@@ -47,6 +61,14 @@ class BallInBox:
     hull: Interval
     centre: Tensor  # float64
     radius: float
+
+    def at(self, take: Take) -> BallInBox:
+        # Some coordinates of a point in a ball lie in the ball of that radius too.
+        centre = torch.atleast_2d(self.centre)
+        return BallInBox(Box(self.hull).at(take).hull, take(centre), self.radius)
+
+    def to(self, dtype: torch.dtype) -> BallInBox:
+        return BallInBox(self.hull.to(dtype), self.centre, self.radius)
 
     def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
         # Split a into p + q in any way: then a·x ≥ (p·centre − radius·‖p‖) + min of q·x on the box.
@@ -69,3 +91,44 @@ class BallInBox:
             offset = (-step * coefficients).clamp(low, high)
             step = step * self.radius / offset.norm(dim=-1, keepdim=True).clamp(min=tiny)
         return ((-step * coefficients).clamp(low, high) / -step).nan_to_num(0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Planes:
+    """For some parameters t in [−1, 1]ᵏ, each input is within spread·(1, t) of middle·(1, t).
+
+    The planes are regions × (1 + k) × inputs, and each entry may have been rounded once.
+    """
+
+    hull: Interval
+    middle: Tensor
+    spread: Tensor
+
+    def at(self, take: Take) -> Planes:
+        return Planes(Box(self.hull).at(take).hull, take(self.middle), take(self.spread))
+
+    def to(self, dtype: torch.dtype) -> Planes:
+        return Planes(self.hull.to(dtype), self.middle.to(dtype), self.spread.to(dtype))
+
+    @cached_property
+    def _magnitude(self) -> Tensor:
+        return (self.middle.abs() + self.spread.abs()).sum(1)
+
+    def _slack(self, size: int, terms: int) -> Tensor:
+        dtype = self.middle.dtype
+        return dot_slack(
+            size, terms + 2 * self.middle.shape[1], dtype
+        ) * self._magnitude + underflow(dtype)
+
+    def form(self) -> Form:
+        return Form(self.middle, self.spread.abs().sum(1) + self._slack(0, 0))
+
+    def in_parameters(self, coefficients: Tensor, terms: int) -> Tensor:
+        """For each row a plane below it in the parameters: regions × rows × (1 + k)."""
+        spread = self.spread.clone()
+        spread[:, 0] += self._slack(coefficients.shape[-1], terms)
+        return coefficients @ self.middle.mT - coefficients.abs() @ spread.mT
+
+    def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
+        plane = self.in_parameters(coefficients, terms)
+        return plane[..., 0] - plane[..., 1:].abs().sum(-1)

@@ -74,11 +74,12 @@ class Method:
     slopes: Slopes | None
     steps: int = 0
     tune_intermediate: bool = False
+    widest_substituted: float = math.inf
 
     def __call__(
         self, graph: Graph, region: Region, condition: Condition, cases: Tensor, deadline: Deadline
     ) -> RowBounds:
-        fixed = Propagation(graph, region, self.slopes)
+        fixed = Propagation(graph, region, self.slopes, widest_substituted=self.widest_substituted)
         bounds = row_bounds(fixed, condition)[0]
         stages: list[Callable[[SlopeTuner], Propagation]] = [lambda _: fixed]
         if self.steps and self.tune_intermediate and _can_tune_jointly(fixed):
@@ -129,24 +130,32 @@ def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
     }
 
 
+def bound_regions(
+    goal: Goal, region: Region, cases: Tensor, method: Method, deadline: Deadline
+) -> Tensor:
+    """A lower bound on every row over each region. Both are float64."""
+
+    def attempt(region: Region, cases: Tensor, dtype: torch.dtype) -> RowBounds:
+        return method(goal.graph(dtype), region.to(dtype), goal.condition, cases, deadline)
+
+    bounds = attempt(region, cases, torch.float32)
+    lower = bounds.lower.double()
+    is_open = ~goal.condition.refuted(lower, cases)
+    if (again := doubtful(bounds, goal.condition, cases, is_open)).any():
+        rest = region.at(lambda values: values[again] if len(values) > 1 else values)
+        lower[again] = lower[again].maximum(attempt(rest, cases[again], torch.float64).lower)
+    return lower
+
+
 def bound_cases(goal: Goal, method: Method, deadline: Deadline) -> Tensor:
-    """A float64 lower bound on every row in every case."""
     boxes, graph = goal.outer_boxes(), goal.precise_graph
     batch = max(1, coefficient_allowance(boxes.lower) // (graph.widest * graph.total_size))
-
-    def attempt(cases: Tensor, dtype: torch.dtype) -> RowBounds:
-        region = goal.region(boxes[cases], dtype)
-        return method(goal.graph(dtype), region, goal.condition, cases, deadline)
-
-    results = []
-    for cases in goal.cases.split(batch):
-        bounds = attempt(cases, torch.float32)
-        lower = bounds.lower.double()
-        is_open = ~goal.condition.refuted(lower, cases)
-        if (again := doubtful(bounds, goal.condition, cases, is_open)).any():
-            lower[again] = lower[again].maximum(attempt(cases[again], torch.float64).lower)
-        results.append(lower)
-    return torch.cat(results)
+    return torch.cat(
+        [
+            bound_regions(goal, goal.region(boxes[cases]), cases, method, deadline)
+            for cases in goal.cases.split(batch)
+        ]
+    )
 
 
 def certify(task: Task, method: Method, deadline: Deadline) -> Answer:

@@ -95,10 +95,10 @@ class Goal:
             lower.where(lower == 0, step_down(lower)), upper.where(upper == 0, step_up(upper))
         )
 
-    def region(self, boxes: Interval, dtype: torch.dtype) -> Region:
+    def region(self, boxes: Interval) -> Region:
         if self.sphere is None:
-            return Box(boxes.to(dtype))
-        return BallInBox(boxes.to(dtype), self.sphere.centre, self.sphere.radius)
+            return Box(boxes)
+        return BallInBox(boxes, self.sphere.centre, self.sphere.radius)
 
     def witness(self, point: Tensor, case: int) -> Floats:
         """The point as a witness, moved inside the region if rounding has left it outside."""

@@ -7,7 +7,17 @@ from functools import partial
 import numpy as np
 import torch
 
-from certbench.sdk import Ball, Floats, Indices, Inequality, Network, Property, Sample, Task
+from certbench.sdk import (
+    Ball,
+    Floats,
+    Indices,
+    Inequality,
+    Network,
+    Property,
+    Sample,
+    Task,
+    UnsupportedError,
+)
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, rounded_up
@@ -23,6 +33,8 @@ def pose(task: Task) -> list[Goal]:
     networks = list(task.networks.values())
     if isinstance(task.question, Ball):
         return [_ball_goal(task.question, networks[0], task.device)]
+    if not isinstance(task.question, Property):
+        raise UnsupportedError("this verifier does not answer this kind of question")
     return list(_property_goals(task.question, networks, task.device))
 
 

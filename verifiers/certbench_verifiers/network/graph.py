@@ -9,7 +9,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from certbench_verifiers.network.operations.activation import Activation
+from certbench_verifiers.network.operations.affine import Scale, Sum
 from certbench_verifiers.network.operations.base import Nonlinear, Operation
+from certbench_verifiers.network.operations.convolution import Convolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,17 @@ class Graph:
             before = max((depths[source] for source in node.sources), default=0)
             depths.append(before + isinstance(node.operation, Nonlinear))
         return tuple(depths)
+
+    @cached_property
+    def images(self) -> dict[int, tuple[int, int, int]]:
+        """The shapes of the nodes that follow a convolution value for value."""
+        shapes = {}
+        for index, node in enumerate(self.nodes):
+            if isinstance(node.operation, Convolution):
+                shapes[index] = node.operation.output_shape
+            elif isinstance(node.operation, Activation | Scale | Sum) and node.sources[0] in shapes:
+                shapes[index] = shapes[node.sources[0]]
+        return shapes
 
     @cached_property
     def widest(self) -> int:

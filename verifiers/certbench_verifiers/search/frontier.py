@@ -1,5 +1,7 @@
 """The subproblems that a branch and bound has still to solve."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -22,6 +24,15 @@ class Frontier:
 
     def __len__(self) -> int:
         return sum(map(count, self._batches))
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return iter(self._batches)
+
+    def clear(self) -> None:
+        self._batches.clear()
 
     def push(self, batch: Batch) -> None:
         if count(batch):

@@ -11,51 +11,27 @@ from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coe
 from certbench_verifiers.goals.bounding import doubtful, row_bounds, rows_at_once
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Affine, Slopes
+from certbench_verifiers.search.box_splitting import (
+    BoxSplitting,
+    shared_out,
+    subproblems,
+    with_floor,
+)
 from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.frontier import Batch, Frontier, count, pick
+from certbench_verifiers.search.frontier import Batch, pick
 from certbench_verifiers.search.shrinking import shrink
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
-class InputSplitting:
-    """A subproblem is a box of one case, with its open clauses and its parent's bounds.
-
-    Boxes are kept in float64 and cover all that is not yet refuted. They are bounded in float32
-    until rounding stands in the way; then they and their parts move on to float64.
-    """
+class InputSplitting(BoxSplitting):
+    """A box also carries its parent's bounds, so that what was decided there stays so."""
 
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
-        self._goal, self._check, self._effort = goal, check, effort
         graph, boxes = goal.precise_graph, goal.outer_boxes()
         by_width = coefficient_allowance(boxes.lower) // graph.widest**2
         by_rows = rows_at_once(graph, boxes.lower) // graph.nodes[-1].size
-        self._batch_size = max(1, min(by_width, by_rows))
-        clauses = len(goal.condition.clauses)
-        is_open = boxes.lower.new_ones(len(goal.cases), clauses, dtype=torch.bool)
-        self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
-        self._frontiers[torch.float32].push(
-            {"lower": boxes.lower, "upper": boxes.upper, "case": goal.cases, "open": is_open}
-        )
-        self._is_stuck = False
-        self.boxes = 0
-
-    def run(self, boxes: float = math.inf) -> Answer | None:
-        """Search on for about so many boxes. None means that there is more to do."""
-        stop = self.boxes + boxes
-        rough, precise = self._frontiers.values()
-        while rough or precise:
-            if self._effort.exhausted or self.boxes >= stop:
-                return None
-            is_precise = not rough or len(precise) >= self._batch_size
-            dtype = torch.float64 if is_precise else torch.float32
-            batch = self._frontiers[dtype].pop(self._effort.affordable(self._batch_size))
-            self._effort.spent += count(batch)
-            self.boxes += count(batch)
-            if (answer := self._step(batch, dtype)) is not None:
-                return answer
-        if self._is_stuck:
-            return Answer(Verdict.UNKNOWN, reason="at some input the margin is within rounding")
-        return Answer(Verdict.UNSAT)
+        super().__init__(goal, effort, boxes, goal.cases, min(by_width, by_rows))
+        self._check = check
 
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
         goal, condition, cases = self._goal, self._goal.condition, batch["case"]
@@ -65,7 +41,7 @@ class InputSplitting:
             for node, ends in batch.items()
             if isinstance(node, int)
         }
-        region = goal.region(boxes, dtype)
+        region = goal.region(boxes).to(dtype)
         propagation = Propagation(goal.graph(dtype), region, Slopes.ADAPTIVE, known)
         bounds, linear = row_bounds(propagation, condition)
         is_open = batch["open"] & ~condition.refuted(bounds.lower, cases)
@@ -93,31 +69,14 @@ class InputSplitting:
 
         # The boxes that came nearest to a violation go on top of the stack.
         order = everyone[remains][reached.view(2, -1).amin(0).argsort(descending=True)]
-        parents: Batch = {"lower": boxes.lower, "upper": boxes.upper}
-        parents |= {"case": cases, "open": is_open}
+        parents = subproblems(boxes, cases, is_open)
         for node, interval in propagation.reusable().items():
             parents[node] = torch.stack([interval.lower, interval.upper], 1)
-        if dtype == torch.float32:
-            promoted = doubtful(bounds, condition, cases, is_open)[order]
-            self._frontiers[torch.float64].push(pick(parents, order[promoted]))
-            order = order[~promoted]
         blame = _blame(propagation, linear, row, (boxes.upper - boxes.lower).to(dtype))
-        self._frontiers[dtype].push(self._halves(pick(parents, order), blame[order]))
+        blame = blame.masked_fill(goal.boxes[cases].radius == 0, -1)
+        unsure = doubtful(bounds, condition, cases, is_open)
+        self._branch(pick(parents, order), blame[order], unsure[order], dtype)
         return None
-
-    def _halves(self, parents: Batch, blame: Tensor) -> Batch:
-        boxes = Interval(parents["lower"], parents["upper"])
-        middle = boxes.lower / 2 + boxes.upper / 2
-        written = self._goal.boxes[parents["case"]]
-        divisible = (boxes.lower < middle) & (middle < boxes.upper) & (written.radius > 0)
-        axis = blame.masked_fill(~divisible, -1).argmax(1)
-        kept = divisible.any(1).nonzero()[:, 0]
-        self._is_stuck |= len(kept) < len(axis)
-        halves = pick(parents, kept.repeat_interleave(2))
-        cut, axis = middle[kept, axis[kept], None], axis[kept, None]
-        halves["upper"][0::2].scatter_(1, axis, cut)
-        halves["lower"][1::2].scatter_(1, axis, cut)
-        return halves
 
 
 def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: Tensor) -> Tensor:
@@ -141,10 +100,6 @@ def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: T
             continue
         relaxation = propagation.relaxations[index]
         loss = relaxation.loss(trace[index])
-        movement = sources[0].abs()
-        blame += (movement * (loss / movement.sum(1, keepdim=True)).nan_to_num(0, 0, 0)).sum(2)
+        blame += shared_out(loss, sources[0])
         tangents.append(relaxation.carry(sources[0]))
-    # A little of it goes by width, so that no input stays unsplit for ever.
-    blame = blame.nan_to_num(0, 0, 0).clamp(min=0)
-    floor = (0.01 * blame.amax(1, keepdim=True)).clamp(min=1e-20)
-    return blame + floor * (widths / widths.amax(1, keepdim=True)).nan_to_num(1)
+    return with_floor(blame, widths)

@@ -15,7 +15,18 @@ from certbench_verifiers.search.witnesses import WitnessCheck
 _MOST_INPUTS_TO_SPLIT = 64
 
 
-def decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
+def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
+    result = Answer(Verdict.UNSAT)
+    for goal in goals:
+        answer = _decide(goal, check, effort)
+        if answer.claim == Verdict.SAT:
+            return answer
+        if answer.claim != Verdict.UNSAT:
+            result = answer
+    return result
+
+
+def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
     if (witness := attack(goal, check, effort, steps=10)) is not None:
         return Answer(Verdict.SAT, witness)
     if goal.boxes.lower.shape[1] > _MOST_INPUTS_TO_SPLIT:

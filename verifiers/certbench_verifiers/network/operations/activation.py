@@ -12,7 +12,14 @@ from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
-from certbench_verifiers.network.operations.base import Nonlinear, Relaxation, Slopes, dot
+from certbench_verifiers.network.operations.base import (
+    Band,
+    Nonlinear,
+    Relaxation,
+    Slopes,
+    dot,
+    dot_roundings,
+)
 
 Pair = tuple[Tensor, Tensor]
 
@@ -60,39 +67,46 @@ class Activation(Nonlinear):
         return least != greatest
 
     def relax(self, source: Interval, error: Tensor, slopes: Slopes, terms: int) -> Lines:
-        lower, upper = source.lower[:, None], source.upper[:, None]
-        least, greatest = self.slope_range(lower, upper)
-        steepest = torch.maximum(least.abs(), greatest.abs()).detach()[:, 0]
-        dtype = lower.dtype
-        # A slope meets rounding in `offsets`, in A·slope, and as coefficients are added up.
-        relative = gamma(self.evaluation_roundings + terms + 2, dtype)
-        slack = torch.addcmul(self.height(source), steepest, source.magnitude).mul_(relative)
-        slack.addcmul_(steepest, error).add_(underflow(dtype) * (1 + source.peak))
-        steps = lower.shape[-1] + terms + 4
-        spare = inflation(steps, dtype)
-        enclosure = Enclosure(
-            self, lower, upper, least, greatest, spare * slack[:, None], spare * gamma(steps, dtype)
-        )
-        return enclosure.lines(self.slopes(lower, upper, slopes))
+        enclosure = Enclosure(self, source, error, terms)
+        return enclosure.lines(self.slopes(enclosure.lower, enclosure.upper, slopes))
 
 
-@dataclass(frozen=True, eq=False)
 class Enclosure:
-    """An activation on given bounds (regions × 1 × size), from which lines can be drawn."""
+    """An activation on given bounds, from which lines (regions × rows × size) can be drawn."""
 
-    activation: Activation
-    lower: Tensor
-    upper: Tensor
-    least_slope: Tensor
-    greatest_slope: Tensor
-    slack: Tensor
-    offset_slack: float  # relative: it pays for the dot product with the offsets
+    def __init__(self, activation: Activation, source: Interval, error: Tensor, terms: int) -> None:
+        self.activation, self._source, self._error = activation, source, error
+        self.lower, self.upper = source.lower[:, None], source.upper[:, None]
+        dtype = source.lower.dtype
+        steps = dot_roundings(source.lower.shape[-1], dtype) + terms + 16
+        self._spare = inflation(steps, dtype)
+        # Relative to an offset, this pays for the dot product with it.
+        self.offset_slack = self._spare * gamma(steps, dtype)
+        # A slope meets rounding in `offsets`, in A·slope, and as coefficients are added up.
+        self._relative = gamma(activation.evaluation_roundings + terms + 2, dtype)
+
+    @cached_property
+    def slope_range(self) -> Pair:
+        return self.activation.slope_range(self.lower, self.upper)
+
+    def slack(self, height: Tensor, steepest: Tensor) -> Tensor:
+        """What both offsets give up, given bounds on |f| and on the slopes' magnitudes."""
+        source = self._source
+        slack = self._error.add(source.magnitude, alpha=self._relative).mul_(steepest)
+        slack.add_(height, alpha=self._relative).mul_(self._spare)
+        return slack.add_(underflow(slack.dtype) * (1 + source.peak))[:, None]
+
+    @cached_property
+    def _slack(self) -> Tensor:
+        least, greatest = self.slope_range
+        steepest = torch.maximum(least.abs(), greatest.abs()).detach()[:, 0]
+        return self.slack(self.activation.height(self._source), steepest)
 
     def lines(self, slopes: Pair) -> Lines:
-        below, above = (slope.clamp(self.least_slope, self.greatest_slope) for slope in slopes)
+        below, above = (slope.clamp(*self.slope_range) for slope in slopes)
         low, high = self.activation.offsets(self.lower, self.upper, (below, above))
-        low = low - self.slack.add(low.detach().abs(), alpha=self.offset_slack)
-        high = high + self.slack.add(high.detach().abs(), alpha=self.offset_slack)
+        low = low - self._slack.add(low.detach().abs(), alpha=self.offset_slack)
+        high = high + self._slack.add(high.detach().abs(), alpha=self.offset_slack)
         return Lines(self, below, low, above, high)
 
 
@@ -130,8 +144,16 @@ class Lines(Relaxation):
     def carry(self, changes: Tensor) -> Tensor:
         return changes * ((self.lower_slope + self.upper_slope) / 2)
 
+    def band(self) -> Band:
+        enclosure, lines = self.enclosure, self
+        # With one free slope, the lower offset suits every slope, and so the upper line's too.
+        if enclosure.activation.free_slopes > 1:
+            chord = enclosure.activation.chord(enclosure.lower, enclosure.upper)
+            lines = enclosure.lines((chord, chord))
+        return Band(lines.upper_slope[:, 0], lines.lower_offset[:, 0], lines.upper_offset[:, 0])
+
     def knobs(self) -> Tensor:
-        least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope
+        least, greatest = self.enclosure.slope_range
         free = [self.lower_slope, self.upper_slope][: self.enclosure.activation.free_slopes]
         return ((torch.stack(free) - least) / (greatest - least)).nan_to_num(0.5).clamp(0, 1)
 
@@ -140,6 +162,6 @@ class Lines(Relaxation):
         return self.enclosure.activation.knob_step
 
     def tuned(self, knobs: Tensor) -> Lines:
-        least, greatest = self.enclosure.least_slope, self.enclosure.greatest_slope
+        least, greatest = self.enclosure.slope_range
         slopes = torch.addcmul(least, knobs, greatest - least)
         return self.enclosure.lines((slopes[0], slopes[1] if len(slopes) > 1 else self.upper_slope))

@@ -11,6 +11,7 @@ from torch import Tensor
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.rounding import cast_down, cast_up
 from certbench_verifiers.network.operations.base import Affine
+from certbench_verifiers.network.operations.kernels import times_transposed
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,12 @@ class Dense(Affine):
     weight: Tensor
 
     @property
-    def fan(self) -> int:
-        return max(self.weight.shape)
+    def fan(self) -> tuple[int, int]:
+        return self.weight.shape[1], self.weight.shape[0]
+
+    @cached_property
+    def _transposed(self) -> Tensor:
+        return self.weight.T.contiguous()
 
     @cached_property
     def _absolute(self) -> Tensor:
@@ -32,10 +37,10 @@ class Dense(Affine):
         return len(self.bias) == len(self.weight)
 
     def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
-        return _blockwise(values[0], (self._absolute if absolute else self.weight).T)
+        return _blockwise(values[0], self._absolute if absolute else self.weight)
 
     def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
-        return (_blockwise(coefficients, self.weight),)
+        return (_blockwise(coefficients, self._transposed),)
 
     def rows(self, chosen: Tensor) -> Sequence[Tensor]:
         if self._is_one_block:
@@ -47,7 +52,9 @@ class Dense(Affine):
 
 
 def _blockwise(values: Tensor, matrix: Tensor) -> Tensor:
-    return (values.reshape(-1, len(matrix)) @ matrix).view(*values.shape[:-1], -1)
+    return times_transposed(values.reshape(-1, matrix.shape[1]), matrix).view(
+        *values.shape[:-1], -1
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +64,8 @@ class Scale(Affine):
     factor: Tensor
 
     @property
-    def fan(self) -> int:
-        return 1
+    def fan(self) -> tuple[int, int]:
+        return 1, 1
 
     def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
         return values[0] * (self.factor.abs() if absolute else self.factor)
@@ -77,8 +84,8 @@ class Sum(Affine):
     subtract: bool
 
     @property
-    def fan(self) -> int:
-        return 2
+    def fan(self) -> tuple[int, int]:
+        return 2, 1
 
     def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
         left, right = values
@@ -105,8 +112,8 @@ class Select(Affine):
         return int(picked.bincount(minlength=1).max())
 
     @property
-    def fan(self) -> int:
-        return self._copies
+    def fan(self) -> tuple[int, int]:
+        return 1, self._copies
 
     def to(self, dtype: torch.dtype, device: str | torch.device) -> Self:
         lower, upper = (limit.to(device) for limit in self.bias_limits)

@@ -1,15 +1,14 @@
 """Two-dimensional convolution, by kernels that are plain sums of products."""
 
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-import torch
 from torch import Tensor
-from torch.nn import functional, grad
+from torch.nn import functional
 
 from certbench_verifiers.network.operations.base import Affine
+from certbench_verifiers.network.operations.kernels import suits_onednn
 
 Pair = tuple[int, int]
 
@@ -25,16 +24,9 @@ class Convolution(Affine):
     groups: int
 
     @property
-    def fan(self) -> int:
+    def fan(self) -> Pair:
         outputs, inputs, height, width = self.weight.shape
-        return max(inputs, outputs // self.groups) * height * width
-
-    @property
-    def _library_is_direct(self) -> bool:
-        # cuDNN and Arm's kernels may choose Winograd or FFT, whose errors are not bounded by
-        # |W|·|x|. There, and in float64, the image's windows are multiplied as a matrix.
-        is_single = self.weight.dtype == torch.float32
-        return is_single and self.weight.is_cpu and platform.machine() == "x86_64"
+        return inputs * height * width, outputs // self.groups * height * width
 
     @property
     def _window(self) -> tuple[tuple[int, ...], Pair, Pair, Pair]:
@@ -46,7 +38,8 @@ class Convolution(Affine):
     def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
         weight = self.weight.abs() if absolute else self.weight
         images = values[0].reshape(-1, *self.input_shape)
-        if self._library_is_direct:
+        # cuDNN may choose Winograd or FFT, whose errors are not bounded by |W|·|x|.
+        if suits_onednn(images):
             result = functional.conv2d(
                 images, weight, None, self.stride, self.padding, self.dilation, self.groups
             )
@@ -59,15 +52,25 @@ class Convolution(Affine):
 
     def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
         images = coefficients.reshape(-1, *self.output_shape)
-        if self._library_is_direct:
-            result = grad.conv2d_input(
-                (len(images), *self.input_shape),
-                self.weight,
+        kernel, is_plain = self.weight.shape[1:], self.groups == 1 and self.padding == (0, 0)
+        if is_plain and self.input_shape == kernel:  # a single window, as in a patch
+            result = images.flatten(1) @ self.weight.flatten(1)
+        elif suits_onednn(images) and kernel[0] > 4:  # it is slow with fewer channels
+            spare = [
+                (size + 2 * padding - dilation * (cells - 1) - 1) % stride
+                for size, cells, dilation, padding, stride in zip(
+                    self.input_shape[1:], *self._window, strict=True
+                )
+            ]
+            result = functional.conv_transpose2d(
                 images,
+                self.weight,
+                None,
                 self.stride,
                 self.padding,
-                self.dilation,
+                spare,
                 self.groups,
+                self.dilation,
             )
         else:
             matrices = self._as_matrices(self.weight)

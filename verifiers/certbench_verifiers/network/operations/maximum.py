@@ -8,7 +8,7 @@ from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
-from certbench_verifiers.network.operations.base import Nonlinear, Relaxation, Slopes, dot
+from certbench_verifiers.network.operations.base import Band, Nonlinear, Relaxation, Slopes, dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,9 @@ class Maximum(Nonlinear):
         slack = inflation(steps, dtype) * slack + underflow(dtype) * (1 + source.peak)
         offset_slack = inflation(steps, dtype) * gamma(steps, dtype) * offset.detach().abs()
         upper_offset = offset + (slack.gather(1, above) + offset_slack)
-        parts = below, -slack.gather(1, below), above, slope, upper_offset, (start - lower) / 2
+        lead = self._greatest_rival(source.upper, below) - source.lower.gather(1, below)
+        shortfall = lead.detach().clamp(min=0) * inflation(8, dtype)
+        parts = below, -slack.gather(1, below), above, slope, upper_offset, shortfall
         return Members(source.lower.shape[1], *(part[:, None] for part in parts))
 
 
@@ -70,7 +72,7 @@ class Members(Relaxation):
     upper_member: Tensor
     upper_slope: Tensor
     upper_offset: Tensor
-    gap: Tensor
+    shortfall: Tensor  # the most by which the lower member can miss the maximum
 
     def _scatter(self, values: Tensor, members: Tensor) -> Tensor:
         total = values.new_zeros(*values.shape[:2], self.source_size)
@@ -84,7 +86,13 @@ class Members(Relaxation):
         return total, dot(positive, self.lower_offset) + dot(negative, self.upper_offset)
 
     def loss(self, coefficients: Tensor) -> Tensor:
-        return self._scatter(coefficients.abs() * self.gap, self.upper_member)
+        return self._scatter(coefficients.abs() * self.shortfall / 4, self.upper_member)
+
+    def band(self) -> Band:
+        high = self.shortfall[:, 0]
+        return Band(
+            torch.ones_like(high), -gamma(8, high.dtype) * high, high, self.lower_member[:, 0]
+        )
 
     def carry(self, changes: Tensor) -> Tensor:
         return changes.gather(2, self.upper_member.expand(-1, changes.shape[1], -1))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.rounding import underflow, unit_roundoff
-from certbench_verifiers.network.operations.activation import Activation, Pair
+from certbench_verifiers.network.operations.activation import Activation, Enclosure, Lines, Pair
 from certbench_verifiers.network.operations.base import Slopes
 
 
@@ -54,6 +54,20 @@ class Rectifier(Activation):
         above = slopes[1]
         highest = torch.maximum(self(lower) - above * lower, self(upper) - above * upper)
         return torch.zeros_like(lower), highest
+
+    def relax(self, source: Interval, error: Tensor, slopes: Slopes, terms: int) -> Lines:
+        if self.leak or source.lower.requires_grad:
+            return super().relax(source, error, slopes, terms)
+        # The same lines in a third of the operations, for the commonest case. The chord is only
+        # three roundings off, so the line through its left end misses the right by less than the
+        # slack. A chord that underflows belongs to a height that the slack covers whole.
+        enclosure = Enclosure(self, source, error, terms)
+        depth, height = source.lower.clamp(max=0).neg_(), source.upper.relu()
+        chord = (depth / height).add_(1).reciprocal_().nan_to_num_(0.0)
+        below = chord if slopes == Slopes.PARALLEL else (height > depth).to(chord.dtype)
+        slack = enclosure.slack(height, height.sign())
+        high = slack.addcmul(depth[:, None], chord[:, None], value=1 + enclosure.offset_slack)
+        return Lines(enclosure, below[:, None], -slack, chord[:, None], high)
 
 
 @dataclass(frozen=True, eq=False)

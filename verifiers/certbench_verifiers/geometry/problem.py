@@ -1,0 +1,139 @@
+"""A geometric question, set up for bounds and for searches."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Geometric, Task
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.geometry.canvas import Canvas
+from certbench_verifiers.geometry.pixels import sources
+from certbench_verifiers.goals.goal import Goal
+from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.network.graph import Graph, Node
+from certbench_verifiers.network.operations.base import Operation
+
+_MOST_FIRST_BOXES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Rendering(Operation):
+    """From witnesses to flat images, with gradients. It has no bounds, and serves attacks only."""
+
+    canvas: Canvas
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        (witnesses,), canvas, question = values, self.canvas, self.canvas.question
+        count = len(question.ranges)
+        parameters = list(witnesses[:, :count].T[..., None, None])
+        x, y = (
+            axis.to(witnesses.dtype).expand(len(witnesses), 1, -1) for axis in (canvas.x, canvas.y)
+        )
+        value = canvas.value(canvas.every_channel, *question.source(torch, x, y, parameters))
+        images = question.shade(value, parameters).clamp(0, 1).flatten(1)
+        return (images + witnesses[:, count:]).clamp(0, 1) if question.noise else images
+
+
+class Problem:
+    def __init__(self, task: Task) -> None:
+        assert isinstance(task.question, Geometric)
+        self.question = question = task.question
+        self.canvas = Canvas(question, task.device)
+        (network,) = task.networks.values()
+        graph, condition = classifier(question.sample, network, task.device)
+        lower, upper = (torch.tensor(end[None], device=task.device) for end in question.box())
+        order = torch.arange(lower.shape[1], device=task.device)
+        # From pixels to margins, for bounds; and from witnesses to margins, for attacks.
+        self.on_pixels = Goal(graph, Interval(lower, upper), condition, order)
+        shifted = (
+            Node(node.operation, tuple(source + 1 for source in node.sources), node.size)
+            for node in graph.nodes[1:]
+        )
+        rendering = Node(Rendering(self.canvas), (0,), graph.nodes[0].size)
+        whole = Graph((Node(None, (), len(order)), rendering, *shifted))
+        self.on_witnesses = Goal(whole, Interval(lower, upper), condition, order)
+        count = len(question.ranges)
+        self.range = Interval(lower[:, :count], upper[:, :count])
+
+    @cached_property
+    def sweeps(self) -> list[float]:
+        """For each parameter, how far its range moves a typical pixel.
+
+        A change of shade counts as the move that would cause it where an image is steep.
+        """
+        centre, count = self.range.centre, self.range.lower.shape[1]
+        probes = Interval(centre - 1e-3 * self.range.radius, centre + 1e-3 * self.range.radius)
+        x, y = sources(self.canvas, probes)
+        zero = centre.new_zeros(())
+        moves = [x.slopes.get(i, zero).hypot(y.slopes.get(i, zero)) for i in range(count)]
+        ends = centre + torch.cat(
+            [-self.range.radius.diag_embed()[0], self.range.radius.diag_embed()[0]]
+        )
+        shades = self.question.shade(torch.ones_like(ends[:, 0]), list(ends.T)).view(2, -1)
+        return [
+            2e3 * float(move.square().mean().sqrt()) + 4 * abs(float(high - low))
+            for move, low, high in zip(moves, *shades, strict=True)
+        ]
+
+    def counts(self, step: float) -> list[int]:
+        """Into how many parts to cut each range, so that none sweeps more than so many pixels."""
+        return [max(1, math.ceil(sweep / step - 1e-6)) for sweep in self.sweeps]
+
+    @cached_property
+    def sweeps_tensor(self) -> Tensor:
+        return self.range.lower.new_tensor(self.sweeps)
+
+    @cached_property
+    def shifts(self) -> list[int]:
+        """The parameters of a lone translation under nearest interpolation, or none."""
+        steps = self.question.steps
+        moving = [step.name for step in steps if step.name != "brightness"]
+        if self.question.interpolation != "nearest" or moving != ["translation"]:
+            return []
+        names = [step.name for step in steps for _ in step.ranges]
+        return [axis for axis, name in enumerate(names) if name == "translation"]
+
+    def first_boxes(self) -> Interval:
+        """Boxes that give every image in the range, each small enough to stand a chance."""
+        if not self.shifts:
+            step = 1.0
+            while math.prod(counts := self.counts(step)) > _MOST_FIRST_BOXES:
+                step *= 2
+            return grid(self.range, counts)
+        # At each half pixel the whole image jumps, which no box across it could bound. But a
+        # translation by t gives the image of the whole number ⌈t − ½⌉, so those are enough.
+        axes: list[list[tuple[float, float]]] = [[limits] for limits in self.question.ranges]
+        beyond = max(self.canvas.height, self.canvas.width)  # further out, all is fill
+        for axis in self.shifts:
+            first, last = (math.ceil(Fraction(end) - Fraction(1, 2)) for end in axes[axis][0])
+            first, last = (min(max(end, -beyond), beyond) for end in (first, last))
+            axes[axis] = [(shift, shift) for shift in range(first, last + 1)]
+        return Interval(*self.range.lower.new_tensor(list(itertools.product(*axes))).unbind(2))
+
+
+def grid(boxes: Interval, counts: list[int], start: int = 0, stop: int | None = None) -> Interval:
+    """Cut every box into a grid. Gives the cells from `start` to `stop` of each, box by box."""
+    total = math.prod(counts)
+    numbers = torch.arange(
+        start, total if stop is None else min(stop, total), device=boxes.lower.device
+    )
+    places = []
+    for count in reversed(counts):
+        places.append(numbers % count)
+        numbers = numbers // count
+    cells, parts = torch.stack(places[::-1], 1).double(), boxes.lower.new_tensor(counts)
+    lower, upper = boxes.lower[:, None], boxes.upper[:, None]
+
+    def cut(cells: Tensor) -> Tensor:
+        # Neighbours compute their common edge alike, and the outer edges are the box's own.
+        inner = (lower + (upper - lower) * (cells / parts)).clamp(lower, upper)
+        return torch.where(cells == parts, upper, inner).flatten(0, 1)
+
+    return Interval(cut(cells), cut(cells + 1))

@@ -1,0 +1,95 @@
+"""Branch and bound on boxes, many at a time: what inputs and parameters have in common."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Answer, Verdict
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.goals.goal import Goal
+from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.frontier import Batch, Frontier, count, pick
+
+
+class BoxSplitting(ABC):
+    """A subproblem is a box of one case, with the clauses that are still open on it.
+
+    Boxes are kept in float64 and cover all that is not yet refuted. They are bounded in float32
+    until rounding stands in the way; then they and their parts move on to float64.
+    """
+
+    def __init__(
+        self, goal: Goal, effort: Effort, boxes: Interval, cases: Tensor, batch_size: int
+    ) -> None:
+        self._goal, self._effort, self._batch_size = goal, effort, max(1, batch_size)
+        is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
+        self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
+        self._roots = subproblems(boxes, cases, is_open)
+        self.abandoned = Frontier()  # boxes that could be neither refuted nor divided
+        self.boxes = 0
+        self._start_over()
+
+    def _start_over(self) -> None:
+        for frontier in (*self._frontiers.values(), self.abandoned):
+            frontier.clear()
+        self._frontiers[torch.float32].push(self._roots)
+
+    def run(self, boxes: float = math.inf) -> Answer | None:
+        """Search on for about so many boxes. None means that there is more to do."""
+        stop = self.boxes + boxes
+        rough, precise = self._frontiers.values()
+        while rough or precise:
+            if self._effort.exhausted or self.boxes >= stop:
+                return None
+            is_precise = not rough or len(precise) >= self._batch_size
+            dtype = torch.float64 if is_precise else torch.float32
+            batch = self._frontiers[dtype].pop(self._effort.affordable(self._batch_size))
+            self._effort.spent += count(batch)
+            self.boxes += count(batch)
+            if (answer := self._step(batch, dtype)) is not None:
+                return answer
+        if self.abandoned:
+            return Answer(Verdict.UNKNOWN, reason="at some input the margin is within rounding")
+        return Answer(Verdict.UNSAT)
+
+    @abstractmethod
+    def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
+        """Bound a batch, and `_branch` on what remains. Gives `sat` if it finds a witness."""
+
+    def _branch(self, parents: Batch, blame: Tensor, doubtful: Tensor, dtype: torch.dtype) -> None:
+        """Halve each box where its blame is greatest, but never where that is negative.
+
+        The last ones go on top of the stack.
+        """
+        if dtype == torch.float32:
+            self._frontiers[torch.float64].push(pick(parents, doubtful))
+            parents, blame = pick(parents, ~doubtful), blame[~doubtful]
+        lower, upper = parents["lower"], parents["upper"]
+        middle = lower / 2 + upper / 2
+        worst, axis = blame.masked_fill((middle <= lower) | (middle >= upper), -1).max(1)
+        self.abandoned.push(pick(parents, ~(worst >= 0)))
+        kept = (worst >= 0).nonzero()[:, 0]
+        halves = pick(parents, kept.repeat_interleave(2))
+        cut, axis = middle[kept, axis[kept], None], axis[kept, None]
+        halves["upper"][0::2].scatter_(1, axis, cut)
+        halves["lower"][1::2].scatter_(1, axis, cut)
+        self._frontiers[dtype].push(halves)
+
+
+def subproblems(boxes: Interval, cases: Tensor, is_open: Tensor) -> Batch:
+    return {"lower": boxes.lower, "upper": boxes.upper, "case": cases, "open": is_open}
+
+
+def shared_out(loss: Tensor, movement: Tensor) -> Tensor:
+    """Divide each value's loss (boxes × 1 × values) among the axes, by how far each moves it."""
+    movement = movement.abs()
+    return (movement * (loss / movement.sum(1, keepdim=True)).nan_to_num(0, 0, 0)).sum(2)
+
+
+def with_floor(blame: Tensor, widths: Tensor) -> Tensor:
+    """A little of the blame goes by width, so that no axis stays unsplit for ever."""
+    blame = blame.nan_to_num(0, 0, 0).clamp(min=0)
+    floor = (0.01 * blame.amax(1, keepdim=True)).clamp(min=1e-20)
+    return blame + floor * (widths / widths.amax(1, keepdim=True)).nan_to_num(1)
