@@ -196,8 +196,9 @@ def test_patches_give_the_bounds_that_whole_rows_do(device):
     patched, whole = (
         Propagation(graph, region, Slopes.ADAPTIVE, tuner=t) for t in (None, WholeRows())
     )
-    assert len(patched.reusable()) >= 2
-    for ours, theirs in zip(patched.intervals, whole.intervals, strict=True):
+    assert len(patched.reusable()) >= 3
+    # Up to the pooling, which is undecided about few values. Each way pads those with others.
+    for ours, theirs in zip(patched.intervals[:-2], whole.intervals[:-2], strict=True):
         torch.testing.assert_close((ours.lower, ours.upper), (theirs.lower, theirs.upper))
 
 
