@@ -24,7 +24,7 @@ class SplittingVerifier(GraphVerifier):
     takes_nearest: ClassVar[bool] = False
 
     splits: PositiveInt | None = None
-    """Geometric: parts of each parameter's range. By default each moves a pixel by about 0.4."""
+    """Geometric: parts of each parameter's range. By default they are chosen, and refined."""
 
     def supports(self, task: Task) -> str | None:
         question = task.question

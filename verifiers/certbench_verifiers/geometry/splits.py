@@ -1,8 +1,11 @@
 """The DeepG paper's scheme: cut the range into a grid, and certify each split with DeepPoly."""
 
+import itertools
 import math
+import operator
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -15,11 +18,11 @@ from certbench_verifiers.bounds.regions import Box, Planes
 from certbench_verifiers.geometry.pixels import noisy_hull, pixel_planes, with_noise
 from certbench_verifiers.geometry.problem import Problem, grid
 from certbench_verifiers.goals.bounding import Method, bound_regions
-from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Slopes
 
-# By default a split moves a typical pixel by this much.
-_DEFAULT_STEP = 0.4
+# By default a split moves a typical pixel by the first of these. One that fails is halved, unless
+# it is as small as the second.
+_FIRST_STEP, _FINEST_STEP = 0.4, 0.15
 _MOST_SPLITS = 10**9
 
 PixelBounds = Callable[[Interval], Planes | Box]
@@ -28,7 +31,7 @@ PixelBounds = Callable[[Interval], Planes | Box]
 def joined_intervals(problem: Problem, inner_splits: int | None) -> PixelBounds:
     """Interval bounds on each pixel, joined over a grid inside each split."""
     free = (problem.range.radius[0] > 0).tolist()
-    each = inner_splits or max(1, round(100 ** (1 / max(1, sum(free)))))
+    each = inner_splits or max(1, round(2 * 16 ** (1 / max(1, sum(free)))))
     counts = [each if is_free else 1 for is_free in free]
 
     def bounds(splits: Interval) -> Box:
@@ -47,55 +50,78 @@ def joined_intervals(problem: Problem, inner_splits: int | None) -> PixelBounds:
 def certify_splits(
     problem: Problem, pixel_bounds: PixelBounds, splits: int | None, deadline: Deadline
 ) -> Answer:
-    """Stops at the first batch with a split that fails. The statistics cover those it reached."""
-    counts = problem.counts(_DEFAULT_STEP)
+    """Stops at the first split that fails for good. The statistics cover those that it reached."""
+    counts = problem.counts(_FIRST_STEP)
     if splits is not None:
         counts = [splits if lower < upper else 1 for lower, upper in problem.question.ranges]
     if (total := math.prod(counts)) > _MOST_SPLITS:
         raise UnsupportedError(f"{total:,} splits are too many")
-    goal, noise = problem.on_pixels, problem.question.noise
+    run = _Run(problem, pixel_bounds, deadline, refines=splits is None, finest=counts)
+    goal = problem.on_pixels
     most = max(1, coefficient_allowance(goal.boxes.lower) // (4 * goal.precise_graph.total_size))
-    claim, done, gap, on_constraints, on_network = Verdict.UNSAT, 0, 0.0, 0.0, 0.0
-    while done < total and claim == Verdict.UNSAT:
-        started = time.perf_counter()
-        # A failure tends to show in the very first split, which is at a corner of the range.
-        boxes = grid(problem.range, counts, done, done + (most if done else 1))
-        region = pixel_bounds(boxes)
-        if isinstance(region, Planes):
-            gap += 2 * float(region.spread[:, 0].mean(1).sum())
-            region = with_noise(region, noise)
-        else:
-            gap += 2 * float(region.hull.radius.mean(1).sum())
-            region = Box(noisy_hull(region.hull, noise))
-        bounded = time.perf_counter()
-        cases = goal.cases.expand(len(boxes.lower))
-        if not _all_certified(goal, region, cases, deadline):
-            claim = Verdict.UNKNOWN
-        done += len(cases)
-        on_constraints += bounded - started
-        on_network += time.perf_counter() - bounded
-        if deadline.expired:
-            claim = Verdict.TIMEOUT
+    # A failure tends to show in the very first split, which is at a corner of the range.
+    edges = itertools.pairwise([0, *range(1, total, most), total])
+    certified = all(run.certifies(grid(problem.range, counts, *edge), counts) for edge in edges)
     statistics: Statistics = {
-        "splits": "×".join(map(str, counts)),
-        "approximation_error": gap / done,
-        "constraint_seconds": on_constraints,
-        "network_seconds": on_network,
+        "splits": "×".join(map(str, run.finest)),
+        "approximation_error": run.gap / max(run.splits, 1),
+        "constraint_seconds": run.on_constraints,
+        "network_seconds": run.on_network,
     }
-    return Answer(claim, statistics=statistics)
+    failure = Verdict.TIMEOUT if deadline.expired else Verdict.UNKNOWN
+    return Answer(Verdict.UNSAT if certified else failure, statistics=statistics)
 
 
-def _all_certified(goal: Goal, region: Planes | Box, cases: Tensor, deadline: Deadline) -> bool:
-    # Most splits are settled by the looser bounds that come forwards, at a fraction of the cost.
-    forward = Method(Slopes.DEEPPOLY, widest_substituted=0)
-    lower = forward(
-        goal.graph(torch.float32), region.to(torch.float32), goal.condition, cases, deadline
-    ).lower
-    failed = (~goal.condition.refuted(lower, cases).all(1)).nonzero()
-    # The worst goes first, as one failure ends the matter.
-    for split in failed[lower.amin(1)[failed[:, 0]].argsort()]:
-        one = region.at(partial(torch.index_select, dim=0, index=split))
-        lower = bound_regions(goal, one, cases[split], Method(Slopes.DEEPPOLY), deadline)
-        if not goal.condition.refuted(lower, cases[split]).all():
+@dataclass
+class _Run:
+    problem: Problem
+    pixel_bounds: PixelBounds
+    deadline: Deadline
+    refines: bool  # whether a split that fails is halved
+    finest: list[int]
+    splits: int = 0
+    gap: float = 0.0
+    on_constraints: float = 0.0
+    on_network: float = 0.0
+
+    def certifies(self, boxes: Interval, counts: list[int]) -> bool:
+        """Whether all these cells of a grid with so many parts are certified."""
+        if self.deadline.expired:
             return False
-    return True
+        self.finest = max(self.finest, counts)
+        region = self._region(boxes)
+        # Most splits are settled by the looser bounds that come forwards, at far less cost.
+        margins = self._margins(region, Method(Slopes.DEEPPOLY, widest_substituted=0))
+        # The worst goes first, as one failure ends the matter.
+        for split in margins.argsort()[: int((~(margins > 0)).sum()), None]:
+            one = region.at(partial(torch.index_select, dim=0, index=split))
+            is_certified = self._margins(one, Method(Slopes.DEEPPOLY)) > 0
+            if not is_certified and not self._certifies_halves(boxes[split], counts):
+                return False
+        return True
+
+    def _certifies_halves(self, box: Interval, counts: list[int]) -> bool:
+        steps = [sweep / count for sweep, count in zip(self.problem.sweeps, counts, strict=True)]
+        if not self.refines or not max(steps) > _FINEST_STEP:
+            return False
+        parts = [2 if axis == steps.index(max(steps)) else 1 for axis in range(len(steps))]
+        return self.certifies(grid(box, parts), list(map(operator.mul, counts, parts)))
+
+    def _region(self, boxes: Interval) -> Planes | Box:
+        started, noise = time.perf_counter(), self.problem.question.noise
+        region = self.pixel_bounds(boxes)
+        radius = region.spread[:, 0] if isinstance(region, Planes) else region.hull.radius
+        self.gap += 2 * float(radius.mean(1).sum())
+        self.splits += len(radius)
+        self.on_constraints += time.perf_counter() - started
+        if isinstance(region, Planes):
+            return with_noise(region, noise)
+        return Box(noisy_hull(region.hull, noise))
+
+    def _margins(self, region: Planes | Box, method: Method) -> Tensor:
+        """For each split, a lower bound on the label's least lead. It is never NaN."""
+        started, goal = time.perf_counter(), self.problem.on_pixels
+        cases = goal.cases.expand(len(region.hull.lower))
+        margins = bound_regions(goal, region, cases, method, self.deadline).amin(1).cpu()
+        self.on_network += time.perf_counter() - started
+        return margins.to(goal.device)
