@@ -13,7 +13,6 @@ import onnxruntime
 import pytest
 import torch
 
-from certbench.adapters.discovery import registered
 from certbench.formats.suite import read_suite
 from certbench.formats.transform import parse_transform
 from certbench.problem.geometric import Geometric
@@ -65,8 +64,6 @@ def test_a_suite_reads_outside_the_checkout_and_fits_its_networks(name, tmp_path
 @pytest.mark.parametrize("name", SUITES)
 def test_the_verifiers_accept_a_suites_settings(name):
     entries = read_suite(name).verifiers
-    if "deepg" in entries and "deepg" not in registered():
-        pytest.xfail("the deepg verifier is not installed")
     catalogue = Catalogue()
     for entry in entries.values():
         for point in expand_grid(entry, lambda use: catalogue.describe(use, None)):

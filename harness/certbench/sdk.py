@@ -9,6 +9,7 @@ from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Or, Property
 from certbench.problem.geometric import Geometric, Step
 from certbench.problem.network import Network, Port
+from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.task import Prepared, Question, Task
 from certbench.problem.verdict import Verdict
@@ -31,6 +32,7 @@ __all__ = [
     "Prepared",
     "Property",
     "Question",
+    "Radius",
     "Report",
     "Runtime",
     "Sample",

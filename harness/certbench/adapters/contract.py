@@ -45,6 +45,8 @@ class Verifier(BaseModel):
 
     name: ClassVar[str]
     version: ClassVar[str] = "0"
+    # Whether `solve` takes a `Radius`. If not, it is asked about balls, in a search on ε.
+    answers_radii: ClassVar[bool] = False
 
     def supports(self, task: Task) -> str | None:
         """The reason why this task cannot be attempted, or None if it can."""

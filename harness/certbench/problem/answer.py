@@ -22,3 +22,5 @@ class Answer:
     # For a geometric question: boxes × (lower, upper) × parameters. All the rest of the range is
     # proved. It is for pictures, and no verdict rests on it.
     unproved: Floats | None = None
+    # For a radius question, whose claim is `bounded`: no violation is nearer than this.
+    radius_lower: float | None = None

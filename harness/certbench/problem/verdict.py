@@ -6,6 +6,7 @@ from enum import StrEnum
 class Verdict(StrEnum):
     UNSAT = "unsat"  # no violation exists: the property is certified
     SAT = "sat"  # a violation exists
+    BOUNDED = "bounded"  # a radius has a lower bound, a witness or both
     UNKNOWN = "unknown"
     TIMEOUT = "timeout"
     MEMOUT = "memout"

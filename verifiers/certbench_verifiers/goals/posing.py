@@ -32,7 +32,7 @@ _ALWAYS = Inequality((), Fraction(0))
 def pose(task: Task) -> list[Goal]:
     networks = list(task.networks.values())
     if isinstance(task.question, Ball):
-        return [_ball_goal(task.question, networks[0], task.device)]
+        return [ball_goal(task.question, networks[0], task.device)]
     if not isinstance(task.question, Property):
         raise UnsupportedError("this verifier does not answer this kind of question")
     return list(_property_goals(task.question, networks, task.device))
@@ -55,7 +55,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     return builder.finish(builder.dense(scores, Constant(leads))), condition
 
 
-def _ball_goal(ball: Ball, network: Network, device: str) -> Goal:
+def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
     graph, condition = classifier(ball.sample, network, device)
     lower, upper = (torch.tensor(end[None], device=device) for end in ball.box())
     centre = torch.tensor(ball.sample.values.ravel(), device=device)

@@ -1,0 +1,1 @@
+"""ReLU networks as linear, quadratic and semidefinite programs."""
