@@ -1,0 +1,48 @@
+from certbench.sdk import Answer, Deadline, Report, Task, UnsupportedError
+from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Affine
+from certbench_verifiers.programs.clauses import Domain, decide
+from certbench_verifiers.programs.layers import count_neurons
+from certbench_verifiers.programs.linear.solvers import SolverName, open_backend
+from certbench_verifiers.programs.linear.triangles import Triangles, tightened
+from certbench_verifiers.search.effort import Effort
+
+_MOST_NEURONS = 50_000
+_MOST_CONNECTIONS = 10_000_000
+
+
+class LP(GraphVerifier):
+    """The triangle relaxation, solved as a linear program (Ehlers, 2017)."""
+
+    name = "lp"
+
+    solver: SolverName = "highs"
+    """`gurobi` needs the extra of that name."""
+    tighten: bool = False
+    """Whether the hidden layers' bounds come from linear programs too, and not only from CROWN."""
+
+    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        effort = Effort(task, deadline)
+        with open_backend(self.solver) as backend:
+
+            def relax(domain: Domain) -> Triangles:
+                if self.tighten:
+                    domain = tightened(domain, effort, backend)
+                return Triangles(domain, effort, backend)
+
+            return decide(task, effort, _check_size, relax)
+
+
+def _check_size(graph: Graph) -> None:
+    neurons = count_neurons(graph)
+    connections = sum(
+        node.size * node.operation.fan[0]
+        for node in graph.nodes
+        if isinstance(node.operation, Affine)
+    )
+    if neurons > _MOST_NEURONS or connections > _MOST_CONNECTIONS:
+        raise UnsupportedError(
+            f"lp takes up to {_MOST_NEURONS:,} neurons and {_MOST_CONNECTIONS:,} connections, and"
+            f" this network has {neurons:,} and {connections:,}"
+        )

@@ -1,0 +1,109 @@
+"""Hands the clauses that CROWN leaves open to a convex relaxation, one region at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from certbench.sdk import Answer, Floats, Indices, Task, Verdict
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.goals.bounding import Method, bound_cases
+from certbench_verifiers.goals.goal import Goal, Sphere
+from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.programs.layers import Layers, layers_of
+from certbench_verifiers.search.effort import Effort
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """The inputs in a box, and in a sphere if given, at which every z is within its bounds.
+
+    The z are those of `layers`, as `Layers.neuron_bounds` bounds them.
+    """
+
+    layers: Layers
+    input_lower: Floats
+    input_upper: Floats
+    lower: Floats
+    upper: Floats
+    sphere: Sphere | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        ends = np.r_[self.input_lower, self.input_upper, self.lower, self.upper]
+        return bool((np.abs(ends) < 1e100).all())
+
+    @cached_property
+    def _row_drift(self) -> Floats:
+        return self.layers.drift(np.maximum(-self.input_lower, self.input_upper))[1]
+
+    def row_limits(self, rows: Indices, limits: Floats) -> Floats:
+        """What `layers.rows`·v stays within, wherever the graph's rows are within `limits`."""
+        widened = np.nextafter(limits + self._row_drift[rows], np.inf)
+        return np.nextafter(widened - self.layers.row_bias[rows], np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    refuted: bool  # proved: nowhere in the domain are all the rows within their limits
+    margin: float  # about the relaxation's least greatest row − limit; it proves nothing
+    point: Floats | None = None  # the input at the relaxation's optimum, if it has one
+
+
+class Relaxation(Protocol):
+    def refute(self, rows: Indices, limits: Floats) -> Outcome: ...
+
+
+def domain_of(goal: Goal, case: int, layers: Layers) -> Domain:
+    """With CROWN's bounds on the neurons."""
+    box = goal.outer_boxes()[goal.cases[case : case + 1]]
+    propagation = Propagation(goal.graph(torch.float64), goal.region(box), Slopes.ADAPTIVE)
+    lower, upper = layers.neuron_bounds(propagation)
+    return Domain(layers, box.lower[0].numpy(), box.upper[0].numpy(), lower, upper, goal.sphere)
+
+
+def open_clauses(goal: Goal, effort: Effort) -> dict[int, list[int]]:
+    """For each case that has any, the clauses that CROWN cannot refute, the hardest first."""
+    lower = bound_cases(goal, Method(Slopes.ADAPTIVE), effort.deadline)
+    is_open = ~goal.condition.refuted(lower, goal.cases)
+    order = goal.condition.margins(lower, goal.cases).argsort(stable=True)
+    return {
+        case: order[case][is_open[case][order[case]]].tolist()
+        for case in goal.cases[is_open.any(1)].tolist()
+    }
+
+
+def clause_of(goal: Goal, case: int, clause: int) -> tuple[Indices, Floats]:
+    """Its rows and their limits."""
+    rows = goal.condition.clauses[clause].unique()
+    return rows.numpy(), goal.condition.limits[case, rows].numpy()
+
+
+def decide(
+    task: Task,
+    effort: Effort,
+    check_size: Callable[[Graph], None],
+    relax: Callable[[Domain], Relaxation],
+) -> Answer:
+    """`unsat` if every clause is refuted. The first that is not ends the work."""
+    goals = pose(replace(task, device="cpu"))
+    for goal in goals:
+        check_size(goal.precise_graph)
+    for goal in goals:
+        if not (remaining := open_clauses(goal, effort)):
+            continue
+        layers = layers_of(goal.precise_graph)
+        for case, clauses in remaining.items():
+            domain = domain_of(goal, case, layers)
+            if not domain.is_finite:
+                return Answer(Verdict.UNKNOWN, reason="the bounds on the neurons are too large")
+            relaxation = relax(domain)
+            for clause in clauses:
+                if not relaxation.refute(*clause_of(goal, case, clause)).refuted:
+                    return effort.surrender() if effort.exhausted else Answer(Verdict.UNKNOWN)
+    return Answer(Verdict.UNSAT)

@@ -1,0 +1,1 @@
+"""The triangle relaxation, as a linear program."""
