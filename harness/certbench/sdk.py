@@ -1,6 +1,7 @@
 """Everything that a verifier needs from certbench. The built-in ones import nothing else."""
 
 from certbench.adapters.contract import Deadline, Report, Verifier
+from certbench.adapters.radius_search import ball_decider, search_radius
 from certbench.errors import InputError, UnsupportedError
 from certbench.judging.replay import Runtime, replay
 from certbench.problem.answer import Answer, Statistics
@@ -42,5 +43,7 @@ __all__ = [
     "UnsupportedError",
     "Verdict",
     "Verifier",
+    "ball_decider",
     "replay",
+    "search_radius",
 ]

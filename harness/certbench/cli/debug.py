@@ -94,7 +94,9 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     outcome = Outcome(answer, Ending.FINISHED, timely_answer=answer)
     row, witness = judge(blank, instance, outcome, referee)
     print(printable(": ".join(filter(None, (row.verdict, row.reason)))))
-    for name, value in row.statistics.items():
+    bounds = {"radius_lower": row.radius_lower, "radius_upper": row.radius_upper}
+    known = {name: bound for name, bound in bounds.items() if bound is not None}
+    for name, value in (*known.items(), *row.statistics.items()):
         print(printable(f"{name} = {value}"))
     witnessed = row.replay is not None and row.replay.valid
     if witnessed:
@@ -106,6 +108,9 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     wrong = row.verdict is Verdict.UNSAT and truth is Verdict.SAT
     if wrong:
         print("Wrong: this instance is sat.")
+    if row.radius_upper is not None and (row.radius_lower or 0) > row.radius_upper:
+        wrong = True
+        print("Wrong: the witness is nearer than the lower bound.")
     if wrong or row.verdict in (Verdict.ERROR, Verdict.REJECTED):
         raise typer.Exit(1)
 

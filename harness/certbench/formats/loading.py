@@ -13,6 +13,7 @@ from certbench.formats.vnnlib import read_property
 from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration, Property
 from certbench.problem.network import Network, Port
+from certbench.problem.radius import Radius
 from certbench.problem.suite import Broken, Instance
 from certbench.problem.task import Labelled, Question
 
@@ -117,7 +118,7 @@ def _check_labelled(name: str, question: Labelled, network: Network) -> None:
     if not np.isfinite(sample.values).all():
         raise InputError(f"{name} has a value that is not finite")
     lowest, highest = sample.values.min(), sample.values.max()
-    if isinstance(question, Ball) and question.clip and not 0 <= lowest <= highest <= 1:
+    if isinstance(question, Ball | Radius) and question.clip and not 0 <= lowest <= highest <= 1:
         raise InputError(
             f"{name} has values from {lowest:g} to {highest:g}, outside the clipping range [0, 1];"
             " set pixel_max to scale them, or clip = false"

@@ -20,6 +20,8 @@ Positive = Annotated[float, Field(gt=0)]
 Text = Annotated[str, Field(min_length=1)]
 
 _GEOMETRIC_KEYS = ("transform", "interpolation", "fill", "noise")
+_IMAGE_KEYS = ("images", "pixel_max", "image_shape", "image_layout", "network_layout")
+_TABLE_KEYS = ("table", "header", "label_column", "classes")
 
 
 def _ignore_case(word: Any) -> Any:
@@ -50,8 +52,13 @@ class BenchmarkTable(Table):
     instances: Text | None = None
     network: Text | None = None
     images: Text | None = None
+    table: Text | None = None
+    header: bool | None = None
+    label_column: Text | int | None = None
+    classes: list[Text | int] | None = None
     ball: BallTable | None = None
-    clip: bool = True
+    radius: Annotated[Norm, BeforeValidator(_ignore_case)] | None = None
+    clip: bool | None = None  # by default, images are clipped and tables are not
     transform: str | None = None
     interpolation: Annotated[Interpolation, BeforeValidator(_ignore_case)] = "bilinear"
     fill: float = Field(0.0, ge=0, le=1)
@@ -69,14 +76,24 @@ class BenchmarkTable(Table):
             if surplus := sorted(given - {"instances"}):
                 raise ValueError(f"instances cannot be combined with {', '.join(surplus)}")
             return self
-        kind = "ball" if "ball" in given or not given & {*_GEOMETRIC_KEYS} else "transform"
-        if missing := [key for key in ("network", "images", kind) if key not in given]:
+        usual = "transform" if given & {*_GEOMETRIC_KEYS} else "ball"
+        kind = next((key for key in ("ball", "radius") if key in given), usual)
+        source = "table" if "table" in given else "images"
+        if missing := [key for key in ("network", source, kind) if key not in given]:
             raise ValueError(
-                "give either instances, or network, images and a ball or transform "
-                f"({missing[0]} is missing)"
+                "give either instances, or network, images or a table, and a ball, radius or "
+                f"transform ({missing[0]} is missing)"
             )
-        if surplus := sorted(given & ({*_GEOMETRIC_KEYS} if kind == "ball" else {"clip"})):
-            raise ValueError(f"{kind} cannot be combined with {', '.join(surplus)}")
+        excluded = {
+            "ball": (*_GEOMETRIC_KEYS, "radius"),
+            "radius": (*_GEOMETRIC_KEYS, "expected"),
+            "transform": ("clip", "table"),
+            "table": _IMAGE_KEYS,
+            "images": _TABLE_KEYS,
+        }
+        for key in (kind, source):
+            if surplus := sorted(self.model_fields_set.intersection(excluded[key])):
+                raise ValueError(f"{key} cannot be combined with {', '.join(surplus)}")
         return self
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.expected import with_expected
+from certbench.formats.feature_table import TableLayout, read_feature_table
 from certbench.formats.files import locate
 from certbench.formats.images import read_images, takes_channels_last
 from certbench.formats.instances_csv import DEFAULT_TIMEOUT, read_instances
@@ -15,6 +16,7 @@ from certbench.formats.suite_schema import BenchmarkTable, read_suite_file
 from certbench.formats.transform import parse_transform
 from certbench.problem.ball import Ball
 from certbench.problem.geometric import Geometric
+from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.problem.task import Labelled
@@ -64,13 +66,19 @@ def read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
 def _read_labelled(
     table: BenchmarkTable, folder: Path, selection: Selection, category: str
 ) -> tuple[list[Instance], int]:
-    """The selected instances, and the number of images in the file."""
-    assert table.network and table.images  # noqa: PT018 (the schema checks them)
+    """The selected instances, and the number of samples in the file."""
+    source = table.table or table.images
+    assert table.network and source  # noqa: PT018 (the schema checks them)
     steps = () if table.transform is None else parse_transform(table.transform)
     network = read_network(_find(folder, table.network))
-    path = _find(folder, table.images)
+    path = _find(folder, source)
     shape = tuple(table.image_shape) if table.image_shape else None
-    images = read_images(path, table.image_layout, table.pixel_max, shape, network)
+    if table.table:
+        layout = TableLayout(table.header, table.label_column, table.classes)
+        images = read_feature_table(path, layout, network)
+    else:
+        images = read_images(path, table.image_layout, table.pixel_max, shape, network)
+    clip = not table.table if table.clip is None else table.clip
     if steps and len(images.shape) == 1:
         raise InputError(
             f"{path} holds feature vectors, and a transform needs images; if they are flattened"
@@ -92,7 +100,9 @@ def _read_labelled(
             name = f"{path.name.removesuffix('.gz')}[{index}]"
             question: Labelled
             if table.ball:
-                question = Ball(sample, table.ball.norm, table.ball.epsilon, table.clip)
+                question = Ball(sample, table.ball.norm, table.ball.epsilon, clip)
+            elif table.radius:
+                question = Radius(sample, table.radius, clip)
             else:
                 _check_pixels(name, sample)
                 question = Geometric(sample, steps, table.interpolation, table.fill, table.noise)

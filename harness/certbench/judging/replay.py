@@ -15,6 +15,7 @@ from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
 from certbench.problem.geometric import Geometric
 from certbench.problem.network import Network
+from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Witness
 from certbench.problem.task import Labelled, Question
 
@@ -150,7 +151,10 @@ def _replay_labelled(question: Labelled, witness: Floats, scores: Floats) -> Rep
     margin = question.sample.margin(scores)
     outside = _outside_box(question, witness)
     if question.contains(witness) if isinstance(question, Ball) else outside <= 0:
-        return Replay(True, input_excess=0.0, excess=0.0) if margin <= 0 else _refusal(0.0, margin)
+        if margin > 0:
+            return _refusal(0.0, margin)
+        found = min(question.distance(witness), _LARGEST) if isinstance(question, Radius) else None
+        return Replay(True, input_excess=0.0, excess=0.0, distance=found)
     if isinstance(question, Ball) and question.norm == "l2":
         distance = float(np.linalg.norm(witness - question.sample.values.ravel()))
         outside = max(outside, distance - question.epsilon)

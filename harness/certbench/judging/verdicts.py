@@ -7,6 +7,7 @@ from certbench.errors import InputError, UnsupportedError
 from certbench.judging.referee import Referee
 from certbench.problem.answer import Answer
 from certbench.problem.arrays import Floats
+from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Broken, Instance
 from certbench.problem.task import Labelled
@@ -46,6 +47,10 @@ def judge(
     """Fill in a row. A witness is replayed even if late, since it still refutes an `unsat`."""
     timely, last = outcome.timely_answer, outcome.answer
     witnessed = timely if timely and timely.claim is Verdict.SAT else last
+    if isinstance(instance.question, Radius):
+        timely = timely or outcome.oversized_answer
+        if timely and timely.witness is not None:
+            witnessed = timely
     measured, witness = None, None
     if witnessed and witnessed.witness is not None:
         measured, witness = referee.check(instance, witnessed.witness, witnessed.outputs)
@@ -63,7 +68,35 @@ def judge(
         replay=measured,
         statistics=_statistics(last) | (_statistics(timely) if verdict is Verdict.TIMEOUT else {}),
     )
+    if isinstance(instance.question, Radius):
+        return _with_bounds(row, instance.question, timely, outcome), witness
+    if verdict is Verdict.BOUNDED:
+        row = replace(row, verdict=Verdict.ERROR, reason="only a radius can be `bounded`")
     return row, witness
+
+
+def _with_bounds(row: Row, radius: Radius, timely: Answer | None, outcome: Outcome) -> Row:
+    """Bounds that came in time stand, however the job ended."""
+    if timely is None:
+        return row
+    measured = row.replay if timely.witness is not None else None
+    lower, upper = timely.radius_lower, measured.distance if measured else None
+    refusal = measured.reason if measured else ""
+    if lower is None and upper is None:
+        if row.verdict is not Verdict.BOUNDED:
+            return row
+        if refusal:
+            return replace(row, verdict=Verdict.REJECTED, reason=refusal)
+        return replace(row, verdict=Verdict.UNKNOWN)
+    return replace(
+        row,
+        verdict=Verdict.BOUNDED,
+        reason="; ".join(filter(None, (timely.reason, refusal, outcome.reason))),
+        # All bounds past the reach say the same, and this one is finite and above every witness.
+        radius_lower=lower and min(lower, math.nextafter(radius.reach, math.inf)),
+        radius_upper=upper,
+        statistics={**row.statistics, **_statistics(timely)},
+    )
 
 
 def unproved_boxes(row: Row, outcome: Outcome) -> Floats | None:

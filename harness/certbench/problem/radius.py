@@ -8,6 +8,8 @@ from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball, Norm
 from certbench.problem.sample import Sample
 
+_FARTHEST = 1e30  # still finite in float32
+
 
 @dataclass(frozen=True, eq=False)
 class Radius:
@@ -23,6 +25,16 @@ class Radius:
 
     def ball(self, epsilon: float) -> Ball:
         return Ball(self.sample, self.norm, epsilon, self.clip)
+
+    def box(self) -> tuple[Floats, Floats]:
+        """The flat limits of each value of a witness."""
+        return self.ball(np.inf).box()
+
+    @property
+    def reach(self) -> float:
+        """The largest ε worth asking about. If values are clipped, its ball holds them all."""
+        farthest_corner = np.where(self.sample.values.ravel() < 0.5, 1.0, 0.0)
+        return self.distance(farthest_corner) if self.clip else _FARTHEST
 
     def distance(self, point: Floats) -> float:
         offset = point - self.sample.values.ravel()

@@ -41,6 +41,7 @@ class Replay:
     cast_excess: float | None = None
     checked: bool = True  # False if the fault lies with the files or onnxruntime, not the witness
     declarations: str = ""  # of a VNN-LIB 2.0 property, as JSON, to write the witness out by
+    distance: float | None = None  # from the sample, if it is a valid witness for a radius
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +83,9 @@ class Row:
     expected: Verdict | None = None  # what the benchmark's file of verdicts says
     timeout: float | None = None
     memory_limit: int | None = None  # bytes
+    radius_norm: str = ""  # "" unless the question is a radius
     radius_lower: float | None = None
-    radius_upper: float | None = None
+    radius_upper: float | None = None  # the distance of its witness, if that came in time
     replay: Replay | None = None
     statistics: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     labelled: bool = False  # whether the question is about a labelled input
@@ -101,7 +103,7 @@ class Row:
     host: str = ""  # a short description of the hardware that ran the job
     imported: bool = False  # whether it was read from a results.csv, and not run here
     ruling: Ruling | None = None
-    # Whose replayed witness shows this `unsat` to be wrong. Derived on reading, never stored.
+    # Whose replayed witness shows this proof to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
 
     @property
@@ -115,6 +117,8 @@ class Row:
     @property
     def wrong(self) -> bool:
         """A witness that replays exactly outranks the expected verdict."""
+        if self.verdict is Verdict.BOUNDED:
+            return bool(self.contradicted_by)
         if self.verdict is Verdict.UNSAT:
             return bool(self.contradicted_by) or self.expected is Verdict.SAT
         return self.expected is Verdict.UNSAT and self.verdict is Verdict.SAT and not self.replays

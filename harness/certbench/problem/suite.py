@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from certbench.problem.ball import Ball
-from certbench.problem.geometric import Geometric
+from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 
 
@@ -25,7 +24,7 @@ class Instance:
     index: int  # the zero-based row of instances.csv, or the image's number in its file
     name: str  # for people; it has no absolute path, so that it is the same on every machine
     networks: Mapping[str, Path]  # by name; "" for a lone, unnamed one
-    question: Path | Ball | Geometric | Broken  # a path names a VNN-LIB file
+    question: Path | Labelled | Broken  # a path names a VNN-LIB file
     timeout: float
     category: str = ""
     expected: Verdict | None = None  # from the benchmark's file of verdicts; never sent to a job

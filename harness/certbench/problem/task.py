@@ -10,8 +10,9 @@ from certbench.problem.ball import Ball
 from certbench.problem.formula import Property
 from certbench.problem.geometric import Geometric
 from certbench.problem.network import Network
+from certbench.problem.radius import Radius
 
-Labelled = Ball | Geometric  # the questions about a labelled input
+Labelled = Ball | Geometric | Radius  # the questions about a labelled input
 Question = Property | Labelled
 Prepared = Mapping[str, NDArray[Any]]
 

@@ -56,6 +56,7 @@ class Usage:
     cpu_seconds: float = 0.0
     peak_memory: int = 0
     untimed_seconds: float = 0.0
+    over_memory: bool = False  # even if the job ended for another reason
 
 
 @dataclass(frozen=True)

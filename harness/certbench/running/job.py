@@ -67,6 +67,8 @@ class Outcome:
     bad_input: bool = False  # whether the answer is an error in the user's files or settings
     # The last answer that arrived within the limits. None if the job passed its memory limit.
     timely_answer: Answer | None = None
+    # In that case, the last that arrived in time. Only its bounds on a radius count.
+    oversized_answer: Answer | None = None
 
     @property
     def late(self) -> bool:

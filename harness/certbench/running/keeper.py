@@ -128,8 +128,6 @@ class _Watch:
             self._log.close()
             os.close(output)
             channel.close()
-        if self._peak > self._order.memory:  # its answer is kept, but does not count
-            return Result(self._usage(), late=self._late if self._late.body else self._timely)
         return Result(self._usage(), self._timely, self._late)
 
     def _watch(
@@ -249,12 +247,13 @@ class _Watch:
         assert self._end is not None
         ending, reason, moment = self._end
         # The kernel's high-water mark shows a spike that fell between two samples.
-        if self._peak > self._order.memory and ending is not Ending.TIMEOUT:
+        over_memory = self._peak > self._order.memory
+        if over_memory and ending is not Ending.TIMEOUT:
             ending, reason = Ending.MEMOUT, self._over_memory()
         seconds = moment - self._started if self._started else 0.0
         untimed_seconds = (self._started or moment) - self._forked
         cpu_seconds = self._cpu_seconds - self._untimed_cpu_seconds
-        return Usage(ending, reason, seconds, cpu_seconds, self._peak, untimed_seconds)
+        return Usage(ending, reason, seconds, cpu_seconds, self._peak, untimed_seconds, over_memory)
 
     def _over_memory(self) -> str:
         return f"over the memory limit of {self._order.memory / 2**20:.0f} MiB"

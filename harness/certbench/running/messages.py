@@ -5,6 +5,7 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from certbench.problem.answer import Answer
 from certbench.problem.ball import Ball
 from certbench.problem.geometric import Geometric, Step
+from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance, VerifierEntry
 from certbench.problem.task import Prepared
@@ -49,6 +51,7 @@ _RECORDS = {
         VerifierEntry,
         Ball,
         Geometric,
+        Radius,
         Step,
         Sample,
         Broken,
@@ -98,7 +101,8 @@ def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
         cpu_seconds=usage.cpu_seconds,
         peak_memory=usage.peak_memory,
         bad_input=bad_input,
-        timely_answer=timely,
+        timely_answer=None if usage.over_memory else timely,
+        oversized_answer=timely if usage.over_memory else None,
     )
     return outcome, prepared
 
@@ -137,7 +141,14 @@ def checked_answer(answer: object) -> Answer:
     if unproved is not None and (unproved.ndim != 3 or unproved.shape[1] != 2):
         raise MalformedError("`unproved` must be shaped boxes × 2 × parameters")
     reason = _text(answer.reason)
-    return Answer(Verdict(answer.claim), witness, reason, statistics, outputs, unproved)
+    lower = None if answer.radius_lower is None else _bound(answer.radius_lower)
+    return Answer(Verdict(answer.claim), witness, reason, statistics, outputs, unproved, lower)
+
+
+def _bound(given: object) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not float(given) >= 0:
+        raise MalformedError(f"`radius_lower` must be a number from 0 up, not {given!r:.80}")
+    return abs(float(given))
 
 
 def checked_prepared(prepared: object) -> Prepared:

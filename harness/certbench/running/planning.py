@@ -16,6 +16,7 @@ from certbench.formats.files import digest
 from certbench.formats.onnx_file import network_digest
 from certbench.formats.transform import format_transform, parameter_names
 from certbench.problem.geometric import Geometric
+from certbench.problem.radius import Radius
 from certbench.problem.row import Contents, Geometry, Key, Row
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.task import Labelled
@@ -138,7 +139,7 @@ def assign(
         timeout = float(options.timeout or instance.timeout)
         limited = replace(instance, timeout=timeout, expected=None)
         networks, property_file = _listed(instance)
-        geometry = describe_geometry(instance)
+        question, geometry = instance.question, describe_geometry(instance)
         task = _hash(contents, instance.index, instance.category, timeout)
         for variant in variants[instance.benchmark]:
             blank = Row(
@@ -154,6 +155,7 @@ def assign(
                 property_file=property_file,
                 labelled=isinstance(instance.question, Labelled),
                 geometry=geometry,
+                radius_norm=question.norm if isinstance(question, Radius) else "",
                 network_digest=contents[0],
                 question_digest=contents[1],
                 fingerprint=_hash(task, configurations[variant]),
@@ -203,7 +205,8 @@ def _reusable(old: Row, blank: Row, pending: Mapping[Key, str]) -> bool:
         return False
     if blank.memory_limit in (None, old.memory_limit):
         return True
-    return old.verdict is not Verdict.MEMOUT and (old.peak_memory or 0) <= (blank.memory_limit or 0)
+    ran_out = Verdict.MEMOUT in (old.verdict, old.ending)
+    return not ran_out and (old.peak_memory or 0) <= (blank.memory_limit or 0)
 
 
 def _named(row: Row, words: Collection[str]) -> bool:

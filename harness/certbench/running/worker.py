@@ -20,10 +20,12 @@ from certbench.adapters.contract import Deadline
 from certbench.adapters.external.tool import OUT_OF_MEMORY, Tool
 from certbench.errors import InputError, UnsupportedError
 from certbench.problem.answer import Answer
+from certbench.problem.radius import Radius
 from certbench.problem.verdict import Verdict
 from certbench.running.catalogue import Catalogue
 from certbench.running.frames import Frame, Kind, Order, check_size, send
 from certbench.running.messages import (
+    MalformedError,
     Prepare,
     Solve,
     checked_answer,
@@ -44,6 +46,7 @@ class _Line:
         self._channel = channel
         self._lock = threading.Lock()
         self._reported: Answer | None = None
+        self.keeps_bounds = False
 
     def send(self, kind: Kind, body: bytes = b"") -> None:
         check_size(kind, len(body))
@@ -69,6 +72,11 @@ class _Line:
                 unproved=earlier.unproved if answer.unproved is None else answer.unproved,
             )
         self.end(Kind.FINAL, pack_answer(answer, bad_input))
+
+    def fail(self, claim: Verdict, reason: str, bad_input: bool = False) -> None:
+        """Conclude after an exception, which takes nothing from the bounds on a radius."""
+        earlier = self._reported if self.keeps_bounds else None
+        self.conclude(replace(earlier or Answer(claim), claim=claim, reason=reason), bad_input)
 
     def charge(self, volumes: Sequence[str]) -> None:
         self.send(Kind.VOLUMES, json.dumps(volumes).encode())
@@ -103,9 +111,9 @@ def work(
             _solve(catalogue, request, order, line)
     except InputError as error:
         print(error, file=sys.stderr)
-        line.conclude(Answer(Verdict.ERROR, reason=str(error)), bad_input=True)
+        line.fail(Verdict.ERROR, str(error), bad_input=True)
     except UnsupportedError as error:
-        line.conclude(Answer(Verdict.UNSUPPORTED, reason=str(error)))
+        line.fail(Verdict.UNSUPPORTED, str(error))
     except BaseException as error:
         traceback.print_exc()
         # torch reports a failed allocation as a RuntimeError.
@@ -114,7 +122,9 @@ def work(
                 Kind.MEMOUT, f"an allocation failed: {said[0] if said else 'MemoryError'}".encode()
             )
         else:
-            line.conclude(Answer(Verdict.ERROR, reason=f"{type(error).__name__}: {error}"))
+            if isinstance(error, MalformedError):  # its earlier bounds are no more to be trusted
+                line.keeps_bounds = False
+            line.fail(Verdict.ERROR, f"{type(error).__name__}: {error}")
 
 
 def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) -> None:
@@ -127,6 +137,7 @@ def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) 
 def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> None:
     entry = request.job.entry
     verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
+    line.keeps_bounds = isinstance(request.job.instance.question, Radius)
     if isinstance(verifier, Tool):
         verifier.work_in(Path(order.scratch), line.charge)
     line.conclude(solve(verifier, request, line.start_clock, line.report))

@@ -72,17 +72,18 @@ class Sandbox:
         *,
         capture: bool = False,
         timeout: float | None = None,
+        quiet: bool = False,
     ) -> Exit:
-        """Wait for a command, but not for what it leaves running. Its output joins ours.
+        """Wait for a command, but not for what it leaves running.
 
-        With a `timeout`, after which it raises TimeoutError, the command is not shown.
+        Its output joins ours, unless `quiet`. After a `timeout`, it raises TimeoutError.
         """
-        if timeout is None:
+        if not quiet:
             print(f"$ {shlex.join(command)}", file=sys.stderr, flush=True)
         request = [list(command), {**environment, **self._variables}, capture]
         self._busy = True
         self._channel.sendall(json.dumps(request).encode() + b"\n")
-        ended = self._wait(timeout)
+        ended = self._wait(timeout, quiet)
         self._busy = False
         return ended
 
@@ -95,7 +96,7 @@ class Sandbox:
         with suppress(OSError), self._process:
             os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _wait(self, timeout: float | None = None) -> Exit:
+    def _wait(self, timeout: float | None = None, quiet: bool = False) -> Exit:
         assert self._process.stdout is not None
         assert self._process.stderr is not None
         output = self._process.stdout.fileno()
@@ -113,7 +114,7 @@ class Sandbox:
                 tail = (tail + data)[-_TAIL:]
                 if pipe != output:
                     stderr = (stderr + data)[-_TAIL:]
-                if timeout is None:
+                if not quiet:
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
 

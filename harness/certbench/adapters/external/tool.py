@@ -149,14 +149,27 @@ class Tool(Verifier):
         # A sandbox serves once, so that nothing left of one answer can pass for the next.
         if self._ready is not task and (failed := self.stage(task)):
             return failed
+        return self._run(deadline.remaining)
+
+    def solve_within(self, task: Task, seconds: float) -> Answer:
+        """For one of a job's many tasks: a tool that overruns its time is stopped."""
+        if failed := self.stage(task):
+            return failed
+        try:
+            return self._run(seconds, limit=max(1, math.ceil(seconds)))
+        except TimeoutError:
+            self.close()
+            return Answer(Verdict.TIMEOUT)
+
+    def _run(self, seconds: float, limit: float | None = None) -> Answer:
         stage, self._ready = self._stage, None
         assert stage is not None
         template = self.commands()[1]
-        timeout = str(max(1, math.ceil(deadline.remaining)))  # scripts do integer arithmetic on it
+        timeout = str(max(1, math.ceil(seconds)))  # scripts do integer arithmetic on it
         command = self.command_line(template, {**self._values(stage.files), "timeout": timeout})
         capture = "result" not in placeholders(" ".join(template))
         ended = stage.sandbox.run(
-            command + self.arguments(stage.files), stage.environment, capture=capture
+            command + self.arguments(stage.files), stage.environment, capture=capture, timeout=limit
         )
         answer = self.interpret(ended, stage.files)
         if (

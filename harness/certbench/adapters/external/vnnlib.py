@@ -62,7 +62,9 @@ class VnnLib(Tool):
             closing(Sandbox(self.access(), Path(scratch))) as sandbox,
             suppress(TimeoutError),
         ):
-            ended = sandbox.run(command, self.variables(), capture=True, timeout=_VERSION_SECONDS)
+            ended = sandbox.run(
+                command, self.variables(), capture=True, timeout=_VERSION_SECONDS, quiet=True
+            )
             if ended.status == 0:
                 return ended.stdout.decode(errors="replace").strip().partition("\n")[0][:100]
         return ""
