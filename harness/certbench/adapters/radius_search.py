@@ -70,6 +70,7 @@ class _Search:
     failure: Answer | None = None
     certifies: bool = False
     asked: list[float] = field(default_factory=list)
+    undecided: list[float] = field(default_factory=list)
 
     def learn(self, epsilon: float, answer: Answer) -> bool:
         """Whether the bracket has narrowed."""
@@ -77,14 +78,17 @@ class _Search:
         if answer.claim is Verdict.UNSAT:
             self.lower, self.certifies = epsilon, True
             return True
+        before = self.upper
         if answer.claim in _FAILURES:
             self.failure = self.failure or Answer(answer.claim, reason=answer.reason)
         elif answer.claim is Verdict.SAT and answer.witness is not None:
             witness = np.array(answer.witness, float).ravel()
             if (distance := self.radius.distance(witness)) < self.upper:
                 self.upper, self.witness = distance, witness
-                return True
-        return False
+        # Rounding may put a witness on the ball's edge a little outside it.
+        if self.upper > epsilon * (1 + self.tolerance):
+            self.undecided.append(epsilon)
+        return self.upper < before
 
     def answer(self) -> Answer:
         return Answer(
@@ -98,7 +102,7 @@ class _Search:
     def next_epsilon(self) -> float | None:
         if self.lower >= min(self.upper, self.radius.reach) or len(self.asked) >= _MOST_BALLS:
             return None
-        undecided = [epsilon for epsilon in self.asked if self.lower < epsilon < self.upper]
+        undecided = [epsilon for epsilon in self.undecided if self.lower < epsilon < self.upper]
         choices = [self._below(min(undecided, default=self.upper))]
         if undecided:
             # The ends take turns, so that neither starves. Proofs get more, once there is one.

@@ -39,6 +39,10 @@ def leaderboard(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of runs.")],
     form: Annotated[TableFormat, typer.Option("--format")] = TableFormat.TABLE,
     rules: RulesName = None,
+    relative_to: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Compare lower bounds on radii with this verifier's."),
+    ] = None,
 ) -> None:
     """Rank the verifiers of one or more runs."""
     from certbench.judging.rules import read_rules
@@ -47,9 +51,11 @@ def leaderboard(
     from certbench.reporting.tables import WRITERS
     from certbench.store.reading import read_runs
 
+    if rules is not None and relative_to is not None:
+        raise InputError("--relative-to compares radii, which --rules does not score")
     chosen = None if rules is None else read_rules(rules)
     results = read_runs(folders)
-    board = build_scoreboard(results, chosen) if chosen else build_leaderboard(results)
+    board = build_scoreboard(results, chosen) if chosen else build_leaderboard(results, relative_to)
     WRITERS[form](board, sys.stdout)
     if form is TableFormat.CSV:  # it has no place for them
         for note in board.notes:
@@ -86,7 +92,9 @@ def export(
         export_vnncomp(
             results, read_witnesses(folder), out, read_rules(rules) if rules else Rules()
         )
-        tell(f"Wrote {counted(len(results.rows), 'row')} to {out}")
+        radii = sum(bool(row.radius_norm) for row in results.rows)
+        left_out = f", and left out {counted(radii, 'row')} on radii" if radii else ""
+        tell(f"Wrote {counted(len(results.rows) - radii, 'row')} to {out}{left_out}")
     elif form is ExportFormat.CSV:
         export_csv(results.rows, sys.stdout)
     elif witnesses:

@@ -10,6 +10,7 @@ import numpy as np
 from certbench.errors import InputError
 from certbench.formats.images import LabelledImages
 from certbench.formats.images_csv import Line, read_lines
+from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.reporting.text import counted, listed
 
@@ -79,9 +80,9 @@ def _has_header(path: Path, first: Line, layout: TableLayout) -> bool:
 
 
 def _label_column(
-    path: Path, names: Sequence[str], numbers: np.ndarray, layout: TableLayout, classes: int
+    path: Path, names: Sequence[str], numbers: Floats, layout: TableLayout, classes: int
 ) -> int:
-    chosen, width = layout.label_column, numbers.shape[1]
+    chosen, width = layout.label_column, len(numbers.T)
     if isinstance(chosen, int):
         if not -width <= chosen < width:
             raise InputError(f"{path}: label_column is {chosen}, not one of 0 to {width - 1}")
@@ -105,7 +106,7 @@ def _label_column(
             f"{path}: it does not show which column holds the labels; set label_column to its"
             " name, or to its number from 0 (-1 is the last)"
         )
-    return int(found[0])
+    return found[0]
 
 
 def _labels(

@@ -39,6 +39,7 @@ def record(row: Row) -> dict[str, object]:
         "host": row.host,
         "timeout": row.timeout,
         "memory_limit": row.memory_limit,
+        "radius_norm": row.radius_norm or None,
         "radius_lower": row.radius_lower,
         "radius_upper": row.radius_upper,
         "witness_valid": row.replay and row.replay.valid,

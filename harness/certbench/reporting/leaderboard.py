@@ -8,6 +8,7 @@ from statistics import mean
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.notes import common_notes, labelled_notes
+from certbench.reporting.radii import RadiusRanking, radius_notes, rank_radii
 from certbench.reporting.text import counted, grouped
 from certbench.store.reading import Results
 
@@ -73,12 +74,14 @@ class Leaderboard:
     overall: Ranking
     results: Results
     notes: Sequence[str]
+    radii: Mapping[str, RadiusRanking]  # these benchmarks are in none of the counts above
 
 
-def build_leaderboard(results: Results) -> Leaderboard:
+def build_leaderboard(results: Results, relative_to: str | None = None) -> Leaderboard:
     benchmarks: dict[str, Ranking] = {}
     overall: defaultdict[str, Standing] = defaultdict(Standing)
-    for benchmark, rows in grouped(results.rows, lambda row: row.benchmark).items():
+    decisions = (row for row in results.rows if not row.radius_norm)
+    for benchmark, rows in grouped(decisions, lambda row: row.benchmark).items():
         labelled = any(row.labelled for row in rows)
         by_verifier = grouped(rows, lambda row: row.verifier)
         standings = {name: _count(own, labelled) for name, own in by_verifier.items()}
@@ -86,7 +89,9 @@ def build_leaderboard(results: Results) -> Leaderboard:
         for name, standing in standings.items():
             overall[name] += standing
     notes = [*common_notes(results), *labelled_notes(results.rows), *_failures(results.rows)]
-    return Leaderboard(benchmarks, _ranked(overall), results, notes)
+    notes += radius_notes(results.rows)
+    radii = rank_radii(results, relative_to)
+    return Leaderboard(benchmarks, _ranked(overall), results, notes, radii)
 
 
 def _count(rows: Sequence[Row], labelled: bool) -> Standing:

@@ -60,6 +60,9 @@ def _wrong(results: Results) -> Iterator[str]:
         cause = f"the expected verdict is {row.expected}"
         if row.contradicted_by:
             cause = f"a witness from {row.contradicted_by} replays"
+        if row.radius_norm:
+            deed = f"certified a radius of {row.radius_lower} on"
+            cause += f" at distance {results.nearest[row.contents].distance}"
         if witness := results.refutation(row):
             cause += f": inputs {_vector(witness.inputs)} give outputs {_vector(witness.outputs)}"
         yield f"WRONG: {row.verifier} {deed} {_place(row)}, but {cause}."

@@ -24,8 +24,10 @@ class Scoreboard:
 
 @collector_paused()
 def build_scoreboard(results: Results, rules: Rules) -> Scoreboard:
-    scoring = score(results.rows, results.probes, rules)
+    scoring = score([row for row in results.rows if not row.radius_norm], results.probes, rules)
     notes = [*common_notes(results), *_coverage(scoring, rules), *_evidence(scoring, rules)]
+    if radii := dict.fromkeys(row.benchmark for row in results.rows if row.radius_norm):
+        notes.append(f"The rules do not score radii, so they leave out {listed(list(radii))}.")
     return Scoreboard(rules.name, scoring.tracks, scoring.penalised, results, notes)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from certbench.judging.scoring import Score, Scores
 from certbench.reporting.export import record
 from certbench.reporting.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
+from certbench.reporting.radii import RadiusRanking, RadiusStanding
 from certbench.reporting.scoreboard import Scoreboard
 from certbench.reporting.text import duration
 
@@ -46,6 +47,21 @@ _ACCURACIES: Mapping[str, Callable[[Standing], object]] = {
     "attacked": lambda own: _percent(own.attacked),
     "certified accuracy": lambda own: _percent(own.certified_accuracy),
 }
+_RADII: Mapping[str, Callable[[RadiusStanding], object]] = {
+    "mean lower": lambda own: _figure(own.mean_lower, 4),
+    "mean upper": lambda own: _figure(own.mean_upper, 4),
+    "lower/best upper": lambda own: _percent(own.lower_over_best_upper),
+    "ε at 50%": lambda own: _figure(own.half_certified_epsilon, 4),
+    "time": lambda own: duration(own.seconds).replace(" ", ""),
+    "total": lambda own: own.instances,
+    "bounded": lambda own: own.bounded,
+    "unknown": lambda own: own.unknown,
+    "timeouts": lambda own: own.timeouts,
+    "errors": lambda own: own.errors,
+    "wrong": lambda own: own.wrong,
+    "misclassified": lambda own: own.misclassified,
+    "witnesses": lambda own: own.witnesses,
+}
 _SCORES: Mapping[str, Callable[[Score], object]] = {
     "verified": lambda own: own.verified,
     "falsified": lambda own: own.falsified,
@@ -70,7 +86,28 @@ def _counts(board: Leaderboard) -> Sheet:
         for benchmark, ranking in (*board.benchmarks.items(), (None, board.overall))
         for verifier, standing in ranking.items()
     ]
-    return Sheet(tables, list(_count_record(None, "", Standing())), records)
+    fields = _count_record(None, "", Standing()) if records or not board.radii else {}
+    for benchmark, radii in board.radii.items():
+        first = next(iter(radii.values()))
+        against = "" if first.relative_to is None else f", relative to {first.relative_to}"
+        tables.append((f"{benchmark} ({first.norm} radius{against})", _radius_columns(radii)))
+        records += [
+            {"benchmark": benchmark, "verifier": name, **vars(own)} for name, own in radii.items()
+        ]
+        fields |= records[-1]
+    return Sheet(tables, list(fields), records)
+
+
+def _radius_columns(ranking: RadiusRanking) -> list[Column]:
+    standings = ranking.values()
+    columns: list[Column] = [
+        [name, *(str(cell(own)) for own in standings)] for name, cell in _RADII.items()
+    ]
+    if next(iter(standings)).relative_to is not None:
+        differences = (own.median_relative_difference for own in standings)
+        cells = ("-" if share is None else f"{share:+.1%}" for share in differences)
+        columns.insert(list(_RADII).index("time"), ["median difference", *cells])
+    return [["verifier", *ranking], *columns]
 
 
 def _count_columns(ranking: Ranking) -> list[Column]:
@@ -91,8 +128,8 @@ def _mean_columns(ranking: Ranking) -> Iterator[Column]:
             yield [name.replace("_", " "), *map(shown, means)]
 
 
-def _figure(mean: float | None) -> str:
-    return "-" if mean is None else f"{mean:.3g}"
+def _figure(mean: float | None, digits: int = 3) -> str:
+    return "-" if mean is None else f"{mean:.{digits}g}"
 
 
 def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> Record:

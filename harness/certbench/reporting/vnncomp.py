@@ -29,6 +29,10 @@ def export_vnncomp(
     results: Results, witnesses: Mapping[Key, Witness], folder: Path, rules: Rules
 ) -> None:
     """`rules` give the year in folders' names, and the verdicts on witnesses."""
+    decisions = [row for row in results.rows if not row.radius_norm]
+    if results.rows and not decisions:
+        raise InputError("VNN-COMP's format has no place for radii; use --format jsonl or csv")
+    results = replace(results, rows=decisions)
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder}: it is not empty; remove it, or choose another --out")
     folder.mkdir(parents=True, exist_ok=True)

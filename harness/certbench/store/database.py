@@ -38,6 +38,8 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# Made with a run's first valid witness for a radius.
+DISTANCES = "CREATE TABLE IF NOT EXISTS distances (id INTEGER PRIMARY KEY, distance REAL NOT NULL)"
 
 
 def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from certbench.errors import InputError
-from certbench.judging.conflicts import mark_wrong
+from certbench.judging.conflicts import Nearest, mark_wrong
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.store.database import FILE_NAME, ROW, VECTOR_TYPE, connect, explained, has_schema
@@ -33,6 +33,7 @@ class Results:
     probes: Sequence[Row] = ()
     # The --timeout of each invocation whose rows are here; None where the suite's limits held.
     time_limits: frozenset[float | None] = frozenset()
+    nearest: Mapping[Contents, Nearest] = field(default_factory=dict)  # for each radius
 
     def refutation(self, row: Row) -> Witness | None:
         """The witness that shows this row to be wrong."""
@@ -72,20 +73,22 @@ def read_run(folder: Path) -> Results:
                 "WHERE valid = 1 GROUP BY network_digest, question_digest"
             )
         }
+        nearest = _nearest(database)
         invocations = {
             number: json.loads(record)
             for number, record in database.execute("SELECT * FROM invocations ORDER BY id")
         }
     used = {row.invocation for row in rows if not row.imported} & invocations.keys()
-    marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers)
+    marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers, nearest)
     return Results(
         marked,
         pending,
         falsifiers,
         list(invocations.values()),
-        _refutations(folder, marked),
+        _refutations(folder, marked, nearest),
         [row for row in rows if row.index < 0],
         frozenset(invocations[number].get("limits", {}).get("timeout") for number in used),
+        nearest,
     )
 
 
@@ -106,21 +109,30 @@ def read_runs(folders: Sequence[Path]) -> Results:
     probes: list[Row] = []
     pending: dict[Key, str] = {}
     falsifiers: dict[Contents, str] = {}
+    nearest: dict[Contents, Nearest] = {}
     for folder, run in runs.items():
         names = {name: f"{name} ({folder.name if names_differ else folder})" for name in repeated}
         rows += _renamed(run.rows, names)
         probes += _renamed(run.probes, names)
         pending |= {(b, i, names.get(v, v)): mark for (b, i, v), mark in run.pending.items()}
         falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
-    rows = mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers)
+        for contents, (distance, verifier) in run.nearest.items():
+            found = Nearest(distance, names.get(verifier, verifier))
+            nearest[contents] = min(found, nearest.get(contents, found))
+    rows = mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers, nearest)
     return Results(
         rows,
         pending,
         falsifiers,
         [invocation for run in runs.values() for invocation in run.invocations],
-        {key: found for folder in runs for key, found in _refutations(folder, rows).items()},
+        {
+            key: found
+            for folder in runs
+            for key, found in _refutations(folder, rows, nearest).items()
+        },
         probes,
         frozenset(limit for run in runs.values() for limit in run.time_limits),
+        nearest,
     )
 
 
@@ -155,20 +167,39 @@ def _renamed(rows: Sequence[Row], names: Mapping[str, str]) -> list[Row]:
     ]
 
 
-def _refutations(folder: Path, rows: Sequence[Row]) -> dict[Contents, Witness]:
+def _has_distances(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'distances'").fetchall())
+
+
+def _nearest(database: sqlite3.Connection) -> dict[Contents, Nearest]:
+    query = (
+        "SELECT network_digest, question_digest, distance, verifier "
+        "FROM distances JOIN witnesses USING (id) ORDER BY distance DESC, verifier DESC"
+    )
+    found = database.execute(query) if _has_distances(database) else ()
+    return {(network, question): Nearest(*rest) for network, question, *rest in found}
+
+
+def _refutations(
+    folder: Path, rows: Sequence[Row], nearest: Mapping[Contents, Nearest]
+) -> dict[Contents, Witness]:
     """Those of the witnesses against these rows that the folder holds."""
     with _snapshot(folder) as database:
         if database is None:
             return {}
-        return {
-            contents: _witness(*vectors)
-            for contents in {row.contents for row in rows if row.contradicted_by}
+        found = {}
+        for contents in {row.contents for row in rows if row.contradicted_by}:
+            best = nearest.get(contents)
+            if best and not _has_distances(database):
+                continue
+            near = "AND id IN (SELECT id FROM distances WHERE distance = ?)" if best else ""
             for vectors in database.execute(
                 "SELECT inputs, outputs, claimed FROM witnesses WHERE valid = 1 "
-                "AND (network_digest, question_digest) = (?, ?) ORDER BY verifier LIMIT 1",
-                contents,
-            )
-        }
+                f"AND (network_digest, question_digest) = (?, ?) {near} ORDER BY verifier LIMIT 1",
+                (*contents, best.distance) if best else contents,
+            ):
+                found[contents] = _witness(*vectors)
+        return found
 
 
 def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None) -> Witness:

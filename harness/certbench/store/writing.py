@@ -16,6 +16,7 @@ from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.store.database import (
+    DISTANCES,
     FILE_NAME,
     ROW,
     SCHEMA,
@@ -91,6 +92,11 @@ class Writer:
                 "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (*row.contents, row.verifier, row.replays, *vectors),
             ).lastrowid
+            if row.replay and row.replay.distance is not None:
+                self._connection.execute(DISTANCES)
+                self._connection.execute(
+                    "INSERT INTO distances VALUES (?, ?)", (witness_id, row.replay.distance)
+                )
         self._connection.execute(
             "REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
             (*row.key, record.decode(), witness_id, _blob(unproved)),
