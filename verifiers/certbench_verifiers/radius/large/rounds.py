@@ -1,0 +1,80 @@
+"""Alternates between seeking multipliers and proving what they give."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from certbench.sdk import Floats, Network, Radius, UnsupportedError
+from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Affine
+from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.programs.layers import count_neurons, layers_of
+from certbench_verifiers.radius.large.ascent import Ascent
+from certbench_verifiers.radius.large.certificate import Certifier
+from certbench_verifiers.radius.large.scope import scope_of
+from certbench_verifiers.search.effort import Effort
+
+_MOST_VARIABLES = 12_000
+_MOST_FACTORED = 6_000
+_MOST_CONNECTIONS = 5_000_000
+_TUNING_STEPS = (100, 150, 200, 250, 300, *[400] * 15)
+_SETTLING_STEPS = 50
+_LEAST_GAIN = 1.002
+
+
+def suits(graph: Graph) -> bool:
+    try:
+        variables = graph.nodes[0].size + count_neurons(graph)
+    except UnsupportedError:
+        return False
+    widest = max(node.size for node in graph.nodes if isinstance(node.operation, Rectifier | None))
+    connections = sum(
+        node.size * node.operation.fan[0]
+        for node in graph.nodes
+        if isinstance(node.operation, Affine)
+    )
+    return (
+        variables <= _MOST_VARIABLES
+        and variables - widest <= _MOST_FACTORED
+        and connections <= _MOST_CONNECTIONS
+    )
+
+
+def raise_radius(
+    question: Radius, network: Network, lower: float, upper: float, effort: Effort
+) -> Iterator[float | Floats]:
+    """Yields ever higher certified l2 radii above `lower`, until one passes `upper`."""
+    if question.norm != "l2":
+        raise UnsupportedError("this method certifies l2 radii only")
+    if lower >= upper or effort.exhausted:
+        return
+    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    ceiling = upper * (1 + 1e-6)
+    radius = ceiling if math.isfinite(ceiling) else 3 * lower or 1.0
+    scope = scope_of(question.ball(radius), network, layers)
+    ascent, best, stalls = Ascent(scope, effort), 0.0, 0
+    for number, steps in enumerate(_TUNING_STEPS):
+        certifier = Certifier(scope)
+        if number == 0:
+            ascent.set_gap(certifier.convexified(ascent.gap))
+        ascent.run(steps, effort, tuning=True)
+        if effort.deadline.expired or not np.isfinite(ascent.gap).all():
+            return
+        gap = certifier.convexified(ascent.gap)
+        ascent.set_gap(gap)
+        ascent.run(_SETTLING_STEPS, effort, tuning=False)
+        distance = certifier.distance(ascent.dual(gap))
+        # Beyond the scope, nothing is known.
+        reached = min(distance, scope.radius)
+        if reached > lower and not effort.deadline.expired and certifier.is_convex(gap):
+            yield (lower := reached)
+        stalls = 0 if reached > best * _LEAST_GAIN else stalls + 1
+        best = max(best, reached)
+        if lower > upper or stalls == 3 or effort.exhausted:
+            return
+        # The nearer the scope is to the radius, the tighter its bounds.
+        radius = max(distance * (1.05 + 0.2 / (1 + number)), 1.05 * lower, scope.radius / 2)
+        scope = scope_of(question.ball(min(radius, 2 * scope.radius, ceiling)), network, layers)
+        ascent.focus(scope)
