@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,13 @@ class TableLayout:
 
 
 def read_feature_table(path: Path, layout: TableLayout, network: Network) -> LabelledImages:
-    lines = [line for line in read_lines(path) if not line.cells[0].startswith("#")]
+    # A full row is never taken for a comment: it may begin with a spreadsheet's #N/A.
+    lines = [
+        line
+        for line in read_lines(path)
+        if not line.cells[0].startswith("#") or len(line.cells) > network.input_size
+    ]
+    lines = list(dropwhile(_is_title, lines))
     if lines and not lines[0].cells[0] and len(lines[0].cells) == network.input_size + 2:
         # pandas and R write row numbers first, under an empty name.
         lines = [Line(line.number, line.cells[1:], line.decimal_comma) for line in lines]
@@ -49,6 +56,10 @@ def read_feature_table(path: Path, layout: TableLayout, network: Network) -> Lab
         raise InputError(f"{path}, line {lines[row].number}: {cell[:80]!r} is not a number{hint}")
     labels = _labels(path, lines, column, numbers[:, column].tolist(), layout, network.output_size)
     return LabelledImages(features, 1.0, labels)
+
+
+def _is_title(line: Line) -> bool:
+    return len(line.cells) == 1 and line.cells[0][0].isalpha()
 
 
 def _number(text: str) -> float:

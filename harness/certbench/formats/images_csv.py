@@ -22,8 +22,10 @@ class Line(NamedTuple):
 def read_lines(path: Path) -> Iterator[Line]:
     """The rows of a table of samples that are not blank."""
     text = read_text(path, MAX_FILE_BYTES)
-    first = next((row for row in io.StringIO(text) if row.strip()[:1] not in ("", "#")), "")
-    delimiter = next((mark for mark in "\t;" if mark in first.strip()), ",")
+    last = next(
+        (row for row in reversed(text.splitlines()) if row.strip()[:1] not in ("", "#")), ""
+    )
+    delimiter = next((mark for mark in "\t;" if mark in last.strip()), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:

@@ -20,6 +20,7 @@ def read(folder, text, keys="", question='radius = "L2"'):
     [
         ("a,b,label\n1.5,-2,1\n3,4.5,0\n", ""),
         ("1.5,-2,1\n3,4.5,0", ""),
+        ("Flowers\n\n# a;b;label\n1.5;-2;1\n3;4.5;0", ""),
         ("1.0,1.5,-2\n0.0,3,4.5", ""),
         ("\ufeff# note\r\na;Class;b;\r\n\r\n1,5; 1 ;-2;\r\n3;0;4,5;\r\n;;;\r\n", ""),
         ('"",a,b,kind\n0,1.5,-2,"No"\n1,3,4.5,yes \n', NAMED),
@@ -46,6 +47,7 @@ def test_tables_as_people_save_them_read_alike(tmp_path, text, keys):
         ("a,b,label\n1.5,,1\n", "", "line 2: '' is not a number"),
         ('a,b,label\n"1,200",2,1\n', "", "'1,200' is not a number"),
         ("1.5,2.5,3.5,1\n", "", "needs 2 features and a label"),
+        ("a,b,label\n#N/A,2,1\n1.5,2,0", "", "line 2: '#N/A' is not a number"),
         ("a,b,label\n", "", "no samples"),
         ("a,b,c\n1.5,2.5,1\n", 'label_column = "d"', "must name one column"),
         ("1.5,2.5,1\n", "label_column = 3", "0 to 2"),
