@@ -1,0 +1,198 @@
+"""QPRel's search: which programs to solve, and how far, to certify a ball or a radius."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from certbench.sdk import Floats, Prepared, Radius, Statistics, Task, UnsupportedError
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.goals.bounding import row_bounds
+from certbench_verifiers.goals.posing import ball_goal
+from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.programs.layers import Layers
+from certbench_verifiers.programs.quadratic.augmented import augmented_lagrangian
+from certbench_verifiers.programs.quadratic.constraints import Constraints
+from certbench_verifiers.programs.quadratic.external import solve_with_gurobi, solve_with_piqp
+from certbench_verifiers.programs.quadratic.interior import interior_point
+from certbench_verifiers.programs.quadratic.multipliers import (
+    Multipliers,
+    checked_layers,
+    find_multipliers,
+    is_convex,
+    per_neuron,
+)
+from certbench_verifiers.programs.quadratic.program import Iterate, Objective, Program, input_weight
+from certbench_verifiers.search.effort import Effort
+
+Solver = Literal["builtin", "piqp", "gurobi"]
+
+_MOST_NEURONS_FOR_NEWTON = 600
+_MOST_DOUBLINGS = 30
+_WORTHWHILE_GAIN = 1e-3
+
+
+class Certification:
+    """For each rival, the radius within which it is proved to lose. These only grow."""
+
+    def __init__(
+        self, task: Task, question: Radius, effort: Effort, *, bounds: bool, solver: Solver
+    ) -> None:
+        values = question.sample.values
+        if question.clip and not np.all((values >= 0) & (values <= 1)):
+            raise UnsupportedError("the sample lies outside the clipping range [0, 1]")
+        ((name, network),) = task.networks.items()
+        self._goal = ball_goal(question.ball(0.0), network, "cpu")
+        layers = checked_layers(self._goal.precise_graph)
+        self._multipliers = _multipliers(layers, question, task.prepared.get(name, {}), effort)
+        self.objective = Objective(layers, question, per_neuron(layers, self._multipliers.values))
+        self._effort, self._bounds, self._solver = effort, bounds, solver
+        self._is_large = solver == "builtin" and layers.neurons > _MOST_NEURONS_FOR_NEWTON
+        self._radii = np.zeros(len(layers.row_bias))
+        self._nearness = self._linearised_distances()
+        self._latest: dict[int, Iterate] = {}
+        # A solver's point for the nearest rival, at the last reach that failed. It proves nothing.
+        self.optimum: Floats | None = None
+
+    @property
+    def radius(self) -> float:
+        return float(self._radii.min())
+
+    def certifies(self, reach: float, *, fully: bool = False) -> bool:
+        """Whether no violation lies within reach, its boundary included.
+
+        If not, `fully` goes on to find the least optimum, where one below reach² would do.
+        """
+        if self._effort.exhausted:
+            return False
+        self._effort.spent += 1
+        # A radius says nothing of its boundary, so it has to get just past the reach.
+        beyond = math.nextafter(reach, math.inf)
+        constraints, refuted = self.constraints(beyond)
+        self._radii[refuted] = self._radii[refuted].clip(min=beyond)
+        target, deadline = beyond, self._effort.deadline
+        for rival in np.argsort(self._nearness).tolist():
+            if constraints is None or self._radii[rival] >= target or deadline.expired:
+                continue
+            proved, optimum = self._solve(constraints.program(rival), rival, target, fully)
+            self._radii[rival] = max(self._radii[rival], min(proved, beyond))
+            if proved < target:
+                self._nearness[rival] = self._nearness.min() - 1
+                self.optimum, target = optimum, self._radii[rival]
+                if not fully:
+                    break
+        return self.radius >= beyond
+
+    def improvements(self, known: float, steps: int) -> Iterator[float]:
+        """The paper's Algorithm 1, from a radius that is proved already. Yields as it goes."""
+        self._radii = self._radii.clip(min=known)
+        question = self.objective.question
+        # Clipped inputs lie within this distance.
+        farthest = question.distance(question.sample.values.ravel() + 1) if question.clip else 1e30
+        reach = known * (1 + _WORTHWHILE_GAIN) or float(self._nearness.min().clip(1e-6, 1e6)) / 2
+        low, high = 0.0, math.inf
+        for _ in range(_MOST_DOUBLINGS):
+            if self.certifies(reach := min(reach, farthest)):
+                low, reach = reach, 2 * reach
+            else:
+                high, reach = reach, reach / 2
+            yield self.radius
+            if low == farthest or self._effort.exhausted or (known and not low):
+                return
+            if high < math.inf and (low or not self._bounds):
+                break
+        if high == math.inf:
+            return
+        for _ in range(steps if self._bounds else 0):
+            reach = (max(low, min(self.radius, high)) + high) / 2
+            low, high = (reach, high) if self.certifies(reach) else (low, reach)
+            yield self.radius
+        self.certifies(high, fully=True)
+        yield self.radius
+
+    def constraints(self, reach: float) -> tuple[Constraints | None, list[int]]:
+        """The constraints, if they can be solved, and the rivals that the bounds alone refute."""
+        is_moderate = 1e-30 < reach <= 1e30
+        if not self._bounds:
+            return Constraints(self.objective, reach, None) if is_moderate else None, []
+        goal, ball = self._goal, self.objective.question.ball(reach)
+        box = Interval(*(torch.tensor(end[None]) for end in ball.box()))
+        goal = replace(goal, boxes=box, sphere=goal.sphere and replace(goal.sphere, radius=reach))
+        region = goal.region(goal.outer_boxes())
+        propagation = Propagation(goal.precise_graph, region, Slopes.PARALLEL)
+        leads = row_bounds(propagation, goal.condition)[0].lower[0].numpy()
+        refuted = np.flatnonzero(leads > 0).tolist()
+        if not is_moderate:
+            return None, refuted
+        bounds = self.objective.layers.neuron_bounds(propagation)
+        is_moderate = bool(np.all(np.abs(bounds) < 1e50))
+        return Constraints(self.objective, reach, bounds) if is_moderate else None, refuted
+
+    def statistics(self) -> Statistics:
+        if self.optimum is None:
+            return {}
+        objective = self.objective
+        gaps = objective.gaps(objective.lift(self.optimum)).clip(min=0)
+        room = per_neuron(objective.layers, self._multipliers.limits) - objective.multipliers
+        return {
+            "propagation_gap": float(objective.multipliers @ gaps),
+            "multiplier_gain": float(room @ gaps),
+        }
+
+    def _linearised_distances(self) -> Floats:
+        """How far each rival would be if no neuron switched."""
+        objective, layers = self.objective, self.objective.layers
+        lifted = objective.lift(objective.start)
+        gradients = layers.rows.toarray()
+        for layer in reversed(layers.layers):
+            is_on = lifted[objective.z][layer] > 0
+            gradients += (gradients[:, objective.h][:, layer] * is_on) @ layers.weight[layer]
+        dual_norm = 2 if objective.question.norm == "l2" else 1
+        slopes = np.linalg.norm(gradients[:, : layers.inputs], dual_norm, axis=1)
+        return lifted[objective.z.stop :] / (slopes + 1e-100)
+
+    def _iterates(self, program: Program, rival: int) -> Iterable[Iterate]:
+        if self._solver == "piqp":
+            return solve_with_piqp(program)
+        if self._solver == "gurobi":
+            return solve_with_gurobi(program, self._effort.deadline)
+        if self._is_large:
+            return augmented_lagrangian(program, self._latest.get(rival))
+        return interior_point(program)
+
+    def _solve(
+        self, program: Program, rival: int, target: float, fully: bool
+    ) -> tuple[float, Floats | None]:
+        """A proved lower bound on the optimum's root. It stops once that reaches the target."""
+        proved, optimum = 0.0, None
+        tolerance = 1e-3 if self._is_large else 1e-7
+        for iterate in self._iterates(program, rival):
+            self._latest[rival] = iterate
+            bound, guess = program.assess(iterate)
+            proved = max(proved, math.nextafter(math.sqrt(max(bound, 0)), 0))
+            if guess < math.inf:
+                optimum = iterate.point
+            is_decided = proved >= target or (guess < target**2 and not fully)
+            if is_decided or proved**2 >= (1 - tolerance) * guess or self._effort.deadline.expired:
+                break
+        return proved, optimum
+
+
+def _multipliers(
+    layers: Layers, question: Radius, prepared: Prepared, effort: Effort
+) -> Multipliers:
+    """The multipliers for this sample's objective, proved convex on these very layers."""
+    weight, deviations = input_weight(question), set(np.abs(question.sample.std))
+    # One deviation for all inputs divides the weights that read them, and so scales every λ.
+    if len(deviations) == 1 and len(prepared.get("multipliers", ())) == len(layers.layers) > 0:
+        found = Multipliers(prepared["multipliers"], prepared["limits"])
+        found = found.scaled(weight * deviations.pop() ** 2)
+        if is_convex(layers, found.values, weight):
+            return found
+    return find_multipliers(layers, effort.deadline, weight)
