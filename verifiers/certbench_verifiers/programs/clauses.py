@@ -64,7 +64,10 @@ def domain_of(goal: Goal, case: int, layers: Layers) -> Domain:
     box = goal.outer_boxes()[goal.cases[case : case + 1]]
     propagation = Propagation(goal.graph(torch.float64), goal.region(box), Slopes.ADAPTIVE)
     lower, upper = layers.neuron_bounds(propagation)
-    return Domain(layers, box.lower[0].numpy(), box.upper[0].numpy(), lower, upper, goal.sphere)
+    sphere = goal.sphere
+    if sphere is not None and sphere.radius > float((box.upper - box.lower).norm()):
+        sphere = None  # it holds the whole box
+    return Domain(layers, box.lower[0].numpy(), box.upper[0].numpy(), lower, upper, sphere)
 
 
 def open_clauses(goal: Goal, effort: Effort) -> dict[int, list[int]]:

@@ -16,7 +16,7 @@ from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program
 from certbench_verifiers.search.effort import Effort
 
 _MOST_ROUNDS = 300  # of adding a point of the sphere, for one objective
-_GAP = 1e-6
+_GAP = 1e-3  # relative, at which a neuron's bound is good enough
 
 
 def refute_leaf(
@@ -119,9 +119,8 @@ class Triangles:
                 if not is_mixed:
                     return best, values[: self._inputs]
                 point = values[len(own_cost) :] @ np.array(self._points)
-                if reached - best <= _GAP * abs(reached) or (
-                    sign_only and (best > 0 or reached <= 0)
-                ):
+                is_close = reached - best <= _GAP * abs(reached)
+                if (best > 0 or reached <= 0) if sign_only else is_close:
                     break
             if not is_mixed or not self._add_point(slope):
                 break

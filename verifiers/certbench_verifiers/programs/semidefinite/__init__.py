@@ -1,0 +1,1 @@
+"""The semidefinite relaxation of Raghunathan, Steinhardt and Liang (2018)."""

@@ -1,0 +1,85 @@
+"""From a domain to the quadratic facts that the relaxation lifts."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from certbench.sdk import Floats, Indices, UnsupportedError
+from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.programs.clauses import Domain, Outcome
+from certbench_verifiers.programs.semidefinite.dual import Dual
+from certbench_verifiers.programs.semidefinite.interior import minimise
+from certbench_verifiers.search.effort import Effort
+
+_MOST_ROWS = 2_000
+
+
+class Lifting:
+    """Every value of the network as an affine form in w = (1, η, ξ), to within an error.
+
+    An input is middle + radius·ξ, and an undecided neuron is upper·η. The other neurons are
+    substituted away. No entry of w exceeds 1, so a form's l1 norm bounds its value.
+    """
+
+    def __init__(self, domain: Domain, effort: Effort) -> None:
+        self._domain, self._effort, layers = domain, effort, domain.layers
+        self._slack = gamma(4 * (layers.inputs + layers.neurons) + 32, torch.float64)
+        low, high = domain.input_lower, domain.input_upper
+        self._middle = middle = (low + high) / 2
+        self._radius = np.maximum(high - middle, middle - low) * (1 + self._slack)
+        is_on = domain.lower >= 0
+        undecided = np.flatnonzero(~is_on & (domain.upper > 0))
+        self._head = head = 1 + len(undecided)
+        self._forms = np.zeros((layers.neurons, head + layers.inputs))
+        self._forms[undecided, np.arange(1, head)] = domain.upper[undecided]
+        self._errors = np.zeros(layers.neurons)
+        z, errors = np.empty_like(self._forms), np.empty_like(self._errors)
+        for layer in layers.layers:
+            z[layer], errors[layer] = self._affine(layers.weight[layer], layers.bias[layer])
+            on = layer.start + np.flatnonzero(is_on[layer])
+            self._forms[on], self._errors[on] = z[on], errors[on]
+        # A neuron's z does not read its own η, so this subtraction is exact.
+        self._gaps, self._gap_errors = (self._forms - z)[undecided], errors[undecided]
+
+    def _affine(self, matrix: sparse.csr_array, bias: Floats) -> tuple[Floats, Floats]:
+        on_inputs, on_neurons = np.split(matrix.toarray(), [len(self._middle)], 1)
+        forms = on_neurons @ self._forms
+        forms[:, 0] += on_inputs @ self._middle + bias
+        forms[:, self._head :] += on_inputs * self._radius
+        sizes = np.r_[np.abs(self._middle) + self._radius, np.abs(self._forms).sum(1)]
+        rounding = self._slack * (abs(matrix) @ sizes + np.abs(bias))
+        return forms, (1 + self._slack) * (np.abs(on_neurons) @ self._errors + rounding) + 1e-150
+
+    def dual(self, rows: Indices, limits: Floats) -> Dual:
+        domain, head = self._domain, self._head
+        unit, own = np.eye(head, self._forms.shape[1]), np.arange(1, head)
+        excess = self._affine(domain.layers.rows[rows], -domain.row_limits(rows, limits))
+        # Each group has its pivots, forms, limits and errors.
+        groups: list[tuple[Indices | int, Floats, float, Floats | float]] = [
+            (0, unit[:1], 1.0, 0.0),
+            (own, self._gaps, 0.0, self._gap_errors),  # η·(h − z) = 0
+            (0, -self._gaps, 0.0, self._gap_errors),  # z ≤ h
+            (own, unit[1:] - unit[0], 0.0, 0.0),  # η·(η − 1) ≤ 0, which implies 0 ≤ h
+            (0, excess[0], 0.0, excess[1]),
+        ]
+        squares = None
+        if (sphere := domain.sphere) is not None:  # ‖offset + radius·ξ‖² ≤ ε²
+            offset, squares = self._middle - sphere.centre.numpy(), self._radius**2
+            form = np.r_[np.zeros(head), 2 * offset * self._radius]
+            size = ((np.abs(offset) + self._radius) ** 2).sum() + sphere.radius**2
+            room = float(sphere.radius**2 - offset @ offset)
+            groups.insert(2, (0, form[None], room, self._slack * size + 1e-150))
+
+        def joined(part: int) -> Floats:
+            return np.concatenate([np.broadcast_to(g[part], len(g[1])) for g in groups])
+
+        forms = np.vstack([group[1] for group in groups])
+        pivots = joined(0).astype(np.int64)
+        return Dual(
+            len(self._middle), pivots, forms, joined(2), joined(3), head, len(rows), squares
+        )
+
+    def refute(self, rows: Indices, limits: Floats) -> Outcome:
+        if len(rows) > _MOST_ROWS:
+            raise UnsupportedError(f"sdp takes up to {_MOST_ROWS:,} constraints in a conjunction")
+        return minimise(self.dual(rows, limits), self._effort)
