@@ -15,13 +15,19 @@ from certbench_verifiers.radius.large.scope import Scope
 from certbench_verifiers.search.effort import Effort
 
 _PROBES = 32
-_DUAL_STEP = 0.3
+# Step sizes: of the neurons' linear constraints, of the leads, of all of a rival's multipliers at
+# once, of the gap multipliers, and of the rivals' shares in those.
+_DUAL_STEP = 0.2
+_LEAD_STEP = 0.5
+_SCALE_STEP = 0.1
 _GAP_STEP = 0.3
 _SHARE_STEP = 0.05
-_FORCING = 3e-3
+_FORCING = 3e-3  # noise that keeps the probes from dying out, relative to the radius
+# Floors: on a layer's typical gap multiplier, against the layer before, and on a neuron's metric
+# and gap multiplier, against the typical one.
+_LEAST_TYPICAL = 0.02
 _LEAST_METRIC = 0.5
 _LEAST_GAP = 0.02
-_LEAD_STEP = 1.0
 _TINY = 1e-20
 
 
@@ -156,10 +162,12 @@ class Ascent:
 
     def _measure(self) -> None:
         """Set the step sizes. They follow the gap multipliers, unless those are near zero."""
-        self._typical = self._natural.clone()
+        self._typical, level = self._natural.clone(), 1.0
         for part in self._parts:
             unstable, ratios = self._unstable[part], self._gap[part] / self._natural[part]
-            self._typical[part] *= ((ratios * unstable).sum() + _TINY) / (unstable.sum() + _TINY)
+            mean = float((ratios * unstable).sum() / unstable.sum().clamp(min=1))
+            level = max(mean, _LEAST_TYPICAL * level)
+            self._typical[part] *= level
         self._metric = self._gap.maximum(_LEAST_METRIC * self._typical)
         gradient = torch.zeros(len(self._values), self._rivals)
         self._leads.backward(torch.eye(self._rivals), gradient)
@@ -218,16 +226,23 @@ class Ascent:
         now = self._y[:, :rivals].clone(), self._z[:, :rivals].clone(), self._margins
         y, z, margins = (2 * new - old for new, old in zip(now, self._previous, strict=True))
         self._previous, step, x = now, _DUAL_STEP * self._metric * self._unstable, y + z / 2
-        self._floor.addcmul_(step, x, value=-1).clamp_(min=0)
-        self._ramp.addcmul_(step, z - x).clamp_(min=0)
-        self._chord.addcmul_(step, x - self._chord_slope * z - self._chord_offset).clamp_(min=0)
+        self._floor.addcmul_(step, x, value=-1).relu_()
+        self._ramp.addcmul_(step, z - x).relu_()
+        self._chord.addcmul_(step, x - self._chord_slope * z - self._chord_offset).relu_()
         shift = self._values[: self._inputs, :rivals] - self._centre
         gaps = (self._gap * self._unstable).T @ (now[0].square() - now[1].square() / 4)
         squares = shift.square().sum(0) + gaps[0]
-        self.squares = squares
         # A rival that is well out of the scope needs no more pushing.
         margins = margins.where(squares < 2 * self._radius**2, margins.clamp(max=0))
-        self._lead.addcmul_(self._lead_step, margins).clamp_(min=0)
+        self._lead.addcmul_(self._lead_step, margins).relu_()
+        # The multipliers of a rival hold each other back, so they also move together.
+        gain = self._lead * margins
+        growth = _SCALE_STEP * gain / (squares.abs() + gain.abs() + _TINY)
+        own = self._gap * self._unstable * now[1]
+        self._floor.addcmul_(self._floor - (-own).relu_(), growth * (self._floor > 0)).relu_()
+        self._ramp.addcmul_(self._ramp - own.relu_(), growth * (self._ramp > 0)).relu_()
+        self._chord *= 1 + growth
+        self._lead *= 1 + growth
         if tuning:
             squares = (squares + self._lead * self._margins).clamp(min=_TINY)
             self._shares *= (squares.min() / squares).clamp(min=0.3) ** _SHARE_STEP

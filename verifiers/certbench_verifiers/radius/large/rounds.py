@@ -74,7 +74,7 @@ def raise_radius(
         best = max(best, reached)
         if lower > upper or stalls == 3 or effort.exhausted:
             return
-        # The nearer the scope is to the radius, the tighter its bounds.
-        radius = max(distance * (1.05 + 0.2 / (1 + number)), 1.05 * lower, scope.radius / 2)
+        # A narrower scope has tighter bounds, so the best is the one that the distance just meets.
+        radius = 1.02 * math.sqrt(scope.radius * max(distance, lower, scope.radius / 4))
         scope = scope_of(question.ball(min(radius, 2 * scope.radius, ceiling)), network, layers)
         ascent.focus(scope)
