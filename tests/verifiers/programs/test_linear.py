@@ -94,8 +94,8 @@ def test_a_lying_solver_proves_nothing(norm):
     random = np.random.default_rng(0)
 
     class Liar(Highs):
-        def solve(self):
-            honest = super().solve()
+        def solve(self, seconds):
+            honest = super().solve(seconds)
             noise = random.normal(size=len(honest.multipliers)) * 10.0 ** random.integers(-9, 2)
             return Solution(
                 honest.values if random.random() < 0.5 else None, honest.multipliers + noise

@@ -42,8 +42,8 @@ class Solver(Protocol):
     def add_column(self, entries: Floats) -> None:
         """One more variable, which is at least zero and costs nothing."""
 
-    def solve(self) -> Solution | None:
-        """None if the solver fails."""
+    def solve(self, seconds: float) -> Solution | None:
+        """None if the solver fails, or runs out of time."""
 
 
 Backend = Callable[[Program], Solver]
@@ -83,9 +83,11 @@ class Highs:
         status = self._highs.addCol(0.0, 0.0, np.inf, len(rows), rows, entries[rows])
         self._is_whole &= status != highspy.HighsStatus.kError
 
-    def solve(self) -> Solution | None:
+    def solve(self, seconds: float) -> Solution | None:
         if not self._is_whole:
             return None
+        # Its limit is on the time of all solves together.
+        self._highs.setOptionValue("time_limit", self._highs.getRunTime() + seconds)
         self._highs.run()
         status = self._highs.getModelStatus()
         if status == highspy.HighsModelStatus.kOptimal:
@@ -114,8 +116,9 @@ class Gurobi:
     def add_column(self, entries: Floats) -> None:
         self._model.addVar(column=self._gurobipy.Column(entries.tolist(), self._rows))
 
-    def solve(self) -> Solution | None:
+    def solve(self, seconds: float) -> Solution | None:
         model, codes = self._model, self._gurobipy.GRB
+        model.Params.TimeLimit = seconds
         model.optimize()
         if model.Status == codes.OPTIMAL:
             return Solution(np.array(model.getAttr("X")), np.array(model.getAttr("Pi")))

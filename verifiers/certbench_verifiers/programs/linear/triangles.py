@@ -106,7 +106,8 @@ class Triangles:
             if self._effort.exhausted:
                 break
             self._effort.spent += 1
-            if (solution := self._solver.solve()) is None:
+            solution = self._solver.solve(max(0.0, self._effort.deadline.remaining))
+            if solution is None:
                 break
             multipliers = solution.multipliers[int(is_mixed) :]
             if (values := solution.values) is None:
