@@ -16,13 +16,14 @@ PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("inputs", [3, 14], ids=["splitting-inputs", "splitting-neurons"])
 @pytest.mark.parametrize("seed", range(6))
-def test_verdicts_on_either_side_of_the_exact_minimum(seed, device, tmp_path, monkeypatch):
+def test_verdicts_on_either_side_of_the_exact_minimum(seed, inputs, device, tmp_path, monkeypatch):
     # With the attacks out of the way, a box that is wrongly dropped shows as a false certificate.
     monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    model = perceptron([3, 8, 8, 2], seed=seed)
+    model = perceptron([inputs, 8, 8, 2], seed=seed)
     model.save(tmp_path / "n.onnx")
-    lower, upper = [-1.0] * 3, [1.0] * 3
+    lower, upper = [-1.0] * inputs, [1.0] * inputs
     least = least_greatest(model, lower, upper, np.eye(2))
     for shift, expected in [(-1e-3, "unsat"), (1e-3, "sat")]:
         violation = f"(and (<= Y_0 {least + shift}) (<= Y_1 {least + shift}))"

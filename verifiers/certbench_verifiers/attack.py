@@ -3,13 +3,14 @@ from collections.abc import Iterator
 
 from pydantic import PositiveInt
 
-from certbench.sdk import Answer, Deadline, Floats, Geometric, Report, Task, Verdict
+from certbench.sdk import Answer, Deadline, Floats, Geometric, Radius, Report, Task, Verdict
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.solving import search
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.gradient_attack import attack
+from certbench_verifiers.search.nearest import NearestViolation
 from certbench_verifiers.search.sampling import sample
 from certbench_verifiers.search.witnesses import WitnessCheck
 
@@ -18,6 +19,7 @@ class Attack(GraphVerifier):
     """Projected gradient descent. It finds counterexamples, and proves nothing."""
 
     name = "attack"
+    answers_radii = True
 
     steps: PositiveInt = 100
     """Gradient steps from each start."""
@@ -29,6 +31,15 @@ class Attack(GraphVerifier):
 
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         effort = Effort(task, deadline)
+        if isinstance(task.question, Radius):
+            nearest = NearestViolation(task, effort)
+            for _ in range(self.restarts):
+                nearest.search(3 * self.steps)
+                if nearest.witness is not None:
+                    report(Answer(Verdict.BOUNDED, nearest.witness))
+            return Answer(
+                Verdict.UNKNOWN if nearest.witness is None else Verdict.BOUNDED, nearest.witness
+            )
         for witness in self._attempts(task, WitnessCheck(task), effort):
             if witness is not None:
                 return Answer(Verdict.SAT, witness, statistics={"work": effort.spent})

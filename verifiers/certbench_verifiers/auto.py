@@ -1,10 +1,12 @@
 from dataclasses import replace
 
-from certbench.sdk import Answer, Deadline, Geometric, Report, Task
+from certbench.sdk import Answer, Ball, Deadline, Geometric, Radius, Report, Task, Verdict
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.geometry import solving as geometric
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.radius.bracketing import Bracket
+from certbench_verifiers.radius.relaxations import l2_improvements
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.portfolio import decide_all
 from certbench_verifiers.search.witnesses import WitnessCheck
@@ -14,11 +16,34 @@ class Auto(GraphVerifier):
     """Attacks and branch and bound, chosen from the problem's structure. It has no settings."""
 
     name = "auto"
+    answers_radii = True
 
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         check, effort = WitnessCheck(task), Effort(task, deadline)
         if isinstance(task.question, Geometric):
             answer = geometric.decide(Problem(task), check, effort, report)
+        elif isinstance(task.question, Radius):
+            answer = Bracket(task, effort, report).narrow()
         else:
-            answer = decide_all(pose(task), check, effort)
+            answer = _by_relaxation(task, check, effort) or decide_all(pose(task), check, effort)
         return replace(answer, statistics={**answer.statistics, "work": effort.spent})
+
+
+def _by_relaxation(task: Task, check: WitnessCheck, effort: Effort) -> Answer | None:
+    """Linear bounds suit an l2 ball poorly. After a short try, raise the radius past it instead."""
+    ball = task.question
+    if not isinstance(ball, Ball) or ball.norm != "l2":
+        return None
+    with effort.limited(500):
+        answer = decide_all(pose(task), check, effort)
+    if answer.claim in (Verdict.SAT, Verdict.UNSAT):
+        return answer
+    (network,) = task.networks.values()
+    radius = Radius(ball.sample, ball.norm, ball.clip)
+    for found in l2_improvements(radius, network, 0.0, ball.epsilon, effort):
+        if not isinstance(found, float):
+            if check.confirms(found):
+                return Answer(Verdict.SAT, found)
+        elif found > ball.epsilon:
+            return Answer(Verdict.UNSAT)
+    return None

@@ -1,7 +1,9 @@
 """Robustness to a range of geometric transformations, and the reference renderer."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
@@ -69,10 +71,27 @@ class Geometric:
                 value = transformation.shade(value, *own)
         return value
 
+    @property
+    def whole_shifts(self) -> list[int]:
+        """The parameters of a lone translation under nearest interpolation, or none."""
+        moving = [step.name for step in self.steps if TRANSFORMATIONS[step.name].source]
+        if self.interpolation != "nearest" or moving != ["translation"]:
+            return []
+        names = [step.name for step in self.steps for _ in step.ranges]
+        return [axis for axis, name in enumerate(names) if name == "translation"]
+
+    @staticmethod
+    def whole_shift(pixels: float) -> int:
+        """The whole number that such a parameter shifts the image by, without rounding."""
+        return math.ceil(Fraction(pixels) - Fraction(1, 2))
+
     def render(self, witness: Floats) -> Floats:
         """The transformed image, channels × height × width."""
         image, count = self.sample.values, len(self.ranges)
         parameters = list(np.asarray(witness[:count], float))
+        # Near a half pixel, rounding would otherwise shift some columns and not others.
+        for axis in self.whole_shifts:
+            parameters[axis] = np.float64(self.whole_shift(parameters[axis]))
         middle_row, middle_column = (np.array(image.shape[1:]) - 1) / 2
         rows, columns = np.indices(image.shape[1:])
         x, y = self.source(np, columns - middle_column, rows - middle_row, parameters)

@@ -140,3 +140,10 @@ def test_deepgs_planes_are_as_close_as_the_originals(example, names, tolerance):
         Interval(*torch.tensor(np.array(boxes)).unbind(2))
     )
     assert 2 * ours.spread[:, 0].mean() <= 1.05 * np.mean(distances)
+
+
+def test_a_nearest_translation_just_past_a_half_pixel_shifts_every_column():
+    image = np.linspace(0.1, 1, 28).reshape(1, 1, 28)
+    steps = (Step("translation", ((-2, 2), (0, 0))),)
+    rendered = Geometric(Sample(image, 0), steps, "nearest").render(np.array([0.5 + 1e-15, 0]))
+    assert rendered.ravel().tolist() == [0, *image.ravel()[:-1]]

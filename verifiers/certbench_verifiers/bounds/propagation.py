@@ -80,7 +80,8 @@ class Propagation:
         self.graph, self.region, self.slopes = graph, region, slopes
         # A backward pass adds up two terms a node, and coefficients from each use of a node.
         self.terms = 2 * len(graph.nodes) + max(graph.uses.values(), default=0) + 2
-        self.intervals = [region.hull]
+        known = known or {}
+        self.intervals = [region.hull & known[0] if 0 in known else region.hull]
         self.errors: dict[int, Tensor] = {}
         self.relaxations: dict[int, Relaxation] = {}
         self._prepaid: set[int] = set()  # nodes whose error is part of their reader's relaxation
@@ -88,7 +89,6 @@ class Propagation:
         self._peaks = 1 + region.hull.peak
         self._widest_substituted = widest_substituted
         self.forms: list[Form] = [region.form()] if slopes and isinstance(region, Planes) else []
-        known = known or {}
         for index, node in enumerate(graph.nodes[1:], start=1):
             operation, source = node.operation, node.sources[0]
             if isinstance(operation, Affine):

@@ -47,6 +47,12 @@ class Box:
     def to(self, dtype: torch.dtype) -> Box:
         return Box(self.hull.to(dtype))
 
+    def minimiser(self, coefficients: Tensor) -> Tensor:
+        """For each row, about where it is least."""
+        return self.hull.centre[:, None].addcmul(
+            coefficients.sign(), self.hull.radius[:, None], value=-1
+        )
+
     def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
         hull, dtype = self.hull, coefficients.dtype
         slack = dot_slack(coefficients.shape[-1], terms, dtype)
@@ -74,7 +80,8 @@ class BallInBox:
         # Split a into p + q in any way: then a·x ≥ (p·centre − radius·‖p‖) + min of q·x on the box.
         dtype, size = coefficients.dtype, coefficients.shape[-1]
         centre = self.centre.to(dtype).expand_as(self.hull.lower)[:, None]
-        share = self._ball_share(coefficients.detach(), centre)
+        offset, step = self._offset(coefficients.detach(), centre)
+        share = (offset / -step).nan_to_num(0.0, 0.0, 0.0)  # the best p
         slack = dot_slack(size, terms, dtype)
         length = share.norm(dim=-1) * (1 + slack) + math.sqrt(size) * underflow(dtype)
         # Rounding q errs by a rounding of |q|·|x|, which is one more term for the box to pay.
@@ -82,15 +89,19 @@ class BallInBox:
         doubt = dot(share.abs(), slack * centre.abs() + underflow(dtype))
         return box_part + (dot(share, centre) - doubt - length * (self.radius + underflow(dtype)))
 
-    def _ball_share(self, coefficients: Tensor, centre: Tensor) -> Tensor:
-        """The best p is −d/t, where the minimiser's offset d = clamp(−t·a) has the radius."""
+    def minimiser(self, coefficients: Tensor) -> Tensor:
+        centre = self.centre.to(coefficients.dtype).expand_as(self.hull.lower)[:, None]
+        return centre + self._offset(coefficients, centre)[0]
+
+    def _offset(self, coefficients: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
+        """The minimiser's offset d = clamp(−t·a), with the t that gives it the radius."""
         low, high = (end.detach()[:, None] - centre for end in (self.hull.lower, self.hull.upper))
         tiny = underflow(coefficients.dtype)
         step = self.radius / coefficients.norm(dim=-1, keepdim=True).clamp(min=tiny)
         for _ in range(4):
             offset = (-step * coefficients).clamp(low, high)
             step = step * self.radius / offset.norm(dim=-1, keepdim=True).clamp(min=tiny)
-        return ((-step * coefficients).clamp(low, high) / -step).nan_to_num(0.0, 0.0, 0.0)
+        return (-step * coefficients).clamp(low, high), step
 
 
 @dataclass(frozen=True, eq=False)

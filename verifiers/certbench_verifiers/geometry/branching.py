@@ -56,7 +56,7 @@ class ParameterSplitting(BoxSplitting):
 
     def _volume(self, boxes: Interval) -> float:
         shares = (boxes.radius / self._problem.range.radius).nan_to_num(1.0)
-        shares[:, self._problem.shifts] = 1  # each whole shift counts the same
+        shares[:, self._problem.question.whole_shifts] = 1  # each whole shift counts the same
         return float(shares.prod(1).sum())
 
     def _bound(
@@ -142,6 +142,6 @@ class ParameterSplitting(BoxSplitting):
             for substitutes in (False, True)
         )
         dimensions = sum(sweep > 0.1 * max(self._problem.sweeps) for sweep in self._problem.sweeps)
-        gain = math.log(forward / backward) * dimensions / 2
+        gain = (math.log(forward) - math.log(backward)) * dimensions / 2
         self._substitutes = not gain <= math.log(_WORTHWHILE_SAVING)
         return self._substitutes

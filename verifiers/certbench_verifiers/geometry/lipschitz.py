@@ -146,5 +146,7 @@ def _bound(
     nearest = torch.where(own.sign > 0, lower, upper).clamp(0, 1)
     by_range = own.sign * (height - nearest) + (radius * own.plane[1:].abs()).sum(0)
     slack = value.radius + SLACK * (1 + rise + own.plane.abs().sum(0))
+    # Each drop to a face relied on the gradient too, and so ignored as much as this box does.
+    slack = slack * (1 + len(middle))
     bound = ((crossing + rise).fmin(by_range) + slack).nan_to_num(math.inf, math.inf, math.inf)
     return crossing, bound, own.sign * slope, spread * (1 + SLACK)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 import torch
@@ -90,29 +89,19 @@ class Problem:
     def sweeps_tensor(self) -> Tensor:
         return self.range.lower.new_tensor(self.sweeps)
 
-    @cached_property
-    def shifts(self) -> list[int]:
-        """The parameters of a lone translation under nearest interpolation, or none."""
-        steps = self.question.steps
-        moving = [step.name for step in steps if step.name != "brightness"]
-        if self.question.interpolation != "nearest" or moving != ["translation"]:
-            return []
-        names = [step.name for step in steps for _ in step.ranges]
-        return [axis for axis, name in enumerate(names) if name == "translation"]
-
     def first_boxes(self) -> Interval:
         """Boxes that give every image in the range, each small enough to stand a chance."""
-        if not self.shifts:
-            step = 1.0
+        if not self.question.whole_shifts:
+            step = 0.5
             while math.prod(counts := self.counts(step)) > _MOST_FIRST_BOXES:
                 step *= 2
             return grid(self.range, counts)
-        # At each half pixel the whole image jumps, which no box across it could bound. But a
-        # translation by t gives the image of the whole number ⌈t − ½⌉, so those are enough.
+        # At each half pixel the whole image jumps, which no box across it could bound. But the
+        # whole shifts give every image.
         axes: list[list[tuple[float, float]]] = [[limits] for limits in self.question.ranges]
         beyond = max(self.canvas.height, self.canvas.width)  # further out, all is fill
-        for axis in self.shifts:
-            first, last = (math.ceil(Fraction(end) - Fraction(1, 2)) for end in axes[axis][0])
+        for axis in self.question.whole_shifts:
+            first, last = map(self.question.whole_shift, axes[axis][0])
             first, last = (min(max(end, -beyond), beyond) for end in (first, last))
             axes[axis] = [(shift, shift) for shift in range(first, last + 1)]
         return Interval(*self.range.lower.new_tensor(list(itertools.product(*axes))).unbind(2))

@@ -60,7 +60,7 @@ def certify_splits(
     goal = problem.on_pixels
     most = max(1, coefficient_allowance(goal.boxes.lower) // (4 * goal.precise_graph.total_size))
     # A failure tends to show in the very first split, which is at a corner of the range.
-    edges = itertools.pairwise([0, *range(1, total, most), total])
+    edges = itertools.pairwise(itertools.chain([0], range(1, total, most), [total]))
     certified = all(run.certifies(grid(problem.range, counts, *edge), counts) for edge in edges)
     statistics: Statistics = {
         "splits": "×".join(map(str, run.finest)),

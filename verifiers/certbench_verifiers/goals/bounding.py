@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ _MOST_TUNED_COEFFICIENTS = 2**25
 class RowBounds:
     lower: Tensor  # regions × rows
     rounding: Tensor  # an estimate of how much higher they would be without rounding
+    known: Mapping[int, Interval] = field(default_factory=dict)  # found on the way, by node
 
 
 def rows_at_once(graph: Graph, like: Tensor) -> int:
@@ -85,20 +86,23 @@ class Method:
         if self.steps and self.tune_intermediate and _can_tune_jointly(fixed):
             known = _decided_bounds(fixed)
             stages.append(lambda tuner: Propagation(graph, region, self.slopes, known, tuner))
-        lower, tuner = bounds.lower, SlopeTuner()
+        lower, tuner, best = bounds.lower, SlopeTuner(), fixed.reusable()
         for stage in stages:
             ascent = Ascent(rate=0.4, decay=0.95)
             for _ in range(self.steps):
                 unrefuted = ~condition.refuted(lower, cases)
                 if deadline.expired or not unrefuted.any():
                     break
-                tuned = row_bounds(stage(tuner), condition, tuner)[0].lower
+                propagation = stage(tuner)
+                for index, interval in propagation.reusable().items():
+                    best[index] &= Interval(interval.lower.detach(), interval.upper.detach())
+                tuned = row_bounds(propagation, condition, tuner)[0].lower
                 lower = lower.maximum(tuned.detach())
                 if not tuner.parameters:
                     break
                 objective = (tuned[:, condition.clauses].sum(2)[unrefuted]).sum()
                 ascent.step(objective, tuner.parameters)
-        return RowBounds(lower, bounds.rounding)
+        return RowBounds(lower, bounds.rounding, best)
 
 
 def _undecided(propagation: Propagation) -> Mapping[int, Tensor]:

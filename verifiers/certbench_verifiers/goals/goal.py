@@ -9,7 +9,7 @@ from torch import Tensor
 
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.regions import BallInBox, Box, Region
+from certbench_verifiers.bounds.regions import BallInBox, Box
 from certbench_verifiers.bounds.rounding import step_down, step_up
 from certbench_verifiers.network.graph import Graph
 
@@ -44,6 +44,9 @@ class Condition:
 class Sphere:
     centre: Tensor
     radius: float
+
+    def on_cpu(self) -> Sphere:
+        return Sphere(self.centre.cpu(), self.radius)
 
     def project(self, points: Tensor) -> Tensor:
         """Pull points inside, towards the centre, far enough to survive rounding."""
@@ -95,7 +98,7 @@ class Goal:
             lower.where(lower == 0, step_down(lower)), upper.where(upper == 0, step_up(upper))
         )
 
-    def region(self, boxes: Interval) -> Region:
+    def region(self, boxes: Interval) -> Box | BallInBox:
         if self.sphere is None:
             return Box(boxes)
         return BallInBox(boxes, self.sphere.centre, self.sphere.radius)

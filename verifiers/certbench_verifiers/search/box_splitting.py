@@ -1,19 +1,16 @@
 """Branch and bound on boxes, many at a time: what inputs and parameters have in common."""
 
-import math
-from abc import ABC, abstractmethod
-
 import torch
 from torch import Tensor
 
-from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Goal
+from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.frontier import Batch, Frontier, count, pick
+from certbench_verifiers.search.frontier import Batch, pick
 
 
-class BoxSplitting(ABC):
+class BoxSplitting(Branching):
     """A subproblem is a box of one case, with the clauses that are still open on it.
 
     Boxes are kept in float64 and cover all that is not yet refuted. They are bounded in float32
@@ -23,40 +20,9 @@ class BoxSplitting(ABC):
     def __init__(
         self, goal: Goal, effort: Effort, boxes: Interval, cases: Tensor, batch_size: int
     ) -> None:
-        self._goal, self._effort, self._batch_size = goal, effort, max(1, batch_size)
+        self._goal = goal
         is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
-        self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
-        self._roots = subproblems(boxes, cases, is_open)
-        self.abandoned = Frontier()  # boxes that could be neither refuted nor divided
-        self.boxes = 0
-        self._start_over()
-
-    def _start_over(self) -> None:
-        for frontier in (*self._frontiers.values(), self.abandoned):
-            frontier.clear()
-        self._frontiers[torch.float32].push(self._roots)
-
-    def run(self, boxes: float = math.inf) -> Answer | None:
-        """Search on for about so many boxes. None means that there is more to do."""
-        stop = self.boxes + boxes
-        rough, precise = self._frontiers.values()
-        while rough or precise:
-            if self._effort.exhausted or self.boxes >= stop:
-                return None
-            is_precise = not rough or len(precise) >= self._batch_size
-            dtype = torch.float64 if is_precise else torch.float32
-            batch = self._frontiers[dtype].pop(self._effort.affordable(self._batch_size))
-            self._effort.spent += count(batch)
-            self.boxes += count(batch)
-            if (answer := self._step(batch, dtype)) is not None:
-                return answer
-        if self.abandoned:
-            return Answer(Verdict.UNKNOWN, reason="at some input the margin is within rounding")
-        return Answer(Verdict.UNSAT)
-
-    @abstractmethod
-    def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
-        """Bound a batch, and `_branch` on what remains. Gives `sat` if it finds a witness."""
+        super().__init__(effort, subproblems(boxes, cases, is_open), batch_size)
 
     def _branch(self, parents: Batch, blame: Tensor, doubtful: Tensor, dtype: torch.dtype) -> None:
         """Halve each box where its blame is greatest, but never where that is negative.

@@ -1,6 +1,8 @@
 """What a search may spend, and the randomness that it draws on."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -30,6 +32,16 @@ class Effort:
         if self.spent >= self._budget:
             return Answer(Verdict.UNKNOWN, reason="the work budget is spent")
         return Answer(Verdict.TIMEOUT)
+
+    @contextmanager
+    def limited(self, work: int) -> Iterator[None]:
+        """For a while, be exhausted after so much more work."""
+        whole = self._budget
+        self._budget = min(whole, self.spent + work)
+        try:
+            yield
+        finally:
+            self._budget = whole
 
     def affordable(self, wanted: int) -> int:
         return int(min(wanted, self._budget - self.spent))

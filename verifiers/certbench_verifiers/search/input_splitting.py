@@ -10,7 +10,7 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coefficient_allowance
 from certbench_verifiers.goals.bounding import doubtful, row_bounds, rows_at_once
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.network.operations.base import Affine, Slopes
+from certbench_verifiers.network.operations.base import Affine, Slopes, unit_rows
 from certbench_verifiers.search.box_splitting import (
     BoxSplitting,
     shared_out,
@@ -72,8 +72,9 @@ class InputSplitting(BoxSplitting):
         parents = subproblems(boxes, cases, is_open)
         for node, interval in propagation.reusable().items():
             parents[node] = torch.stack([interval.lower, interval.upper], 1)
-        blame = _blame(propagation, linear, row, (boxes.upper - boxes.lower).to(dtype))
-        blame = blame.masked_fill(goal.boxes[cases].radius == 0, -1)
+        is_fixed = goal.boxes[cases].radius == 0
+        widths = (boxes.upper - boxes.lower).masked_fill(is_fixed, 0).to(dtype)
+        blame = _blame(propagation, linear, row, widths).masked_fill(is_fixed, -1)
         unsure = doubtful(bounds, condition, cases, is_open)
         self._branch(pick(parents, order), blame[order], unsure[order], dtype)
         return None
@@ -91,8 +92,10 @@ def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: T
         trace = dict(
             propagation.linear_bound(propagation.graph.output, row[:, None], trace=True).trace
         )
-    tangents = [torch.diag_embed(widths)]
-    blame = torch.zeros_like(widths)
+    # Of many inputs, often only a few are free.
+    free = (widths.amax(0) > 0).nonzero()[:, 0]
+    tangents = [widths[:, None] * unit_rows(free, widths)]
+    blame = torch.zeros_like(widths[:, free])
     for index, node in enumerate(propagation.graph.nodes[1:], start=1):
         sources = [tangents[source] for source in node.sources]
         if isinstance(node.operation, Affine):
@@ -102,4 +105,4 @@ def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: T
         loss = relaxation.loss(trace[index])
         blame += shared_out(loss, sources[0])
         tangents.append(relaxation.carry(sources[0]))
-    return with_floor(blame, widths)
+    return with_floor(torch.zeros_like(widths).index_copy_(1, free, blame), widths)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from certbench_verifiers.qprel import QPRel
+
+from certbench.sdk import Deadline, Radius, Runtime, Sample, Task, replay
+from certbench_verifiers.attack import Attack
+from certbench_verifiers.auto import Auto
+from certbench_verifiers.crown import Crown
+from tests.verifiers.exact_radius import exact_radius
+from tests.verifiers.models import DEVICES, perceptron
+from tests.verifiers.tasks import answer_of
+
+
+def posed(sizes, seed, norm, clip, **fields):
+    model = perceptron(sizes, seed=seed)
+    network, values = model.network(), np.random.default_rng(seed).random(sizes[0])
+    std = (0.2,)  # steep enough that another class is within [0, 1]
+    label = int(Runtime(network)((values - 0.5) / std).argmax())
+    question = Radius(Sample(values, label, (0.5,), std), norm, clip)
+    return model, Task({"": network}, question, **fields)
+
+
+def distance_of(answer, task):
+    assert replay({"": Runtime(task.networks[""])}, task.question, answer.witness).valid
+    return task.question.distance(answer.witness)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+@pytest.mark.parametrize(("inputs", "seed", "clip"), [(3, 1, False), (14, 2, True), (14, 3, False)])
+def test_auto_closes_the_bracket_around_the_exact_radius(inputs, seed, clip, norm, device):
+    model, task = posed([inputs, 4, 3, 3], seed, norm, clip, device=device)
+    exact, reports = exact_radius(model, task.question.sample, norm, clip), []
+    answer = Auto().solve(task, Deadline.after(120), reports.append)
+    assert 0.995 * exact <= answer.radius_lower <= exact * (1 + 1e-5)
+    assert distance_of(answer, task) == pytest.approx(exact, rel=5e-3)
+    streamed = [report.radius_lower or 0 for report in reports]
+    assert streamed == sorted(streamed)
+    assert streamed[-1] == answer.radius_lower
+    found = answer_of(Attack(restarts=2), task)
+    assert found.radius_lower is None
+    assert distance_of(found, task) == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_auto_is_never_below_qprel_or_crown(norm):
+    task = posed([20, 12, 12, 3], 0, norm, True, budget=3000)[1]
+    radius = answer_of(Auto(), task).radius_lower
+    assert radius >= answer_of(QPRel(), task).radius_lower
+    beyond = Task(task.networks, task.question.ball(1.002 * radius))
+    assert answer_of(Crown(), beyond).claim == "unknown"

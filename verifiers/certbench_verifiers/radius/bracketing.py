@@ -1,0 +1,119 @@
+"""The strategy of `auto` on a radius: an attack for one end, and ever dearer proofs for the other."""
+
+import math
+from dataclasses import replace
+
+from certbench.sdk import Answer, Ball, Radius, Report, Task, Verdict, search_radius
+from certbench_verifiers.goals.bounding import Method, certify
+from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.radius.relaxations import l2_improvements, qprel_radius
+from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.nearest import NearestViolation
+from certbench_verifiers.search.portfolio import decide_all
+from certbench_verifiers.search.witnesses import WitnessCheck
+
+_TOLERANCE = 1e-3
+_CROWN = Method(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
+
+
+class Bracket:
+    def __init__(self, task: Task, effort: Effort, report: Report) -> None:
+        assert isinstance(task.question, Radius)
+        self._task, self._question = task, task.question
+        self._effort, self._report = effort, report
+        self._nearest = NearestViolation(task, effort)
+        self._lower = 0.0
+
+    @property
+    def _upper(self) -> float:
+        return min(self._nearest.distance, self._question.reach)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._effort.exhausted or self._lower >= (1 - _TOLERANCE) * self._upper
+
+    def narrow(self) -> Answer:
+        self._search(Method(Slopes.ADAPTIVE), 0.02)
+        self._nearest.search(300)
+        self._learn(Answer(Verdict.BOUNDED))
+        if self._question.norm == "l2":
+            self._relax()
+        # These cost one bound each unless they do better, and make sure that neither can.
+        if not self._is_over:
+            self._learn(
+                Answer(
+                    Verdict.BOUNDED,
+                    radius_lower=qprel_radius(self._task, self._effort, self._lower),
+                )
+            )
+        if not self._is_over and self._certifies(
+            _CROWN, self._question.ball(self._lower * (1 + _TOLERANCE))
+        ):
+            self._search(_CROWN, _TOLERANCE)
+        self._branch()
+        return self._answer()
+
+    def _answer(self) -> Answer:
+        if not self._lower and self._nearest.witness is None:
+            return self._effort.surrender() if self._effort.exhausted else Answer(Verdict.UNKNOWN)
+        return Answer(Verdict.BOUNDED, self._nearest.witness, radius_lower=self._lower or None)
+
+    def _learn(self, answer: Answer) -> None:
+        self._lower = max(self._lower, answer.radius_lower or 0.0)
+        if answer.witness is not None:
+            self._nearest.offer(answer.witness)
+        self._report(self._answer())
+
+    def _certifies(self, method: Method, ball: Ball) -> bool:
+        answer = certify(replace(self._task, question=ball), method, self._effort.deadline)
+        if answer.claim == Verdict.UNSAT:
+            self._learn(Answer(Verdict.BOUNDED, radius_lower=ball.epsilon))
+        return answer.claim == Verdict.UNSAT
+
+    def _search(self, method: Method, tolerance: float) -> None:
+        failed = math.inf
+
+        def decide(ball: Ball) -> Answer:
+            nonlocal failed
+            # The search also looks for witnesses above a failure, which bounds cannot give.
+            if ball.epsilon < failed and self._certifies(method, ball):
+                return Answer(Verdict.UNSAT)
+            failed = min(failed, ball.epsilon)
+            return Answer(Verdict.UNKNOWN)
+
+        deadline, upper = self._effort.deadline, self._nearest.distance
+        search_radius(decide, self._question, self._learn, deadline, self._lower, upper, tolerance)
+
+    def _relax(self) -> None:
+        (network,) = self._task.networks.values()
+        upper = self._nearest.distance
+        for found in l2_improvements(self._question, network, self._lower, upper, self._effort):
+            if isinstance(found, float):
+                self._learn(Answer(Verdict.BOUNDED, radius_lower=found))
+            else:
+                self._learn(Answer(Verdict.BOUNDED, found))
+            if self._is_over:
+                return
+
+    def _branch(self) -> None:
+        """Decide larger and larger balls. The work that one takes grows steeply with its size."""
+        share, work = 0.25, 4000
+        while not self._is_over:
+            room = min(self._upper - self._lower, self._lower or self._upper)
+            ball = self._question.ball(self._lower + share * room)
+            task, before = replace(self._task, question=ball), self._effort.spent
+            with self._effort.limited(work):
+                answer = decide_all(pose(task), WitnessCheck(task), self._effort)
+            is_cheap = 8 * (self._effort.spent - before) < work
+            if answer.claim == Verdict.UNSAT:
+                self._learn(Answer(Verdict.BOUNDED, radius_lower=ball.epsilon))
+                share = min(2 * share, 0.9) if is_cheap else share
+            elif answer.claim == Verdict.SAT:
+                self._learn(answer)
+                self._nearest.search(300)
+                self._learn(Answer(Verdict.BOUNDED))
+            elif (share := share / 2) < _TOLERANCE:
+                return
+            else:
+                work *= 2

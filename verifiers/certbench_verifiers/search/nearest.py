@@ -1,0 +1,125 @@
+"""A minimum-norm attack: descent in a ball that shrinks on success and grows on failure.
+
+After Rony et al. (2019) and Pintor et al. (2021), with one start for each rival class.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Floats, Radius, Task
+from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.witnesses import WitnessCheck
+
+_MOST_RIVALS = 16
+
+
+class NearestViolation:
+    """Keeps the nearest witness that has replayed."""
+
+    def __init__(self, task: Task, effort: Effort) -> None:
+        assert isinstance(task.question, Radius)
+        self._task, self._question, self._effort = task, task.question, effort
+        (network,) = task.networks.values()
+        dtype = WitnessCheck(task).dtype
+        self._graph = classifier(task.question.sample, network, task.device)[0].to(
+            dtype, task.device
+        )
+        self._precise_centre = task.question.sample.values.ravel()
+        self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
+        room = (-self._centre, 1 - self._centre) if task.question.clip else (None, None)
+        self._room: tuple[Tensor | None, Tensor | None] = room
+        self._check = WitnessCheck(task)
+        self.witness: Floats | None = None
+        self.distance = math.inf
+        self._searches = 0
+
+    def offer(self, point: Floats) -> None:
+        """Keep the point, or one a little beyond it if rounding needs that, if it is the nearest."""
+        offset = point - self._precise_centre
+        for stretch in (0.0, 1e-6, 1e-5, 1e-4, 1e-3):
+            beyond = point + stretch * offset
+            beyond = beyond.clip(0, 1) if self._question.clip else beyond
+            distance = self._question.distance(beyond)
+            if not distance < self.distance:
+                return
+            if self._check.confirms(beyond):
+                self.witness, self.distance = beyond, distance
+                return
+
+    def _norm(self, offsets: Tensor) -> Tensor:
+        return (
+            offsets.norm(dim=1, keepdim=True)
+            if self._question.norm == "l2"
+            else offsets.abs().amax(1, keepdim=True)
+        )
+
+    def _project(self, offsets: Tensor, radii: Tensor) -> Tensor:
+        if self._question.clip:
+            offsets = offsets.clamp(*self._room)
+        if self._question.norm == "linf":
+            return offsets.clamp(-radii, radii)
+        return offsets * (radii / self._norm(offsets)).nan_to_num(1.0).clamp(max=1)
+
+    def _direction(self, gradient: Tensor, offsets: Tensor) -> Tensor:
+        """The steepest descent of unit norm, along the coordinates that are free to move."""
+        if self._question.clip:
+            blocked = torch.where(gradient > 0, offsets <= self._room[0], offsets >= self._room[1])
+            gradient = gradient.masked_fill(blocked, 0)
+        if self._question.norm == "linf":
+            return -gradient.sign()
+        return -torch.nn.functional.normalize(gradient, dim=1, eps=1e-30)
+
+    def search(self, steps: int) -> None:
+        """The first search starts at the input itself, and later ones at random around it."""
+        leads = self._graph(self._centre[None])[0]
+        targets = leads.argsort()[:_MOST_RIVALS, None]
+        if self._searches:  # a batch costs little more than one point, so fill it
+            targets = targets.repeat(max(1, _MOST_RIVALS // len(targets)), 1)
+        offsets = self._centre.new_zeros(len(targets), len(self._centre))
+        is_found = torch.zeros_like(targets, dtype=torch.bool)
+        radii = torch.zeros_like(offsets[:, :1])
+        scale = self.distance if self.witness is not None else 0.0
+        self._searches += 1
+        if self._searches > 1:
+            noise = 2 * self._effort.uniform(offsets) - 1
+            radii += scale or 0.1 * float(self._norm(self._centre[None])) + 0.1
+            offsets = self._project(noise * radii / self._norm(noise), radii)
+        best, nearest = offsets.clone(), torch.full_like(radii, math.inf)
+        momentum = torch.zeros_like(offsets)
+        for step in range(steps):
+            if self._effort.exhausted:
+                break
+            self._effort.spent += 1
+            leads = self._graph(self._centre + offsets.requires_grad_())
+            aimed = leads.gather(1, targets)
+            gradient = torch.autograd.grad(aimed.sum(), offsets)[0].nan_to_num(0.0)
+            offsets, aimed, norms = offsets.detach(), aimed.detach(), self._norm(offsets.detach())
+            is_nearer = (leads.detach().amin(1, keepdim=True) <= 0) & (norms < nearest)
+            best, nearest = offsets.where(is_nearer, best), norms.where(is_nearer, nearest)
+            is_found |= aimed <= 0
+
+            pace = math.pow(0.003, (step / steps) ** 1.5)
+            momentum = momentum.lerp(gradient, 0.5 if step else 1.0)
+            direction = self._direction(momentum, offsets)
+            # Until the boundary is met, go a little past where the tangent puts it.
+            descent = -(self._direction(gradient, offsets) * gradient).sum(1, keepdim=True)
+            reach = norms + (1.05 * aimed / descent).nan_to_num(0.0, 0.0, 0.0).clamp(min=0)
+            if step:
+                reach = reach.minimum(1.5 * radii).maximum(1.02 * radii)
+            adjusted = radii * torch.where(aimed <= 0, 1 - 0.05 * pace, 1 + 0.05 * pace)
+            radii = adjusted.where(is_found, reach)
+            offsets = self._project(offsets + pace * radii * direction, radii)
+        for number in nearest[:, 0].argsort()[:2]:
+            if nearest[number] < math.inf:
+                self.offer(
+                    self._precise_centre + self._to_boundary(best[number]).double().cpu().numpy()
+                )
+
+    def _to_boundary(self, offset: Tensor) -> Tensor:
+        """The nearest violation among points on the way to this one."""
+        shares = 1 - torch.cat([offset.new_zeros(1), torch.logspace(-5, -0.05, 31).to(offset)])
+        violates = self._graph(self._centre + shares[:, None] * offset).amin(1) <= 0
+        return offset * shares.where(violates, 1.0).min()
