@@ -57,7 +57,9 @@ class Bracket:
     def _answer(self) -> Answer:
         if not self._lower and self._nearest.witness is None:
             return self._effort.surrender() if self._effort.exhausted else Answer(Verdict.UNKNOWN)
-        return Answer(Verdict.BOUNDED, self._nearest.witness, radius_lower=self._lower or None)
+        # A witness may owe its last digits to onnxruntime's rounding, so stay clear of it.
+        lower = min(self._lower, (1 - _TOLERANCE / 10) * self._nearest.distance)
+        return Answer(Verdict.BOUNDED, self._nearest.witness, radius_lower=lower or None)
 
     def _learn(self, answer: Answer) -> None:
         self._lower = max(self._lower, answer.radius_lower or 0.0)

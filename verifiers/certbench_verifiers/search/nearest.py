@@ -63,6 +63,10 @@ class NearestViolation:
             return offsets.clamp(-radii, radii)
         return offsets * (radii / self._norm(offsets)).nan_to_num(1.0).clamp(max=1)
 
+    def _scattered(self, like: Tensor, radii: Tensor) -> Tensor:
+        noise = 2 * self._effort.uniform(like) - 1
+        return self._project(noise * radii / self._norm(noise), radii)
+
     def _direction(self, gradient: Tensor, offsets: Tensor) -> Tensor:
         """The steepest descent of unit norm, along the coordinates that are free to move."""
         if self._question.clip:
@@ -81,12 +85,10 @@ class NearestViolation:
         offsets = self._centre.new_zeros(len(targets), len(self._centre))
         is_found = torch.zeros_like(targets, dtype=torch.bool)
         radii = torch.zeros_like(offsets[:, :1])
-        scale = self.distance if self.witness is not None else 0.0
         self._searches += 1
         if self._searches > 1:
-            noise = 2 * self._effort.uniform(offsets) - 1
-            radii += scale or 0.1 * float(self._norm(self._centre[None])) + 0.1
-            offsets = self._project(noise * radii / self._norm(noise), radii)
+            radii += min(self.distance, 0.1 + float(self._norm(self._centre[None])))
+            offsets = self._scattered(offsets, radii)
         best, nearest = offsets.clone(), torch.full_like(radii, math.inf)
         momentum = torch.zeros_like(offsets)
         for step in range(steps):
@@ -112,6 +114,10 @@ class NearestViolation:
             adjusted = radii * torch.where(aimed <= 0, 1 - 0.05 * pace, 1 + 0.05 * pace)
             radii = adjusted.where(is_found, reach)
             offsets = self._project(offsets + pace * radii * direction, radii)
+            if step % 20 == 19 and self.witness is None and not is_found.any():
+                # All are stuck in a hollow or on a plateau, so try again further out.
+                radii = (1.5 * radii).clamp(0.1, self._question.reach)
+                offsets = self._scattered(offsets, radii)
         for number in nearest[:, 0].argsort()[:2]:
             if nearest[number] < math.inf:
                 self.offer(
