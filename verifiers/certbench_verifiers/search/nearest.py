@@ -86,8 +86,9 @@ class NearestViolation:
         is_found = torch.zeros_like(targets, dtype=torch.bool)
         radii = torch.zeros_like(offsets[:, :1])
         self._searches += 1
+        spread = (0.1 + float(self._norm(self._centre[None]))) * 10.0 ** min(self._searches - 2, 12)
         if self._searches > 1:
-            radii += min(self.distance, 0.1 + float(self._norm(self._centre[None])))
+            radii += self.distance if self.witness is not None else min(spread, self._question.reach)
             offsets = self._scattered(offsets, radii)
         best, nearest = offsets.clone(), torch.full_like(radii, math.inf)
         momentum = torch.zeros_like(offsets)
@@ -110,14 +111,17 @@ class NearestViolation:
             descent = -(self._direction(gradient, offsets) * gradient).sum(1, keepdim=True)
             reach = norms + (1.05 * aimed / descent).nan_to_num(0.0, 0.0, 0.0).clamp(min=0)
             if step:
-                reach = reach.minimum(1.5 * radii).maximum(1.02 * radii)
+                reach = reach.minimum((1.5 if step < 8 else 1.05) * radii).maximum(1.02 * radii)
             adjusted = radii * torch.where(aimed <= 0, 1 - 0.05 * pace, 1 + 0.05 * pace)
             radii = adjusted.where(is_found, reach)
             offsets = self._project(offsets + pace * radii * direction, radii)
-            if step % 20 == 19 and self.witness is None and not is_found.any():
-                # All are stuck in a hollow or on a plateau, so try again further out.
-                radii = (1.5 * radii).clamp(0.1, self._question.reach)
-                offsets = self._scattered(offsets, radii)
+            if step % 20 == 19 and 2 * step < steps:
+                # A start that has met nothing is in a hollow or on a plateau. It tries afresh, no
+                # further out than the best so far, or if there is none, further out than before.
+                spread *= 1.5
+                limit = min(self.distance, float(nearest.min()))
+                radii = radii.where(is_found, min(spread, self._question.reach) if limit == math.inf else limit)
+                offsets = offsets.where(is_found, self._scattered(offsets, radii))
         for number in nearest[:, 0].argsort()[:2]:
             if nearest[number] < math.inf:
                 self.offer(
