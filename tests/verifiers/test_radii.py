@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from certbench_verifiers.qprel import QPRel
 
 from certbench.sdk import Deadline, Radius, Runtime, Sample, Task, replay
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
+from certbench_verifiers.qprel import QPRel
 from tests.verifiers.exact_radius import exact_radius
 from tests.verifiers.models import DEVICES, perceptron
 from tests.verifiers.tasks import answer_of
@@ -37,7 +37,7 @@ def test_auto_closes_the_bracket_around_the_exact_radius(inputs, seed, clip, nor
     streamed = [report.radius_lower or 0 for report in reports]
     assert streamed == sorted(streamed)
     assert streamed[-1] == answer.radius_lower
-    found = answer_of(Attack(restarts=2), task)
+    found = answer_of(Attack(), task)
     assert found.radius_lower is None
     assert distance_of(found, task) == pytest.approx(exact, rel=0.02)
 

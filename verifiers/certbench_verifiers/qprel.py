@@ -1,10 +1,6 @@
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import torch
 from pydantic import NonNegativeInt
-from threadpoolctl import threadpool_limits
 
 from certbench.sdk import (
     Answer,
@@ -22,23 +18,12 @@ from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.network.lowering import lower
 from certbench_verifiers.programs.quadratic.certification import Certification, Solver
 from certbench_verifiers.programs.quadratic.multipliers import checked_layers, find_multipliers
+from certbench_verifiers.programs.threads import one_thread
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 _STEPS = 10
 _EXACT_WITHIN = 1e-3
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """The products are small, so threads of NumPy, SciPy and torch only wait on each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class QPRel(GraphVerifier):
@@ -64,7 +49,7 @@ class QPRel(GraphVerifier):
         found = find_multipliers(checked_layers(lower(network)), Deadline(math.inf))
         return {"multipliers": found.values, "limits": found.limits}
 
-    @_one_thread()
+    @one_thread()
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         asked, effort = task.question, Effort(task, deadline)
         assert isinstance(asked, Ball | Radius)
@@ -93,7 +78,7 @@ class QPRel(GraphVerifier):
         return Answer(Verdict.BOUNDED, witness, statistics=statistics, radius_lower=reported)
 
 
-@_one_thread()
+@one_thread()
 def certified_radius(task: Task, effort: Effort, known: float = 0.0) -> float:
     """Algorithm 1's radius for a `Radius` task, or the proved radius `known` if that is larger.
 

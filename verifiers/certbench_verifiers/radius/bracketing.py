@@ -1,4 +1,4 @@
-"""The strategy of `auto` on a radius: an attack for one end, and ever dearer proofs for the other."""
+"""The strategy of `auto` on a radius: an attack for one end, ever dearer proofs for the other."""
 
 import math
 from dataclasses import replace

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from certbench.sdk import Floats, Network, Radius, Task, UnsupportedError
 from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.programs.threads import one_thread
 from certbench_verifiers.qprel import certified_radius
 from certbench_verifiers.radius import dense, large
 from certbench_verifiers.search.effort import Effort
@@ -16,13 +17,18 @@ def l2_improvements(
     """Ever higher certified radii, and points that may be witnesses."""
     graph = classifier(question.sample, network, "cpu")[0]
     with suppress(UnsupportedError):
-        for method in (dense, large):
-            if method.suits(graph):
-                yield from method.raise_radius(question, network, lower, upper, effort)
-                return
+        if dense.suits(graph):
+            with one_thread():
+                yield from dense.raise_radius(question, network, lower, upper, effort)
+        elif large.suits(graph):
+            yield from large.raise_radius(question, network, lower, upper, effort)
 
 
 def qprel_radius(task: Task, effort: Effort, known: float) -> float:
+    """On a large network its multipliers alone take many seconds, and buy less than other work."""
+    assert isinstance(task.question, Radius)
+    (network,) = task.networks.values()
     with suppress(UnsupportedError):
-        return certified_radius(task, effort, known)
+        if dense.suits(classifier(task.question.sample, network, "cpu")[0]):
+            return certified_radius(task, effort, known)
     return known

@@ -1,4 +1,4 @@
-"""Finds good slopes and multipliers for subproblems with split neurons (β-CROWN; Wang et al., 2021).
+"""Finds slopes and multipliers for subproblems with split neurons (β-CROWN; Wang et al., 2021).
 
 Nothing here is sound, or needs to be: it pays for no rounding, and only proposes. The gradient of
 the dual comes from one forward pass of its minimiser, which is much cheaper than autograd.

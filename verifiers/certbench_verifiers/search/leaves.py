@@ -32,9 +32,9 @@ class Leaves:
         if self._layers is None:
             return Outcome(False, -torch.inf)
         hull, sphere = propagation.region.hull, self._goal.sphere
-        box = (end[region].cpu().numpy() for end in (hull.lower, hull.upper))
+        lower, upper = (end[region].cpu().numpy() for end in (hull.lower, hull.upper))
         bounds = self._layers.neuron_bounds(propagation, region)
-        domain = Domain(self._layers, *box, *bounds, sphere and sphere.on_cpu())
+        domain = Domain(self._layers, lower, upper, *bounds, sphere and sphere.on_cpu())
         rows = self._goal.condition.clauses[clause].unique()
         limits = self._goal.condition.limits[self._case, rows]
         return refute_leaf(domain, rows.cpu().numpy(), limits.cpu().numpy(), self._effort)

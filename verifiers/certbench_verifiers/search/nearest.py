@@ -29,15 +29,14 @@ class NearestViolation:
         )
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
-        room = (-self._centre, 1 - self._centre) if task.question.clip else (None, None)
-        self._room: tuple[Tensor | None, Tensor | None] = room
+        self._room = -self._centre, 1 - self._centre  # under clipping
         self._check = WitnessCheck(task)
         self.witness: Floats | None = None
         self.distance = math.inf
         self._searches = 0
 
     def offer(self, point: Floats) -> None:
-        """Keep the point, or one a little beyond it if rounding needs that, if it is the nearest."""
+        """Keep the point, or one just beyond it if rounding needs that, if it is the nearest."""
         offset = point - self._precise_centre
         for stretch in (0.0, 1e-6, 1e-5, 1e-4, 1e-3):
             beyond = point + stretch * offset
@@ -81,14 +80,17 @@ class NearestViolation:
         leads = self._graph(self._centre[None])[0]
         targets = leads.argsort()[:_MOST_RIVALS, None]
         if self._searches:  # a batch costs little more than one point, so fill it
-            targets = targets.repeat(max(1, _MOST_RIVALS // len(targets)), 1)
+            batch = min(max(2**14 // self._graph.total_size, _MOST_RIVALS), 256)
+            targets = targets.repeat(max(1, batch // len(targets)), 1)
         offsets = self._centre.new_zeros(len(targets), len(self._centre))
         is_found = torch.zeros_like(targets, dtype=torch.bool)
         radii = torch.zeros_like(offsets[:, :1])
         self._searches += 1
         spread = (0.1 + float(self._norm(self._centre[None]))) * 10.0 ** min(self._searches - 2, 12)
         if self._searches > 1:
-            radii += self.distance if self.witness is not None else min(spread, self._question.reach)
+            radii += (
+                self.distance if self.witness is not None else min(spread, self._question.reach)
+            )
             offsets = self._scattered(offsets, radii)
         best, nearest = offsets.clone(), torch.full_like(radii, math.inf)
         momentum = torch.zeros_like(offsets)
@@ -120,7 +122,9 @@ class NearestViolation:
                 # further out than the best so far, or if there is none, further out than before.
                 spread *= 1.5
                 limit = min(self.distance, float(nearest.min()))
-                radii = radii.where(is_found, min(spread, self._question.reach) if limit == math.inf else limit)
+                radii = radii.where(
+                    is_found, min(spread, self._question.reach) if limit == math.inf else limit
+                )
                 offsets = offsets.where(is_found, self._scattered(offsets, radii))
         for number in nearest[:, 0].argsort()[:2]:
             if nearest[number] < math.inf:

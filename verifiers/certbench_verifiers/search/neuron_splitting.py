@@ -201,7 +201,7 @@ class NeuronSplitting(Branching):
         halves["lower"][1::2].scatter_(1, column, cuts[at][:, None])
         # Where the lower line was in use, these multipliers start each half at its parent's bound.
         coefficient, slope = found.coefficients[at].relu(), point.lower_slope[at]
-        for half, own in enumerate((self._dual.leaks[0, at[1]], 1.0)):
+        for half, own in enumerate((self._dual.leaks[0, at[1]], torch.ones_like(slope))):
             start = (coefficient * (slope - own)).where(
                 self._dual.is_rectifier[0, at[1]], point.multiplier[at]
             )
