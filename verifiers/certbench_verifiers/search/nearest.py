@@ -114,6 +114,8 @@ class NearestViolation:
             reach = norms + (1.05 * aimed / descent).nan_to_num(0.0, 0.0, 0.0).clamp(min=0)
             if step:
                 reach = reach.minimum((1.5 if step < 8 else 1.05) * radii).maximum(1.02 * radii)
+            # With a witness in hand, only a nearer one is of use.
+            reach = reach.clamp(max=0.99 * self.distance)
             adjusted = radii * torch.where(aimed <= 0, 1 - 0.05 * pace, 1 + 0.05 * pace)
             radii = adjusted.where(is_found, reach)
             offsets = self._project(offsets + pace * radii * direction, radii)
