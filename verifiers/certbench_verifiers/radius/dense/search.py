@@ -29,16 +29,17 @@ class _Stage:
     added_cuts: int  # in each round
     most_cuts: int
     patience: float  # rounds go on while so many more like the last would succeed
+    promising: float  # and while the rival gets to this share of the ball
     widest: int  # see `Lifter.lift`
     growth: float  # of the ball, until one fails
     closeness: float  # the stage ends when the radius is this share of a ball that failed
 
 
 _STAGES = (
-    _Stage(300, 600, 1.5, 0, 1.3, 0.75),
-    _Stage(300, 700, 3, 70, 1.15, 0.95),
-    _Stage(400, 1200, 6, 150, 1.1, 0.97),
-    _Stage(600, 2000, 30, 300, 1.1, 0.99),
+    _Stage(300, 600, 1.5, promising=0.8, widest=0, growth=1.3, closeness=0.7),
+    _Stage(300, 700, 3, promising=0.45, widest=70, growth=1.15, closeness=0.95),
+    _Stage(400, 1200, 6, promising=0.45, widest=150, growth=1.1, closeness=0.97),
+    _Stage(600, 2000, 30, promising=0.2, widest=300, growth=1.1, closeness=0.99),
 )
 
 
@@ -100,7 +101,7 @@ class Search:
                     break
                 else:
                     ball = min(floor + 0.55 * (ceiling - floor), ceiling)
-            ball = min(1.2 * self._radius, self._top)
+            ball = min(1.3 * self._radius, self._top)
 
     def _try_ball(self, ball: float, stage: _Stage) -> Generator[float | Floats, None, float]:
         """Returns the least radius that a rival got to."""
@@ -145,7 +146,11 @@ class Search:
             yield from self._candidates(ball * solution.iterate.point)
             rival.cuts = solution.next_cuts(stage.added_cuts, stage.most_cuts)
             lacking = min(wanted, self._top) - radius
-            if lacking <= 0 or radius < 0.45 * ball or stage.patience * (radius - before) < lacking:
+            if (
+                lacking <= 0
+                or radius < stage.promising * ball
+                or stage.patience * (radius - before) < lacking
+            ):
                 break
             before = radius
         return rounds
