@@ -238,6 +238,8 @@ class Ascent:
         # The multipliers of a rival hold each other back, so they also move together.
         gain = self._lead * margins
         growth = _SCALE_STEP * gain / (squares.abs() + gain.abs() + _TINY)
+        if not tuning:
+            growth /= 4  # the full step can keep a rival swinging about its optimum
         own = self._gap * self._unstable * now[1]
         self._floor.addcmul_(self._floor - (-own).relu_(), growth * (self._floor > 0)).relu_()
         self._ramp.addcmul_(self._ramp - own.relu_(), growth * (self._ramp > 0)).relu_()

@@ -67,7 +67,7 @@ def raise_radius(
         ascent.run(_SETTLING_STEPS, effort, tuning=False)
         distance = certifier.distance(ascent.dual(gap))
         # Beyond the scope, nothing is known.
-        reached = min(distance, scope.radius)
+        reached = float(min(distance, scope.radius))
         if reached > lower and not effort.deadline.expired and certifier.is_convex(gap):
             yield (lower := reached)
         stalls = 0 if reached > best * _LEAST_GAIN else stalls + 1

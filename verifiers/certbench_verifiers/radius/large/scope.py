@@ -28,7 +28,7 @@ class Scope:
 
     @cached_property
     def unstable(self) -> NDArray[np.bool_]:
-        return (self.lower < 0) & (self.upper > 0)
+        return ~(self.active | (self.upper <= 0))  # so that a NaN settles nothing
 
     @cached_property
     def active(self) -> NDArray[np.bool_]:
