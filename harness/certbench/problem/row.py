@@ -64,6 +64,15 @@ class Geometry:
 
 
 @dataclass(frozen=True, slots=True)
+class Setup:
+    """The choices, other than its limits, that a job was run with."""
+
+    seed: int | None = None
+    budget: int | None = None
+    settings_digest: str = ""  # not the settings, which may hold secrets and local paths
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     """A run holds at most one row for each benchmark, index and verifier."""
 
@@ -105,6 +114,7 @@ class Row:
     ruling: Ruling | None = None
     # Whose replayed witness shows this proof to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
+    setup: Setup | None = None  # only from an export: a run keeps it with the invocation
 
     @property
     def key(self) -> Key:
@@ -122,6 +132,10 @@ class Row:
         if self.verdict is Verdict.UNSAT:
             return bool(self.contradicted_by) or self.expected is Verdict.SAT
         return self.expected is Verdict.UNSAT and self.verdict is Verdict.SAT and not self.replays
+
+    @property
+    def certified(self) -> bool:
+        return self.verdict is Verdict.UNSAT and not self.wrong
 
     @property
     def replays(self) -> bool:

@@ -1,0 +1,74 @@
+"""`certbench compare`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from certbench.cli.shared import tell
+from certbench.errors import InputError
+from certbench.reporting.text import counted
+
+
+class ComparisonFormat(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    JUNIT = "junit"
+
+
+def compare(
+    baseline: Annotated[
+        Path, typer.Argument(metavar="BASELINE", help="A run's folder or a jsonl export.")
+    ],
+    current: Annotated[Path, typer.Argument(metavar="DIR", help="The new run, or its export.")],
+    form: Annotated[ComparisonFormat, typer.Option("--format")] = ComparisonFormat.TABLE,
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            metavar="POINTS",
+            help="With a changed network: the points that an accuracy may drop, and the percent "
+            "that a mean radius may.",
+        ),
+    ] = 2.0,
+    radius_tolerance: Annotated[
+        float, typer.Option(metavar="PERCENT", help="How much a bound on a radius may worsen.")
+    ] = 0.5,
+    min_certified: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Floor on each benchmark's certified accuracy."),
+    ] = None,
+    min_accuracy: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Floor on each benchmark's clean accuracy."),
+    ] = None,
+    slowdown: Annotated[
+        float | None,
+        typer.Option(metavar="FACTOR", help="Fail if a job gets this many times slower."),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail on what is inconclusive, too.")
+    ] = False,
+    update: Annotated[
+        bool, typer.Option("--update", help="Write the run to BASELINE, in place of comparing.")
+    ] = False,
+) -> None:
+    """Exit with 1 if a run certifies less than its baseline."""
+    from certbench.judging.regression import Policy, compare_results
+    from certbench.reporting.baseline import update_baseline
+    from certbench.reporting.comparison import WRITERS
+    from certbench.reporting.export import read_results
+
+    policy = Policy(tolerance, radius_tolerance, min_certified, min_accuracy, slowdown, strict)
+    results = read_results(current)
+    if update:
+        update_baseline(baseline, results)
+        tell(f"Wrote {counted(len(results.rows), 'result')} to {baseline}")
+        return
+    if not baseline.exists():
+        raise InputError(f"{baseline}: no such file or folder; --update makes a first baseline")
+    comparison = compare_results(read_results(baseline), results, policy)
+    WRITERS[form](comparison, sys.stdout)
+    if not comparison.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,101 @@
+"""What comparing a run with its baseline is told, and what it finds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from certbench.errors import InputError
+from certbench.problem.row import Row
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What fails a build. Shares are in percent, as on the command line."""
+
+    # After retraining, an accuracy may drop by these points and a mean radius by this percent.
+    tolerance: float = 2.0
+    radius_tolerance: float = 0.5  # for each bound, on an unchanged network
+    min_certified: float | None = None
+    min_accuracy: float | None = None
+    slowdown: float | None = None  # the factor by which a job may get slower
+    strict: bool = False  # whether what is inconclusive fails
+
+    def __post_init__(self) -> None:
+        for name in ("tolerance", "radius_tolerance", "min_certified", "min_accuracy"):
+            if not 0 <= (value := getattr(self, name) or 0) <= 100:
+                raise InputError(f"{name.replace('_', '-')} is from 0 to 100, not {value:g}")
+        for floor in (self.min_certified, self.min_accuracy):
+            if floor and floor < 1:  # as a percentage it would let nearly everything pass
+                raise InputError(f"a floor is in percent: for {floor:.0%}, write {100 * floor:g}")
+        if self.slowdown is not None and not 1 < self.slowdown < math.inf:
+            raise InputError(f"slowdown is a factor above 1, not {self.slowdown:g}")
+
+
+class Status(StrEnum):
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"  # worse, but the clock may be to blame
+    LISTED = "listed"  # worse on a changed network, where the gates decide
+    IMPROVED = "improved"
+    NEW = "new"
+    PASSED = "passed"
+
+
+class Change(StrEnum):
+    WRONG = "wrong answer"
+    FLIPPED = "flipped verdict"
+    LOST_CERTIFICATE = "lost certificate"
+    LOST_COUNTEREXAMPLE = "lost counterexample"
+    NEW_ERROR = "new error"
+    SMALLER_RADIUS = "smaller radius"
+    FARTHER_WITNESS = "farther witness"
+    MISSING = "missing"
+    CHANGED_QUESTION = "changed question"
+    SLOWER = "slower"
+    NEW_CERTIFICATE = "new certificate"
+    NEW_COUNTEREXAMPLE = "new counterexample"
+    LARGER_RADIUS = "larger radius"
+    NEARER_WITNESS = "nearer witness"
+    FIXED = "fixed"
+    ADDED = "not in the baseline"
+    NONE = "no change"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """What became of one verifier's answer on one instance."""
+
+    row: Row  # the new one, or the baseline's if it is missing
+    status: Status
+    change: Change
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A figure over a benchmark's inputs, held against the baseline's or against a floor."""
+
+    benchmark: str
+    verifier: str  # "" if the figure is about the network
+    measure: str
+    status: Status
+    detail: str
+    before: float | None  # None for a floor
+    after: float  # a fraction, or a mean radius
+    p_value: float | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    findings: Sequence[Finding]  # one for each row of either side, sorted by key
+    gates: Sequence[Gate]
+    notes: Sequence[str]
+
+    @property
+    def failures(self) -> list[Finding | Gate]:
+        checks: list[Finding | Gate] = [*self.findings, *self.gates]
+        return [check for check in checks if check.status is Status.FAILED]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures

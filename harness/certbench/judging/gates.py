@@ -1,0 +1,117 @@
+"""Holds a retrained network to its accuracies and mean radius, and any network to its floors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+from scipy.special import bdtr
+
+from certbench.errors import InputError
+from certbench.judging.changes import blames_clock, proved_radius
+from certbench.judging.comparison import Gate, Policy, Status
+from certbench.judging.pairing import Pair
+from certbench.problem.row import Row
+from certbench.reporting.text import grouped
+
+_ROUNDING = 1e-9  # so that a drop of exactly the tolerance passes
+
+
+def sign_test(lost: int, gained: int) -> float:
+    """The exact two-sided p-value of so uneven a split: McNemar's test, for yes-or-no outcomes."""
+    if lost == gained:
+        return 1.0
+    return min(1.0, 2 * float(bdtr(min(lost, gained), lost + gained, 0.5)))
+
+
+def drop_gates(pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
+    """Over the inputs that both runs have, so that a changed selection cannot move a figure."""
+    retrained = (pair for pair in pairs if pair.retrained)
+    for benchmark, shared in grouped(retrained, lambda pair: pair.new.benchmark).items():
+        if shared[0].new.labelled:
+            inputs = grouped(shared, lambda pair: str(pair.new.index)).values()
+            before = [float(any(old.classified for old, _ in each)) for each in inputs]
+            after = [float(any(new.classified for _, new in each)) for each in inputs]
+            yield _drop(benchmark, "", "clean accuracy", before, after, after, policy)
+        value: Callable[[Row], float] = lambda row: float(row.certified)  # noqa: E731
+        measure = "certified accuracy" if shared[0].new.labelled else "certified share"
+        if shared[0].new.radius_norm:
+            value, measure = proved_radius, "mean radius"
+        for verifier, own in grouped(shared, lambda pair: pair.new.verifier).items():
+            before, after = [value(old) for old, _ in own], [value(new) for _, new in own]
+            hoped = [max(map(value, p)) if blames_clock(p) else value(p.new) for p in own]
+            if any(before) or any(after):  # an attack certifies nothing
+                yield _drop(benchmark, verifier, measure, before, after, hoped, policy)
+
+
+def floor_gates(rows: Sequence[Row], pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
+    """A floor is about the network, so any verifier's certificate counts."""
+    unlucky = {pair.new.key for pair in pairs if pair.old.certified and blames_clock(pair)}
+    if policy.min_certified is not None:
+        yield from _floors(
+            "certified accuracy",
+            policy.min_certified,
+            [row for row in rows if not row.radius_norm],
+            lambda row: row.certified,
+            lambda row: row.certified or row.key in unlucky,
+        )
+    if policy.min_accuracy is not None:
+        labelled = [row for row in rows if row.labelled]
+        yield from _floors("clean accuracy", policy.min_accuracy, labelled, _correct, _correct)
+
+
+def _correct(row: Row) -> bool:
+    return row.classified
+
+
+def _floors(
+    measure: str,
+    floor: float,
+    rows: Sequence[Row],
+    counts: Callable[[Row], bool],
+    might_count: Callable[[Row], bool],
+) -> Iterator[Gate]:
+    if not rows:
+        raise InputError(f"there is a floor on {measure}, which no benchmark of this run has")
+    for benchmark, own in grouped(rows, lambda row: row.benchmark).items():
+        total = len({row.index for row in own})
+        count = len({row.index for row in own if counts(row)})
+        hoped = len({row.index for row in own if might_count(row)})
+        status = _status(count / total, hoped / total, floor / 100)
+        detail = f"{_share(count, total)}; the floor is {floor:g}%"
+        yield Gate(benchmark, "", f"floor on {measure}", status, detail, None, count / total)
+
+
+def _drop(
+    benchmark: str,
+    verifier: str,
+    measure: str,
+    before: Sequence[float],
+    after: Sequence[float],
+    hoped: Sequence[float],  # as `after`, had the clock been kind
+    policy: Policy,
+) -> Gate:
+    old, new, total = fmean(before), fmean(after), len(before)
+    kept = 1 - policy.radius_tolerance / 100 if measure == "mean radius" else 1
+    lost = sum(now < kept * then for then, now in zip(before, after, strict=True))
+    gained = sum(then < kept * now for then, now in zip(before, after, strict=True))
+    if measure == "mean radius":
+        least = old * (1 - policy.tolerance / 100)
+        figures = f"{old:.4g} → {new:.4g}" + (f", {new / old - 1:+.1%}" if old else "")
+    else:
+        least = old - policy.tolerance / 100
+        shares = " → ".join(_share(round(sum(values)), total) for values in (before, after))
+        figures = f"{shares}, {100 * (new - old):+.1f} points"
+    p_value = sign_test(lost, gained)
+    detail = f"{figures}; {lost} worse, {gained} better, p = {p_value:.2g}"
+    status = _status(new, fmean(hoped), least)
+    return Gate(benchmark, verifier, measure, status, detail, old, new, p_value)
+
+
+def _status(reached: float, hoped: float, least: float) -> Status:
+    least -= _ROUNDING * abs(least)
+    if reached >= least:
+        return Status.PASSED
+    return Status.INCONCLUSIVE if hoped >= least else Status.FAILED
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count / total:.1%} ({count}/{total})"
