@@ -17,6 +17,7 @@ class TableFormat(StrEnum):
     MARKDOWN = "markdown"
     CSV = "csv"
     JSON = "json"
+    LATEX = "latex"
 
 
 class ExportFormat(StrEnum):

@@ -129,7 +129,7 @@ def _run(request: "Request", executor: "Executor") -> None:
     from rich.console import Console
 
     from certbench.reporting.leaderboard import build_leaderboard
-    from certbench.reporting.tables import write_table
+    from certbench.reporting.terminal import write_table
     from certbench.running.operations import run_suite
     from certbench.running.progress import Display
 

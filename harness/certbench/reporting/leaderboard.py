@@ -9,6 +9,7 @@ from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.notes import common_notes, labelled_notes
 from certbench.reporting.radii import RadiusRanking, radius_notes, rank_radii
+from certbench.reporting.rates import Rate
 from certbench.reporting.text import counted, grouped
 from certbench.store.reading import Results
 
@@ -45,20 +46,29 @@ class Standing:
         return Standing(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
 
     @property
+    def rates(self) -> Mapping[str, Rate]:
+        return {
+            "certification_rate": Rate(self.certified, self.instances - self.misclassified),
+            "accuracy": Rate(self.labelled_classified, self.labelled),
+            "certified_accuracy": Rate(self.labelled_certified, self.labelled),
+            "attacked": Rate(self.labelled_falsified, self.labelled),
+        }
+
+    @property
     def certification_rate(self) -> float | None:
-        return _share(self.certified, self.instances - self.misclassified)
+        return self.rates["certification_rate"].share
 
     @property
     def accuracy(self) -> float | None:
-        return _share(self.labelled_classified, self.labelled)
+        return self.rates["accuracy"].share
 
     @property
     def certified_accuracy(self) -> float | None:
-        return _share(self.labelled_certified, self.labelled)
+        return self.rates["certified_accuracy"].share
 
     @property
     def attacked(self) -> float | None:
-        return _share(self.labelled_falsified, self.labelled)
+        return self.rates["attacked"].share
 
     def mean(self, statistic: str) -> float | None:
         values = [value for name, value in self.readings if name == statistic]
@@ -140,7 +150,3 @@ def _failures(rows: Iterable[Row]) -> Iterator[str]:
             f"{counted(len(own), f'{verdict} row')}{', the first' if len(own) > 1 else ''}: "
             f"{first.verifier} on {first.benchmark} {first.index}{reason and ': '}{reason}"
         )
-
-
-def _share(part: int, whole: int) -> float | None:
-    return part / whole if whole else None

@@ -2,35 +2,35 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+from rich.cells import cell_len
 
 from certbench.judging.scoring import Score, Scores
 from certbench.reporting.export import record
 from certbench.reporting.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
 from certbench.reporting.radii import RadiusRanking, RadiusStanding
+from certbench.reporting.rates import LEGEND, Rate, percent
 from certbench.reporting.scoreboard import Scoreboard
 from certbench.reporting.text import duration
 
 Board = Leaderboard | Scoreboard
 Column = Sequence[str]  # its heading, then its cells
+Table = tuple[str, Sequence[Column]]  # a title, and columns with the names first
 Record = dict[str, object]
+_Own = TypeVar("_Own")
 
 
 @dataclass(frozen=True)
 class Sheet:
-    tables: Sequence[tuple[str, Sequence[Column]]]  # titles, and columns with the names first
+    tables: Sequence[Table]
+    notes: Sequence[str]  # the board's, and how to read the tables
     fields: Sequence[str]
     records: Sequence[Record]
     extras: Callable[[], Record] = dict  # what only JSON has room for
 
 
-def _percent(share: float | None) -> str:
-    if share is None:
-        return "-"
-    # Only all and none may look like all and none.
-    return f"{share if share in (0, 1) else min(max(share, 0.001), 0.999):.1%}"
-
-
-_COUNTS: Mapping[str, Callable[[Standing], object]] = {
+COUNTS: Mapping[str, Callable[[Standing], object]] = {
     "total": lambda own: own.instances,
     "certified": lambda own: own.certified,
     "falsified": lambda own: own.falsified,
@@ -38,19 +38,19 @@ _COUNTS: Mapping[str, Callable[[Standing], object]] = {
     "timeouts": lambda own: own.timeouts,
     "errors": lambda own: own.errors,
     "wrong": lambda own: own.wrong,
-    "rate": lambda own: _percent(own.certification_rate),
+    "rate": lambda own: own.rates["certification_rate"],
     "time": lambda own: duration(own.seconds).replace(" ", ""),
 }
 _ACCURACIES: Mapping[str, Callable[[Standing], object]] = {
     "misclassified": lambda own: own.misclassified,
-    "accuracy": lambda own: _percent(own.accuracy),
-    "attacked": lambda own: _percent(own.attacked),
-    "certified accuracy": lambda own: _percent(own.certified_accuracy),
+    "accuracy": lambda own: own.rates["accuracy"],
+    "attacked": lambda own: own.rates["attacked"],
+    "certified accuracy": lambda own: own.rates["certified_accuracy"],
 }
 _RADII: Mapping[str, Callable[[RadiusStanding], object]] = {
     "mean lower": lambda own: _figure(own.mean_lower, 4),
     "mean upper": lambda own: _figure(own.mean_upper, 4),
-    "lower/best upper": lambda own: _percent(own.lower_over_best_upper),
+    "lower/best upper": lambda own: percent(own.lower_over_best_upper),
     "ε at 50%": lambda own: _figure(own.half_certified_epsilon, 4),
     "time": lambda own: duration(own.seconds).replace(" ", ""),
     "total": lambda own: own.instances,
@@ -67,7 +67,7 @@ _SCORES: Mapping[str, Callable[[Score], object]] = {
     "falsified": lambda own: own.falsified,
     "fastest": lambda own: own.fastest,
     "penalties": lambda own: own.penalties,
-    "solved": lambda own: f"{own.solved_percent:.1f}%",
+    "solved": lambda own: _solved(own),
     "points": lambda own: f"{own.points:.12g}",
     "score": lambda own: f"{own.percent:.1f}",
 }
@@ -77,10 +77,42 @@ def lay_out(board: Board) -> Sheet:
     return _counts(board) if isinstance(board, Leaderboard) else _scores(board)
 
 
+def columns_of(
+    ranking: Mapping[str, _Own], cells: Mapping[str, Callable[[_Own], object]]
+) -> list[Column]:
+    return [
+        ["verifier", *ranking],
+        *([name, *(str(cell(own)) for own in ranking.values())] for name, cell in cells.items()),
+    ]
+
+
+def take_fitting(
+    names: Column, columns: Sequence[Column], width: int, gap: int = 1
+) -> tuple[list[Column], list[Column]]:
+    """The names with as many columns as fit beside them, at least one, and the columns left."""
+    used, *widths = (max(map(cell_len, column)) for column in (names, *columns))
+    count = 1
+    while count < len(columns) and used + sum(widths[: count + 1]) + gap * (count + 1) <= width:
+        count += 1
+    return [names, *columns[:count]], list(columns[count:])
+
+
+def rankings(board: Leaderboard) -> list[tuple[str, Ranking]]:
+    overall = [("Overall", board.overall)] if len(board.benchmarks) > 1 else []
+    return [*board.benchmarks.items(), *overall]
+
+
+def radius_tables(board: Leaderboard) -> list[Table]:
+    tables: list[Table] = []
+    for benchmark, radii in board.radii.items():
+        first = next(iter(radii.values()))
+        against = "" if first.relative_to is None else f", relative to {first.relative_to}"
+        tables.append((f"{benchmark} ({first.norm} radius{against})", _radius_columns(radii)))
+    return tables
+
+
 def _counts(board: Leaderboard) -> Sheet:
-    tables = [(name, _count_columns(ranking)) for name, ranking in board.benchmarks.items()]
-    if len(tables) > 1:
-        tables.append(("Overall", _count_columns(board.overall)))
+    tables = [(name, _count_columns(ranking)) for name, ranking in rankings(board)]
     records = [
         _count_record(benchmark, verifier, standing)
         for benchmark, ranking in (*board.benchmarks.items(), (None, board.overall))
@@ -88,43 +120,35 @@ def _counts(board: Leaderboard) -> Sheet:
     ]
     fields = _count_record(None, "", Standing()) if records or not board.radii else {}
     for benchmark, radii in board.radii.items():
-        first = next(iter(radii.values()))
-        against = "" if first.relative_to is None else f", relative to {first.relative_to}"
-        tables.append((f"{benchmark} ({first.norm} radius{against})", _radius_columns(radii)))
         records += [
             {"benchmark": benchmark, "verifier": name, **vars(own)} for name, own in radii.items()
         ]
         fields |= records[-1]
-    return Sheet(tables, list(fields), records)
+    notes = [*board.notes, LEGEND] if tables else board.notes
+    return Sheet([*tables, *radius_tables(board)], notes, list(fields), records)
 
 
 def _radius_columns(ranking: RadiusRanking) -> list[Column]:
     standings = ranking.values()
-    columns: list[Column] = [
-        [name, *(str(cell(own)) for own in standings)] for name, cell in _RADII.items()
-    ]
+    columns = columns_of(ranking, _RADII)
     if next(iter(standings)).relative_to is not None:
         differences = (own.median_relative_difference for own in standings)
         cells = ("-" if share is None else f"{share:+.1%}" for share in differences)
-        columns.insert(list(_RADII).index("time"), ["median difference", *cells])
-    return [["verifier", *ranking], *columns]
+        columns.insert(list(_RADII).index("time") + 1, ["median difference", *cells])
+    return columns
 
 
 def _count_columns(ranking: Ranking) -> list[Column]:
     labelled = any(standing.labelled for standing in ranking.values())
-    shown = {**_COUNTS, **_ACCURACIES} if labelled else _COUNTS
-    return [
-        ["verifier", *ranking],
-        *([name, *(str(cell(own)) for own in ranking.values())] for name, cell in shown.items()),
-        *_mean_columns(ranking),
-    ]
+    shown = {**COUNTS, **_ACCURACIES} if labelled else COUNTS
+    return [*columns_of(ranking, shown), *mean_columns(ranking)]
 
 
-def _mean_columns(ranking: Ranking) -> Iterator[Column]:
+def mean_columns(ranking: Ranking) -> Iterator[Column]:
     for name in AVERAGED:
         means = [own.mean(name) for own in ranking.values()]
         if any(mean is not None for mean in means):
-            shown = _percent if name == "proved_share" else _figure
+            shown = percent if name == "proved_share" else _figure
             yield [name.replace("_", " "), *map(shown, means)]
 
 
@@ -138,10 +162,7 @@ def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> R
         "verifier": verifier,
         **{name: count for name, count in vars(standing).items() if name != "readings"},
         "seconds": round(standing.seconds, 4),
-        "certification_rate": standing.certification_rate,
-        "accuracy": standing.accuracy,
-        "certified_accuracy": standing.certified_accuracy,
-        "attacked": standing.attacked,
+        **{k: v for name, rate in standing.rates.items() for k, v in rate.fields(name).items()},
         **{name: standing.mean(name) for name in AVERAGED},
     }
 
@@ -155,11 +176,8 @@ def _scores(board: Scoreboard) -> Sheet:
         # Equal results share a rank.
         merits = [round(own.points if benchmark else own.percent, 9) for own in scores.values()]
         ranks = [merits.index(merit) + 1 for merit in merits]
-        columns = [
-            ["verifier", *scores],
-            ["rank", *map(str, ranks)],
-            *([name, *(str(cell(own)) for own in scores.values())] for name, cell in shown.items()),
-        ]
+        columns = columns_of(scores, shown)
+        columns.insert(1, ["rank", *map(str, ranks)])
         title = f"{benchmark} ({track})" if benchmark else f"Total ({track}) under {board.rules}"
         tables.append((title, columns))
         records += [
@@ -168,10 +186,15 @@ def _scores(board: Scoreboard) -> Sheet:
         ]
     return Sheet(
         tables,
+        [*board.notes, LEGEND] if tables else board.notes,
         list(_score_record("", None, 0, "", Score())),
         records,
         lambda: {"rules": board.rules, "penalised": [record(row) for row in board.penalised]},
     )
+
+
+def _solved(own: Score) -> Rate:
+    return Rate(own.verified + own.falsified, own.instances)
 
 
 def _score_tables(board: Scoreboard) -> Iterator[tuple[str, str | None, Scores]]:
@@ -194,4 +217,5 @@ def _score_record(track: str, benchmark: str | None, rank: int, tool: str, own: 
         "solved_percent": round(own.solved_percent, 1),
         "points": int(own.points) if own.points.is_integer() else round(own.points, 9),
         "score": round(own.percent, 1),
+        **_solved(own).fields("solved"),
     }

@@ -1,41 +1,25 @@
-"""Writes a leaderboard for a terminal, a Markdown page, a spreadsheet or a program."""
+"""Writes a leaderboard for a Markdown page, a spreadsheet or a program, and names every format."""
 
 import json
-import shutil
-import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TextIO
 
-from rich.cells import cell_len
-
 from certbench.reporting.export import FORMAT, record, refutation_fields
-from certbench.reporting.sheets import Board, Column, lay_out
-from certbench.reporting.text import markdown, printable, write_csv
-
-
-def write_table(board: Board, to: TextIO) -> None:
-    width = shutil.get_terminal_size().columns
-    blocks = []
-    for title, (names, *columns) in lay_out(board).tables:
-        parts = ["\n".join(lines) for lines in _fitted([*map(printable, names)], columns, width)]
-        blocks.append(f"{printable(title)}\n" + "\n\n".join(parts))
-    wrapper = textwrap.TextWrapper(
-        width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-    )
-    if board.notes:
-        blocks.append("\n".join(wrapper.fill(printable(note)) for note in board.notes))
-    to.write("\n\n".join(blocks) + "\n")
+from certbench.reporting.latex import write_latex
+from certbench.reporting.sheets import Board, lay_out
+from certbench.reporting.terminal import write_table
+from certbench.reporting.text import markdown, write_csv
 
 
 def write_markdown(board: Board, to: TextIO) -> None:
-    blocks = []
-    for title, (names, *columns) in lay_out(board).tables:
+    sheet, blocks = lay_out(board), []
+    for title, (names, *columns) in sheet.tables:
         heading, *body = zip(map(markdown, names), *columns, strict=True)
         rule = [":--", *["--:"] * (len(heading) - 1)]
         table = "\n".join(f"| {' | '.join(cells)} |" for cells in (heading, rule, *body))
         blocks.append(f"### {markdown(title)}\n\n{table}")
-    if board.notes:
-        blocks.append("\n".join(f"- {markdown(note)}" for note in board.notes))
+    if sheet.notes:
+        blocks.append("\n".join(f"- {markdown(note)}" for note in sheet.notes))
     to.write("\n\n".join(blocks) + "\n")
 
 
@@ -65,29 +49,5 @@ WRITERS: Mapping[str, Callable[[Board, TextIO], None]] = {
     "markdown": write_markdown,
     "csv": write_standings_csv,
     "json": write_json,
+    "latex": write_latex,
 }
-
-
-def _fitted(names: Column, columns: Sequence[Column], width: int) -> Iterator[list[str]]:
-    """Columns that do not fit go on below, beside the names again. Nothing is ever cut."""
-    shown = [names, columns[0]]
-    for column in columns[1:]:
-        if cell_len(_lines([*shown, column], " ")[0]) > width:
-            yield _ruled(shown, width)
-            shown = [names]
-        shown.append(column)
-    yield _ruled(shown, width)
-
-
-def _ruled(columns: Sequence[Column], width: int) -> list[str]:
-    roomy = _lines(columns, "  ")
-    heading, *body = roomy if cell_len(roomy[0]) <= width else _lines(columns, " ")
-    return [heading, "-" * cell_len(heading), *body]
-
-
-def _lines(columns: Sequence[Column], gap: str) -> list[str]:
-    widths = [max(map(cell_len, column)) for column in columns]
-    return [
-        gap.join([name + " " * (widths[0] - cell_len(name)), *map(str.rjust, cells, widths[1:])])
-        for name, *cells in zip(*columns, strict=True)
-    ]

@@ -51,7 +51,7 @@ def test_a_grid_is_run_replayed_and_reported(certbench):
 
 def test_a_timeout_keeps_what_was_reported(certbench):
     table, _ = certbench("run suite.toml -v slow --timeout 1 --select 0 --out out")
-    assert "proved share" in table
+    assert {"proved", "share", "50.0%"} <= set(table.split())
     rows = exported(certbench)
     assert len(rows) == 2
     for row in rows.values():

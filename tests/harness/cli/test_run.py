@@ -24,9 +24,20 @@ def test_a_run_is_judged_ranked_exported_and_resumed(workspace, certbench):
     (workspace / "toy/2.vnnlib").rename(workspace / "away")
     stdout, stderr = certbench("run suite.toml --seed 7")
     assert stderr == "6 jobs to run.\nResults are in results/runs/suite\n\n"
-    lines = [line.split()[:9] for line in stdout.splitlines()]
-    assert lines[3] == ["finder", "3", "0", "1", "0", "0", "2", "0", "0.0%"]
-    assert lines[4] == ["liar", "3", "1", "0", "0", "0", "1", "1", "33.3%"]
+    heading, _, title, *rows = [line.split() for line in stdout.splitlines()[1:6]]
+    assert heading == [
+        "verifier",
+        "certified",
+        "rate",
+        "CI",
+        "falsified",
+        "errors",
+        "wrong",
+        "time",
+    ]
+    assert title == ["toy:", "3", "instances"]
+    assert rows[0][:7] == ["finder", "0/3", "0.0%", "0-57", "1", "2", "0"]
+    assert rows[1][:7] == ["liar", "1/3", "33.3%", "6-80", "0", "1", "1"]
     assert "WRONG: liar certified toy 0" in stdout
     assert "2 error rows" in stdout
     assert certbench("leaderboard results/runs/suite")[0] == stdout

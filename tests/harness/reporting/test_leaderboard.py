@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 
@@ -63,6 +64,7 @@ def test_every_format_says_that_a_run_is_partial():
     pending = {("toy", 1, "a"): ""}
     assert "Partial run: 1 job" in written("table", [make_row()], pending=pending)
     assert "Partial run: 1 job" in written("markdown", [make_row()], pending=pending)
+    assert "Partial run: 1 job" in written("latex", [make_row()], pending=pending)
     assert "\n1,true,toy,a," in written("csv", [make_row()], pending=pending)
     assert json.loads(written("json", [make_row()], pending=pending))["partial"]
     assert written("table", []) == "There are no results.\n"
@@ -74,8 +76,45 @@ def test_the_table_fits_80_columns_and_cuts_nothing(monkeypatch):
     rows = [make_row(index, name, labelled=True, classified=True) for index in range(12345)]
     text = written("table", [*rows, make_row(12345, name, "unknown")])
     assert max(map(len, text.splitlines())) <= 80
-    assert {name, "12346", "12345", "99.9%"} <= set(text.split())
+    assert {name, "12345/12346", "99.9%"} <= set(text.split())
     assert "100.0%" not in text
+
+
+def test_rates_carry_their_counts_and_interval():
+    # Newcombe (1998), table II: 81 of 263 gives 0.2553 to 0.3662.
+    rows = images(*["unsat"] * 81, *["unknown"] * 182, "misclassified")
+    assert r"30.8% (81/263) [25.5, 36.6]" in written("markdown", rows)
+    assert r"30.8\% (81/263) [25.5, 36.6]" in written("latex", rows)
+    assert "81/263 30.8% 25-37" in " ".join(written("table", rows).split())
+    from_csv = next(csv.DictReader(io.StringIO(written("csv", rows))))
+    for record in (from_csv, json.loads(written("json", rows))["standings"][0]):
+        parts = [
+            float(record[f"certification_rate_{p}"]) for p in ("count", "total", "low", "high")
+        ]
+        assert parts == pytest.approx([81, 263, 0.2553, 0.3662], abs=5e-5)
+        assert float(record["certified_accuracy_total"]) == 264
+
+
+def test_geometric_benchmarks_share_their_headings_in_a_terminal(monkeypatch):
+    statistics = {"approximation_error": 0.125, "constraint_seconds": 2.5, "network_seconds": 7.5}
+    rows = [
+        make_row(
+            0, verifier, "unsat", f"b{n}", labelled=True, classified=True, statistics=statistics
+        )
+        for n in range(7)
+        for verifier in ("deepg", "interval")
+    ]
+    for width, headings in [(80, 2), (100, 1)]:
+        monkeypatch.setenv("COLUMNS", str(width))
+        words = written("table", rows).split()
+        assert words.count("verifier") == headings
+        assert [words.count(str(value)) for value in statistics.values()] == [16] * 3
+
+
+def test_verifiers_with_unequal_accuracies_show_their_own():
+    rows = [*images("unsat"), make_row(0, "b", "misclassified", "images", labelled=True)]
+    a, b = (line.split() for line in written("table", rows).splitlines()[4:6])
+    assert (a[-1], b[-1]) == ("100.0%", "0.0%")
 
 
 def test_names_stay_text():

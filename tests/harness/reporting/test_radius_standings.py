@@ -40,7 +40,8 @@ def test_the_figures_match_a_hand_calculation(results):
 def test_every_format_has_them(results, form):
     WRITERS[form](build_leaderboard(results, "a"), text := io.StringIO())
     assert "1.875" in text.getvalue()
-    assert ("-0.25" if form in ("csv", "json") else "-25.0%") in text.getvalue()
+    expected = {"csv": "-0.25", "json": "-0.25", "latex": r"-25.0\%"}.get(form, "-25.0%")
+    assert expected in text.getvalue()
 
 
 def test_radii_stay_out_of_rates_and_scores(results):

@@ -1,0 +1,17 @@
+import pytest
+from scipy.stats import binomtest
+
+from certbench.reporting.rates import Rate
+
+
+@pytest.mark.parametrize("total", [1, 2, 7, 100, 12345])
+def test_the_interval_is_scipys(total):
+    for count in {0, 1, total // 3, total - 1, total}:
+        expected = binomtest(count, total).proportion_ci(method="wilson")
+        assert Rate(count, total).interval == pytest.approx(tuple(expected), abs=1e-12)
+
+
+def test_only_all_and_none_reach_the_ends():
+    assert str(Rate(0, 20)) == "0.0% (0/20) [0.0, 16.1]"
+    assert str(Rate(9999, 10000)) == "99.9% (9999/10000) [99.9, 99.9]"
+    assert str(Rate(0, 0)) == "-"
