@@ -6,6 +6,7 @@ from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.qprel import QPRel
+from certbench_verifiers.search.dual_ascent import Dual
 from tests.verifiers.exact_radius import exact_radius
 from tests.verifiers.models import DEVICES, perceptron
 from tests.verifiers.tasks import answer_of
@@ -44,8 +45,29 @@ def test_auto_closes_the_bracket_around_the_exact_radius(inputs, seed, clip, nor
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
 def test_auto_is_never_below_qprel_or_crown(norm):
-    task = posed([20, 12, 12, 3], 0, norm, True, budget=3000)[1]
+    task = posed([20, 12, 12, 3], 0, norm, True, budget=1200)[1]
     radius = answer_of(Auto(), task).radius_lower
     assert radius >= answer_of(QPRel(), task).radius_lower
     beyond = Task(task.networks, task.question.ball(1.002 * radius))
     assert answer_of(Crown(), beyond).claim == "unknown"
+
+
+def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):
+    monkeypatch.setattr("certbench_verifiers.radius.bracketing.l2_improvements", lambda *_: [100.0])
+    assert answer_of(Auto(), posed([14, 4, 3, 3], 3, "l2", False)[1]).radius_lower == 100
+
+
+def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
+    ascend = Dual.ascend
+    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr(
+        Dual,
+        "ascend",
+        lambda self, bounds, knobs, _, own, steps: ascend(
+            self, bounds, knobs, 1 - own, 1 - own, steps
+        ),
+    )
+    for seed in (2, 3):
+        model, task = posed([14, 4, 3, 3], seed, "linf", False)
+        ball = task.question.ball(1.01 * exact_radius(model, task.question.sample, "linf", False))
+        assert answer_of(Auto(), Task(task.networks, ball)).claim == "sat"

@@ -57,8 +57,11 @@ class Bracket:
     def _answer(self) -> Answer:
         if not self._lower and self._nearest.witness is None:
             return self._effort.surrender() if self._effort.exhausted else Answer(Verdict.UNKNOWN)
-        # A witness may owe its last digits to onnxruntime's rounding, so stay clear of it.
-        lower = min(self._lower, (1 - _TOLERANCE / 10) * self._nearest.distance)
+        # A witness may owe its last digits to onnxruntime's rounding, so stay clear of it. A larger
+        # excess would be a fault, and is left for the harness to see.
+        lower, upper, margin = self._lower, self._nearest.distance, _TOLERANCE / 10
+        if lower <= (1 + margin) * upper:
+            lower = min(lower, (1 - margin) * upper)
         return Answer(Verdict.BOUNDED, self._nearest.witness, radius_lower=lower or None)
 
     def _learn(self, answer: Answer) -> None:

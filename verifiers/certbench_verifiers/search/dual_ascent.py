@@ -1,7 +1,8 @@
 """Finds slopes and multipliers for subproblems with split neurons (β-CROWN; Wang et al., 2021).
 
-Nothing here is sound, or needs to be: it pays for no rounding, and only proposes. The gradient of
-the dual comes from one forward pass of its minimiser, which is much cheaper than autograd.
+The ascent pays for no rounding, as it only proposes. Proofs rest on just two things here: `root`
+and `known`, which copy intervals between the whole layers and their undecided values. The gradient
+of the dual comes from one forward pass of its minimiser, which is much cheaper than autograd.
 """
 
 from __future__ import annotations

@@ -71,6 +71,8 @@ class NeuronSplitting(Branching):
         point, found = dual.ascend(
             bounds, batch["knobs"], batch["weights"], batch["members"], steps
         )
+        # Only the clause's own rows, with no negative weight, say anything about it.
+        point = replace(point, weights=point.weights.clamp(min=0) * batch["members"])
         is_open = ~(found.value > 0)
         unconfirmed = (~is_open).nonzero()[:, 0]
         for precision in (torch.float32, torch.float64):
@@ -82,9 +84,8 @@ class NeuronSplitting(Branching):
             return None
 
         # The subproblems that are furthest from a proof go on top of the stack.
-        order = found.value.masked_fill(~is_open, math.inf).argsort(descending=True)[
-            -int(is_open.sum()) :
-        ]
+        kept = is_open.nonzero()[:, 0]
+        order = kept[found.value[kept].argsort(descending=True)]
         found = Minimum(*(part[order] for part in vars(found).values()))
         batch, point, bounds = pick(batch, order), point[order], bounds[order]
         if (answer := self._try(found.inputs)) is not None:
@@ -136,7 +137,7 @@ class NeuronSplitting(Branching):
             zero = torch.zeros_like(propagation.intervals[index].lower)
             slopes[index] = zero.scatter(1, columns, point.lower_slope[:, site.span].to(dtype))
             multipliers[index] = zero.scatter_(1, columns, point.multiplier[:, site.span].to(dtype))
-        weights = point.weights.clamp(min=0)
+        weights = point.weights
         minimum = weighted_bound(propagation, weights.to(dtype), slopes, multipliers).minimum[:, 0]
         terms = (weights.double() * self._limits).where(weights > 0, 0.0)
         slack = gamma(2 * terms.shape[1] + 4, torch.float64) * terms.abs().sum(1)
