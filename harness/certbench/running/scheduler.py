@@ -44,7 +44,8 @@ class Machine:
                 while assignment := take():
                     self._observer.started(assignment.blank)
                     done = station.carry_out(assignment, self._executor, writer.folder)
-                    writer.add(done.row, done.witness, done.unproved)
+                    question = assignment.job.instance.question
+                    writer.add(done.row, done.witness, done.unproved, question)
                     self._observer.finished(done.row)
                     if done.fault:
                         self._observer.noted(done.fault)

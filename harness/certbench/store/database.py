@@ -12,6 +12,7 @@ from certbench.problem.row import Row
 
 FORMAT = 1
 FILE_NAME = "results.sqlite"
+LOCK_NAME = "run.lock"
 VECTOR_TYPE = "<f8"
 _APPLICATION_ID = int.from_bytes(b"CERT")
 
@@ -49,6 +50,10 @@ def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:
     mode = "rwc" if create else "rw"
     address = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(address, uri=True, timeout=120, check_same_thread=False)
+
+
+def has_table(connection: sqlite3.Connection, name: str) -> bool:
+    return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
 
 
 def has_schema(connection: sqlite3.Connection, path: Path) -> bool:

@@ -1,5 +1,6 @@
 """Reads runs, finished or not."""
 
+import fcntl
 import gc
 import json
 import sqlite3
@@ -16,7 +17,18 @@ from certbench.errors import InputError
 from certbench.judging.conflicts import Nearest, mark_wrong
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
-from certbench.store.database import FILE_NAME, ROW, VECTOR_TYPE, connect, explained, has_schema
+from certbench.problem.task import Labelled
+from certbench.store.database import (
+    FILE_NAME,
+    LOCK_NAME,
+    ROW,
+    VECTOR_TYPE,
+    connect,
+    explained,
+    has_schema,
+    has_table,
+)
+from certbench.store.questions import select_questions
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,15 @@ class Results:
         return self.refutations.get(row.contents) if row.contradicted_by else None
 
 
+@dataclass(frozen=True)
+class Part:
+    """One of several runs that are read together."""
+
+    folder: Path
+    results: Results
+    names: Mapping[str, str]  # what its verifiers are called among the others, where that differs
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Rows hold no cycles, and searching them for some as they pile up doubles the time to read."""
@@ -54,6 +75,16 @@ def collector_paused() -> Iterator[None]:
 
 def is_run(folder: Path) -> bool:
     return (folder / FILE_NAME).is_file()
+
+
+def is_running(folder: Path) -> bool:
+    """Whether a command is writing to the folder now."""
+    try:
+        with (folder / LOCK_NAME).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @collector_paused()
@@ -98,20 +129,32 @@ def read_runs(folders: Sequence[Path]) -> Results:
     Runs of different instances add up. A verifier that answered the same instance in two of them
     is listed once for each, with the folder after its name.
     """
+    return merge_parts(read_parts(folders))
+
+
+def read_parts(folders: Sequence[Path]) -> list[Part]:
     distinct = {folder.resolve(): folder for folder in folders}.values()
     runs = {folder: read_run(folder) for folder in distinct}
-    if len(runs) == 1:
-        return runs.popitem()[1]
     counts = Counter(row.key for run in runs.values() for row in run.rows)
     repeated = {verifier for (_, _, verifier), count in counts.items() if count > 1}
     names_differ = len({folder.name for folder in runs}) == len(runs)
+    return [
+        Part(at, run, {name: f"{name} ({at.name if names_differ else at})" for name in repeated})
+        for at, run in runs.items()
+    ]
+
+
+def merge_parts(parts: Sequence[Part]) -> Results:
+    if len(parts) == 1:
+        return parts[0].results
+    runs = {part.folder: part.results for part in parts}
     rows: list[Row] = []
     probes: list[Row] = []
     pending: dict[Key, str] = {}
     falsifiers: dict[Contents, str] = {}
     nearest: dict[Contents, Nearest] = {}
-    for folder, run in runs.items():
-        names = {name: f"{name} ({folder.name if names_differ else folder})" for name in repeated}
+    for part in parts:
+        run, names = part.results, part.names
         rows += _renamed(run.rows, names)
         probes += _renamed(run.probes, names)
         pending |= {(b, i, names.get(v, v)): mark for (b, i, v), mark in run.pending.items()}
@@ -161,14 +204,16 @@ def read_unproved(folder: Path) -> dict[Key, Floats]:
         }
 
 
+def read_questions(folder: Path) -> dict[str, Labelled]:
+    """The labelled questions that have a valid witness, by digest."""
+    with _snapshot(folder) as database:
+        return select_questions(database) if database else {}
+
+
 def _renamed(rows: Sequence[Row], names: Mapping[str, str]) -> list[Row]:
     return [
         replace(row, verifier=names[row.verifier]) if row.verifier in names else row for row in rows
     ]
-
-
-def _has_distances(database: sqlite3.Connection) -> bool:
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = 'distances'").fetchall())
 
 
 def _nearest(database: sqlite3.Connection) -> dict[Contents, Nearest]:
@@ -176,7 +221,7 @@ def _nearest(database: sqlite3.Connection) -> dict[Contents, Nearest]:
         "SELECT network_digest, question_digest, distance, verifier "
         "FROM distances JOIN witnesses USING (id) ORDER BY distance DESC, verifier DESC"
     )
-    found = database.execute(query) if _has_distances(database) else ()
+    found = database.execute(query) if has_table(database, "distances") else ()
     return {(network, question): Nearest(*rest) for network, question, *rest in found}
 
 
@@ -190,7 +235,7 @@ def _refutations(
         found = {}
         for contents in {row.contents for row in rows if row.contradicted_by}:
             best = nearest.get(contents)
-            if best and not _has_distances(database):
+            if best and not has_table(database, "distances"):
                 continue
             near = "AND id IN (SELECT id FROM distances WHERE distance = ?)" if best else ""
             for vectors in database.execute(

@@ -6,18 +6,22 @@ import json
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TextIO
 
 from certbench.errors import InputError
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Witness
+from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 from certbench.store.database import (
     DISTANCES,
     FILE_NAME,
+    LOCK_NAME,
     ROW,
     SCHEMA,
     VECTOR_TYPE,
@@ -25,6 +29,7 @@ from certbench.store.database import (
     explained,
     has_schema,
 )
+from certbench.store.questions import insert_question
 
 _LOGS = "logs"
 _SETTLE = "DELETE FROM pending WHERE (benchmark, position, verifier) = (?, ?, ?)"
@@ -54,13 +59,22 @@ class Writer:
                 ((*key, fingerprint) for key, fingerprint in pending.items()),
             )
 
-    def add(self, row: Row, witness: Witness | None = None, unproved: Floats | None = None) -> None:
+    def add(
+        self,
+        row: Row,
+        witness: Witness | None = None,
+        unproved: Floats | None = None,
+        question: object = None,
+    ) -> None:
         """Store a row in place of any with its key. It is on disk when this returns.
 
         The old row's witness stays: a rerun must not make a refuted certificate look right.
+        A labelled question is kept with a valid witness, so that the two can be shown together.
         """
         with self._lock, explained(self.folder / FILE_NAME), self._connection:
             self._insert(row, witness, unproved)
+            if row.replays and isinstance(question, Labelled):
+                insert_question(self._connection, row.question_digest, question)
 
     def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
         """Remove some rows and store others, all or nothing."""
@@ -122,18 +136,27 @@ def open_run(folder: Path) -> Iterator[Writer]:
                 )
             folder.mkdir(parents=True, exist_ok=True)
             # The kernel drops the lock when its holder dies, so none is ever stale.
-            lock = stack.enter_context((folder / "run.lock").open("a"))
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _acquire(stack.enter_context((folder / LOCK_NAME).open("a"))):
                 raise InputError(
                     f"{folder}: another run is writing to it; wait, or choose another --out"
-                ) from None
+                )
         with explained(path):
             connection = stack.enter_context(closing(connect(path, create=True)))
             if not has_schema(connection, path):
                 connection.executescript(SCHEMA)
         yield Writer(folder, connection)
+
+
+def _acquire(lock: TextIO) -> bool:
+    """It tries again, since `is_running` holds the lock for an instant."""
+    for _ in range(5):
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.05)
+        else:
+            return True
+    return False
 
 
 def log_name(key: Key) -> str:

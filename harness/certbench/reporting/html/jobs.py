@@ -1,0 +1,112 @@
+"""What the page shows of one job: its facts, settings, witness, pictures and log."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from certbench.problem.arrays import Floats
+from certbench.problem.row import Key, Row, Witness
+from certbench.problem.task import Labelled
+from certbench.reporting.export import record
+from certbench.reporting.html.pictures import pictures
+from certbench.reporting.plots.ranges import range_plot
+from certbench.reporting.text import printable_lines
+from certbench.store.reading import Part, Results, read_questions, read_unproved, read_witnesses
+
+_LOG_BYTES = 4096
+_VALUES_SHOWN = 64
+_SHOWN_ELSEWHERE = {"format", "benchmark", "index", "instance", "verifier", "verdict", "seconds"}
+_FLAGS = {"imported", "wrong", "labelled", "classified"}
+
+Job = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Source:
+    folder: Path
+    invocations: Sequence[Mapping[str, Any]]
+    witnesses: Mapping[Key, Witness]
+    unproved: Mapping[Key, Floats]
+
+
+def describe_jobs(parts: Sequence[Part], results: Results) -> Iterator[Job]:
+    """One for each of the merged rows, in their order."""
+    origins: dict[Key, tuple[_Source, Key]] = {}
+    questions: dict[str, Labelled] = {}
+    for part in parts:
+        folder = part.folder
+        witnesses, unproved = read_witnesses(folder), read_unproved(folder)
+        source = _Source(folder.resolve(), part.results.invocations, witnesses, unproved)
+        questions |= read_questions(folder)
+        for row in part.results.rows:
+            name = part.names.get(row.verifier, row.verifier)
+            origins[row.benchmark, row.index, name] = source, row.key
+    for row in results.rows:
+        source, key = origins[row.key]
+        own, against = source.witnesses.get(key) if row.replay else None, results.refutation(row)
+        question = questions.get(row.question_digest)
+        witness = against or own
+        valid = against or (own if row.replays else None)
+        job = {
+            "facts": _facts(row),
+            "settings": _settings(source.invocations, row, key[2]),
+            "witness": witness and _witness(row, witness, question),
+            "refuter": against and row.contradicted_by,
+            "pictures": valid and question and pictures(question, valid),
+            "range": range_plot(row, source.unproved.get(key), own),
+            "log": row.log and _tail(source.folder, row.log),
+        }
+        yield {name: part for name, part in job.items() if part}
+
+
+def _facts(row: Row) -> dict[str, str]:
+    return {
+        name: f"{value / 2**20:,.0f} MiB" if "memory" in name and type(value) is int else str(value)
+        for name, value in record(row).items()
+        if value is not None and value != "" and name not in _SHOWN_ELSEWHERE
+        if value or name not in _FLAGS
+    }
+
+
+def _settings(invocations: Sequence[Mapping[str, Any]], row: Row, name: str) -> dict[str, object]:
+    if not 0 < row.invocation <= len(invocations):
+        return {}
+    invocation = invocations[row.invocation - 1]
+    if not (entry := invocation.get("verifiers", {}).get(name)):
+        return {}
+    entry = entry | entry["benchmarks"].get(row.benchmark, {})
+    limits = invocation.get("limits", {})
+    shown = {
+        "verifier": f"{entry.get('name', name)} {entry.get('version', '')}",
+        **{f"--{option}": limits.get(option) for option in ("seed", "budget", "device")},
+        **entry.get("settings", {}),
+    }
+    return {setting: "none" if value is None else str(value) for setting, value in shown.items()}
+
+
+def _witness(row: Row, witness: Witness, question: Labelled | None) -> dict[str, str]:
+    if row.geometry:
+        shown = dict(zip(row.geometry.parameters, map(str, witness.inputs.tolist()), strict=False))
+    else:
+        shown = {"inputs": _vector(witness.inputs)}
+        if question:
+            shown["original inputs"] = _vector(question.sample.values.ravel())
+    return shown | {"outputs": _vector(witness.outputs)}
+
+
+def _vector(values: Floats) -> str:
+    more = f", … ({values.size:,} in all)" if values.size > _VALUES_SHOWN else ""
+    return ", ".join(map(str, values[:_VALUES_SHOWN].tolist())) + more
+
+
+def _tail(folder: Path, log: str) -> str:
+    path = Path(os.path.realpath(folder / log))
+    # A run's folder may come from someone else, and must not pull other files into the report.
+    if not (path.is_relative_to(folder) and path.is_file()):
+        return "(the log is not in the run's folder)"
+    with path.open("rb") as file:
+        start = file.seek(max(path.stat().st_size - _LOG_BYTES, 0))
+        text = file.read(_LOG_BYTES).decode(errors="replace")
+    return ("…" if start else "") + printable_lines(text.expandtabs())

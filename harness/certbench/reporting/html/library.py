@@ -1,0 +1,32 @@
+"""The script that draws plots in a browser: Vega, Vega-Lite and Vega-Embed."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import vl_convert
+from platformdirs import user_cache_path
+
+from certbench.reporting.plots.style import VEGA_LITE
+
+
+def plotting_script() -> str:
+    """Bundling it from vl-convert's copy takes seconds, so it is kept where that is possible."""
+    name = f"vega-{VEGA_LITE}-{version('vl-convert-python')}.js"
+    kept = user_cache_path("certbench") / "report" / name
+    with suppress(OSError):
+        return kept.read_text(encoding="utf-8")
+    script = vl_convert.javascript_bundle(vl_version=VEGA_LITE)
+    with suppress(OSError):
+        replace_file(kept, script)
+    return script
+
+
+def replace_file(path: Path, text: str) -> None:
+    """All or nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=".certbench-") as scratch:
+        draft = Path(scratch, "draft")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.replace(path)

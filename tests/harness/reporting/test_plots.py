@@ -1,0 +1,68 @@
+from itertools import pairwise
+
+import numpy as np
+
+from certbench.judging.conflicts import Nearest, mark_wrong
+from certbench.problem.row import Geometry, Replay, Witness
+from certbench.reporting.plots.curves import accuracy_plots, cactus
+from certbench.reporting.plots.ranges import range_plot
+from certbench.reporting.portfolio import build_portfolio, conflicts
+from certbench.store.reading import Results
+from tests.harness.toy import make_row
+
+
+def line(plot, number):
+    points = plot.spec["layer"][0]["data"]["values"]
+    return [(point["x"], point["y"]) for point in points if point["line"] == number]
+
+
+def test_a_cactus_leaves_out_wrong_answers_and_the_virtual_best_takes_the_fastest():
+    rows = [
+        make_row(0, "a", seconds=3),
+        make_row(1, "a", seconds=1, contradicted_by="b"),
+        make_row(0, "b", seconds=4),
+        make_row(1, "b", "sat", seconds=2),
+    ]
+    plot = cactus("", "", build_portfolio(rows), ["a", "b"])
+    assert line(plot, 0) == [(0, 3), (1, 3)]
+    assert line(plot, 2) == [(0, 2), (1, 3), (2, 3)]
+
+
+def test_a_thinned_cactus_never_looks_faster_and_keeps_its_count():
+    rows = [make_row(index, seconds=index + 1) for index in range(1001)]
+    points = line(cactus("", "", build_portfolio(rows), ["a"]), 0)
+    assert len(points) < 500
+    assert points[-1] == (1001, 1001)
+    assert all(seconds >= upto for (_, seconds), (upto, _) in pairwise(points))
+
+
+def test_certified_accuracy_counts_misclassified_and_refuted_inputs_against_the_verifier():
+    rows = [
+        make_row(index, "a", "bounded", radius_norm="l2", radius_lower=lower)
+        for index, lower in enumerate([1, 2, 9])
+    ]
+    rows.append(make_row(3, "a", "misclassified", radius_norm="l2"))
+    nearest = {("toy", "0"): Nearest(1.5, "a"), ("toy", "2"): Nearest(3, "a")}
+    [plot] = accuracy_plots(Results(mark_wrong(rows, {}, nearest), nearest=nearest), ["a"])
+    assert line(plot, 0) == [(0, 0.5), (1, 0.5), (2, 0.25), (2, 0)]
+    assert line(plot, 1)[:3] == [(0, 0.75), (1.5, 0.75), (3, 0.5)]
+
+
+def test_a_conflict_needs_both_answers_to_one_question_and_no_known_culprit():
+    rows = [
+        *(make_row(0, "a", "sat", imported=True), make_row(0, "b", question_digest="")),
+        *(make_row(1, "a", "sat"), make_row(1, "b", contradicted_by="a")),
+        *(make_row(2, "a", "sat"), make_row(2, "b", network_digest="retrained")),
+    ]
+    assert list(conflicts(rows)) == [("toy", 0)]
+
+
+def test_nothing_is_drawn_as_proved_without_grounds():
+    turn = {"geometry": Geometry("R(8)", "bilinear", 0, 0, {"degrees": (-8, 8)})}
+    boxes = np.array([[[1.0], [2.0]]])
+    assert range_plot(make_row(**turn), None, None)
+    assert range_plot(make_row(verdict="timeout", **turn), None, None) is None
+    assert range_plot(make_row(contradicted_by="b", **turn), None, None) is None
+    falsified = make_row(verdict="sat", replay=Replay(True), **turn)
+    assert range_plot(falsified, boxes, Witness(np.array([1.5]), np.empty(0)))
+    assert range_plot(falsified, boxes, Witness(np.array([5.0]), np.empty(0))) is None
