@@ -9,11 +9,13 @@ from typing import Annotated
 import typer
 
 from certbench.cli.check import check
+from certbench.cli.compare import compare
 from certbench.cli.debug import debug
 from certbench.cli.fetch import fetch
 from certbench.cli.importing import import_results
 from certbench.cli.listing import list_available
 from certbench.cli.new_adapter import new_adapter
+from certbench.cli.report import report
 from certbench.cli.results import export, leaderboard
 from certbench.cli.run import run
 from certbench.cli.shared import tell
@@ -28,7 +30,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (verify, run, leaderboard, export, fetch, new_adapter, check, debug):
+for command in (
+    verify,
+    run,
+    leaderboard,
+    report,
+    compare,
+    export,
+    fetch,
+    new_adapter,
+    check,
+    debug,
+):
     app.command()(command)
 app.command("list")(list_available)
 app.command("import")(import_results)

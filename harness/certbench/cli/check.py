@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from certbench.cli.shared import Device, Memory, Seed, Settings, parse_memory, parse_settings
+from certbench.cli.shared import Device, Memory, Seed, Settings, parse_settings
 from certbench.errors import InputError
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import counted, printable
@@ -48,7 +48,7 @@ def check(
     from certbench.formats.suite import read_suite
     from certbench.running.choosing import choose_instances, choose_verifiers
     from certbench.running.executor import Executor
-    from certbench.running.options import Options
+    from certbench.running.options import Options, parse_memory
     from certbench.store.writing import folder_name
 
     options = Options(timeout=timeout, memory=parse_memory(memory), seed=seed, device=device)

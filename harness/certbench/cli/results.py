@@ -46,18 +46,10 @@ def leaderboard(
     ] = None,
 ) -> None:
     """Rank the verifiers of one or more runs."""
-    from certbench.judging.rules import read_rules
-    from certbench.reporting.leaderboard import build_leaderboard
-    from certbench.reporting.scoreboard import build_scoreboard
-    from certbench.reporting.tables import WRITERS
-    from certbench.store.reading import read_runs
+    from certbench.api import results
 
-    if rules is not None and relative_to is not None:
-        raise InputError("--relative-to compares radii, which --rules does not score")
-    chosen = None if rules is None else read_rules(rules)
-    results = read_runs(folders)
-    board = build_scoreboard(results, chosen) if chosen else build_leaderboard(results, relative_to)
-    WRITERS[form](board, sys.stdout)
+    board = results.leaderboard(*folders, rules=rules, relative_to=relative_to)
+    sys.stdout.write(board.text(form.value))
     if form is TableFormat.CSV:  # it has no place for them
         for note in board.notes:
             tell(note)

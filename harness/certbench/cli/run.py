@@ -15,7 +15,6 @@ from certbench.cli.shared import (
     Network,
     Seed,
     Settings,
-    parse_memory,
     parse_settings,
     tell,
 )
@@ -93,35 +92,28 @@ def run(
     ] = False,
 ) -> None:
     """Run verifiers on a suite, and print the leaderboard."""
-    from certbench.formats.selection import parse_selection
-    from certbench.formats.suite import read_suite
-    from certbench.running.choosing import choose_instances, choose_verifiers
-    from certbench.running.executor import Executor
-    from certbench.running.options import Options
-    from certbench.running.shards import parse_shard
+    from certbench.api.suites import open_request
 
-    options = Options(timeout, jobs, parse_memory(memory), seed, budget, device, scheduler)
-    part = None if shard is None else parse_shard(shard)
-    selection = None if select is None else parse_selection(select)
-    suite = read_suite(source, network, images)
-    entries = choose_verifiers(verifiers or suite.chosen, suite.verifiers, parse_settings(settings))
-    instances = choose_instances(suite, benchmarks or (), selection, sample, seed)
-    suffix = ""
-    if part:
-        instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
-    with Executor(entries) as executor:
-        from certbench.running.grids import expand_grid
-        from certbench.running.operations import Request
-        from certbench.store.writing import folder_name
-
-        folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
-        grids = {entry.name: list(expand_grid(entry, executor.introduce)) for entry in entries}
-        entries = [point for grid in grids.values() for point in grid]
-        if len({entry.name for entry in entries}) < len(entries):
-            raise InputError("a verifier has the same name as a point of a grid; rename it")
-        names = {name: [point.name for point in grid] for name, grid in grids.items()}
-        redone = [name for word in rerun or () for name in names.get(word, [word])]
-        request = Request(instances, entries, options, folder, redone)
+    with open_request(
+        source,
+        verifiers or (),
+        out=out,
+        settings=parse_settings(settings),
+        timeout=timeout,
+        jobs=jobs,
+        memory=memory,
+        seed=seed,
+        budget=budget,
+        device=device,
+        scheduler=scheduler,
+        rerun=rerun or (),
+        benchmarks=benchmarks or (),
+        select=select,
+        sample=sample,
+        shard=shard,
+        network=network,
+        images=images,
+    ) as (request, executor):
         (_rehearse if dry_run else _run)(request, executor)
 
 

@@ -59,19 +59,3 @@ def parse_settings(texts: Sequence[str] | None) -> dict[str, dict[str, Any]]:
             parsed = value.strip()
         settings.setdefault(verifier, {})[key] = parsed
     return settings
-
-
-def parse_memory(text: str | None) -> int | None:
-    if text is None:
-        return None
-    from pydantic import ByteSize, TypeAdapter, ValidationError
-
-    problem = InputError(f"--memory {text}: give a size with its unit, such as 4GB or 512MiB")
-    try:
-        size = int(TypeAdapter(ByteSize).validate_python(text))
-    except ValidationError:
-        raise problem from None
-    # pydantic reads a bare number as bytes, and stops reading at the first unit.
-    if size == 0 or not text.strip().lstrip("0123456789. ").isalpha():
-        raise problem
-    return size

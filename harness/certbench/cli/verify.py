@@ -15,7 +15,6 @@ from certbench.cli.shared import (
     Memory,
     Seed,
     Settings,
-    parse_memory,
     parse_settings,
     tell,
 )
@@ -55,24 +54,29 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Decide one property: sat, unsat, unknown or timed-out."""
-    from certbench.problem.suite import Instance
+    from certbench.api.verifying import Engine
     from certbench.running.choosing import choose_verifiers
-    from certbench.running.executor import Executor
-    from certbench.running.options import Options
 
-    options = Options(timeout, 1, parse_memory(memory), seed, budget, device)
     [entry] = choose_verifiers([verifier], {}, parse_settings(settings))
-    instance = Instance("verify", 0, spec.name, _parse_networks(networks), spec, timeout)
+    paths = _parse_networks(networks)
     if assignments:  # now, so that a bad path does not cost a finished search
         assignments.mkdir(parents=True, exist_ok=True)
-    with Executor([entry]) as executor:
+    with Engine(
+        verifier,
+        entry.settings,
+        timeout=timeout,
+        memory=memory,
+        seed=seed,
+        budget=budget,
+        device=device,
+    ) as engine:
         from certbench.cli.assignments import write_assignments
         from certbench.formats.witness import format_witness
         from certbench.problem.formula import Property
         from certbench.reporting.export import record, witness_fields
-        from certbench.running.operations import verify_instance
 
-        result = verify_instance(instance, entry, options, executor)
+        instance = engine.instance(paths, spec)
+        result = engine.carry_out(instance)
     row = result.row
     witness = result.witness if row.verdict is Verdict.SAT else None
     word = _WORDS.get(row.verdict, "unknown")

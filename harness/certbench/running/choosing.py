@@ -11,6 +11,7 @@ from certbench.adapters.discovery import registered, suggestion
 from certbench.errors import InputError
 from certbench.formats.selection import Selection
 from certbench.problem.suite import Instance, Suite, VerifierEntry
+from certbench.running.options import check_count
 
 DEFAULT_VERIFIER = "auto"
 
@@ -33,6 +34,10 @@ def choose_verifiers(
     return list(chosen.values())
 
 
+def choose_verifier(name: str, settings: Mapping[str, Any]) -> VerifierEntry:
+    return _changed(_plain_entry(name, {}), settings)
+
+
 def choose_instances(
     suite: Suite,
     benchmarks: Sequence[str] = (),
@@ -41,6 +46,7 @@ def choose_instances(
     seed: int = 0,
 ) -> list[Instance]:
     """A larger sample contains every smaller one with the same seed, so it resumes from them."""
+    check_count("the sample", sample)
     groups: defaultdict[str, list[Instance]] = defaultdict(list)
     for instance in suite.instances:
         groups[instance.benchmark].append(instance)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 from certbench.errors import InputError
 from certbench.running.allotment import allotted_memory
@@ -25,6 +26,12 @@ class Options:
             raise InputError(
                 f"the timeout must be above 0 and at most {_LONGEST_TIMEOUT:,.0f} seconds, "
                 f"not {self.timeout:g}"
+            )
+        check_count("jobs", self.jobs)
+        check_count("the budget", self.budget)
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**32):
+            raise InputError(
+                f"the seed must be a whole number from 0 to 2³² − 1, not {self.seed!r}"
             )
         if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", self.device):
             raise InputError(f"the device must be cpu, cuda or cuda:N, not {self.device!r}")
@@ -55,3 +62,24 @@ class Options:
 
     def memory_limit(self) -> int:
         return self.memory or default_memory(self.jobs)
+
+
+def check_count(name: str, count: object) -> None:
+    if count is not None and not (isinstance(count, Integral) and int(count) > 0):
+        raise InputError(f"{name} must be a whole number from 1 up, not {count!r}")
+
+
+def parse_memory(text: str | None) -> int | None:
+    if text is None:
+        return None
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    problem = InputError(f"--memory {text}: give a size with its unit, such as 4GB or 512MiB")
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise problem from None
+    # pydantic reads a bare number as bytes, and stops reading at the first unit.
+    if size == 0 or not str(text).strip().lstrip("0123456789. ").isalpha():
+        raise problem
+    return size

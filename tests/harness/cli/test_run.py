@@ -89,7 +89,9 @@ def test_misclassified_inputs_are_not_run(workspace, certbench):
         'ball = { norm = "linf", epsilon = 0.1 }\n'
     )
     stdout, _ = certbench("run suite.toml -v scripted.py --set scripted.claim=unsat --out out")
-    assert stdout.splitlines()[-1].split()[-4:] == ["2", "50.0%", "0.0%", "50.0%"]
+    assert "points: 4 instances, accuracy 50.0% (2/4)" in stdout
+    _, certified, *_, attacked, certified_accuracy = stdout.splitlines()[-1].split()
+    assert (certified, attacked, certified_accuracy) == ("2/2", "0.0%", "50.0%")
     assert {log.name for log in workspace.glob("out/logs/*/*/*")} == {"0.log", "2.log"}
 
 

@@ -1,0 +1,1 @@
+"""The Python API, which `certbench` exports and the command line calls."""

@@ -1,0 +1,116 @@
+"""Runs a suite."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from certbench.api.arguments import AnyPath, as_names, as_path, make_options, plain
+from certbench.errors import InputError
+
+if TYPE_CHECKING:
+    from certbench.running.executor import Executor
+    from certbench.running.operations import Request
+
+
+class RunOptions(TypedDict, total=False):
+    """As the options of `certbench run`."""
+
+    out: AnyPath | None
+    settings: Mapping[str, Mapping[str, Any]]  # by verifier
+    timeout: float | None
+    jobs: int
+    memory: str | None
+    seed: int
+    budget: int | None
+    device: str
+    scheduler: str | None
+    rerun: str | Iterable[str]
+    benchmarks: str | Iterable[str]
+    select: str | None
+    sample: int | None
+    shard: str | None
+    network: AnyPath | None
+    images: AnyPath | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """It can be given wherever a run's folder can."""
+
+    folder: Path
+    rows: list[dict[str, Any]] = field(repr=False)  # all that the folder holds, as `load` gives it
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+def run(
+    suite: AnyPath,
+    verifiers: AnyPath | Iterable[AnyPath] = (),
+    *,
+    progress: bool = False,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """Run or resume a suite. A job that fails is a row, and the others still run."""
+    with open_request(suite, verifiers, **options) as (request, executor):
+        from rich.console import Console
+
+        from certbench.reporting.export import record
+        from certbench.running.operations import run_suite
+        from certbench.running.progress import Display, Observer
+
+        observer = Display(Console(stderr=True)) if progress else Observer()
+        results = run_suite(request, executor, observer)
+    return Run(request.folder.absolute(), [record(row) for row in results.rows])
+
+
+@contextmanager
+def open_request(
+    source: AnyPath, verifiers: AnyPath | Iterable[AnyPath], **given: Unpack[RunOptions]
+) -> Iterator[tuple[Request, Executor]]:
+    """Work out what to run, and start the verifiers."""
+    from certbench.adapters.discovery import suggestion
+    from certbench.formats.selection import parse_selection
+    from certbench.formats.suite import read_suite
+    from certbench.running.choosing import choose_instances, choose_verifiers
+    from certbench.running.executor import Executor
+    from certbench.running.shards import parse_shard
+
+    for key in given.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"unknown option {key!r}: {suggestion(key, RunOptions.__annotations__)}")
+    limits = ("timeout", "jobs", "seed", "budget", "device", "scheduler")
+    options = make_options(given.get("memory"), **{k: v for k, v in given.items() if k in limits})
+    shard, select = given.get("shard"), given.get("select")
+    part = None if shard is None else parse_shard(shard)
+    selection = None if select is None else parse_selection(str(select))
+    out, network, images = (
+        as_path(path) if path else None
+        for path in (given.get("out"), given.get("network"), given.get("images"))
+    )
+    suite = read_suite(os.path.expanduser(source), network, images)  # noqa: PTH111 (may be a name)
+    settings = plain(given.get("settings", {}))
+    entries = choose_verifiers(as_names(verifiers) or suite.chosen, suite.verifiers, settings)
+    benchmarks = as_names(given.get("benchmarks", ()))
+    instances = choose_instances(suite, benchmarks, selection, given.get("sample"), options.seed)
+    suffix = ""
+    if part:
+        instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
+    with Executor(entries) as executor:
+        from certbench.running.grids import expand_grid
+        from certbench.running.operations import Request
+        from certbench.store.writing import folder_name
+
+        folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
+        grids = {entry.name: list(expand_grid(entry, executor.introduce)) for entry in entries}
+        entries = [point for grid in grids.values() for point in grid]
+        if len({entry.name for entry in entries}) < len(entries):
+            raise InputError("a verifier has the same name as a point of a grid; rename it")
+        names = {name: [point.name for point in grid] for name, grid in grids.items()}
+        words = as_names(given.get("rerun", ()))
+        redone = [name for word in words for name in names.get(word, [word])]
+        yield Request(instances, entries, options, folder, redone), executor

@@ -1,0 +1,170 @@
+"""Verifies one instance at a time. NumPy is imported only once the verifier is starting too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+from certbench.api.arguments import AnyPath, as_path, make_options, plain
+from certbench.errors import InputError, UnsupportedError
+from certbench.problem.verdict import Verdict
+from certbench.running.executor import Executor
+
+if TYPE_CHECKING:
+    from certbench.api.regions import Region
+    from certbench.problem.arrays import Floats
+    from certbench.problem.suite import Instance
+    from certbench.running.operations import Verification
+
+Networks = AnyPath | Mapping[str, AnyPath]
+
+
+class Limits(TypedDict, total=False):
+    timeout: float
+    memory: str | None
+    seed: int
+    budget: int | None
+    device: str
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    verdict: Verdict
+    seconds: float
+    reason: str
+    radius_lower: float | None
+    radius_upper: float | None
+    # These three come from a witness that has been replayed, and are None without one.
+    parameters: Mapping[str, float] | None  # of a geometric transformation
+    counterexample: Floats | None = field(repr=False)
+    outputs: Floats | None = field(repr=False)
+    row: dict[str, Any] = field(repr=False)  # as `load` gives it
+    log: str = field(repr=False)  # what the verifier printed
+
+    @property
+    def certified(self) -> bool:
+        return self.verdict is Verdict.UNSAT
+
+    def __bool__(self) -> bool:
+        """Otherwise `assert verify(...)` would pass on a counterexample."""
+        raise TypeError("a Result is neither true nor false: use its `certified` or `verdict`")
+
+
+class VerifierError(Exception):
+    """The verifier failed, or gave an answer that the harness refutes."""
+
+    def __init__(self, reason: str, log: str = "") -> None:
+        super().__init__(reason)
+        self.log = log
+
+
+class Engine:
+    """Keeps a verifier imported between instances. Each still gets a fresh, limited process."""
+
+    def __init__(
+        self,
+        verifier: AnyPath = "auto",
+        settings: Mapping[str, Any] | None = None,
+        *,
+        timeout: float = 300,
+        memory: str | None = None,
+        seed: int = 0,
+        budget: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        from certbench.running.choosing import choose_verifier
+
+        self._timeout = timeout
+        self._options = make_options(
+            memory, timeout=timeout, seed=seed, budget=budget, device=device
+        )
+        self._entry = choose_verifier(os.fspath(verifier), plain(dict(settings or {})))
+        self._executor = Executor([self._entry])
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._executor.close()
+
+    def verify(self, network: Networks, question: AnyPath | Region) -> Result:
+        """`question` is a VNN-LIB file, or what `ball`, `geometric` or `radius` returns."""
+        from certbench.api.regions import Region
+        from certbench.problem.task import Labelled
+        from certbench.reporting.export import record
+
+        done = self.carry_out(self.instance(network, question))
+        row, witness = done.row, done.witness
+        if row.verdict is Verdict.UNSUPPORTED:
+            raise UnsupportedError(row.reason)
+        if row.verdict in (Verdict.ERROR, Verdict.REJECTED):
+            raise VerifierError(f"{row.verifier}: {row.reason}", done.log)
+        distance = row.replay.distance if row.replay else None
+        if distance is not None and (row.radius_lower or 0) > distance:
+            raise VerifierError(f"{row.verifier}: its own witness contradicts its bound", done.log)
+        parameters = counterexample = outputs = None
+        if witness and (row.verdict is Verdict.SAT or row.radius_upper is not None):
+            counterexample, outputs = witness.inputs, witness.outputs
+            if isinstance(question, Region) and isinstance(done.question, Labelled):
+                counterexample = question.perturbed(done.question, witness.inputs)
+            if row.geometry:  # any noise follows the parameters
+                values = witness.inputs.tolist()
+                parameters = dict(zip(row.geometry.parameters, values, strict=False))
+        return Result(
+            row.verdict,
+            row.seconds,
+            row.reason,
+            row.radius_lower,
+            row.radius_upper,
+            parameters,
+            counterexample,
+            outputs,
+            record(row),
+            done.log,
+        )
+
+    def instance(self, network: Networks, question: AnyPath | Region) -> Instance:
+        from certbench.api.regions import Region
+        from certbench.problem.suite import Instance
+
+        # The verifier's process stays in the folder in which it was started.
+        named = network if isinstance(network, Mapping) else {"": network}
+        networks = {name: as_path(path).absolute() for name, path in named.items()}
+        if not isinstance(question, Region):
+            spec = as_path(question).absolute()
+            return Instance("verify", 0, spec.name, networks, spec, self._timeout)
+        if len(networks) != 1:
+            raise InputError("a labelled input needs one network")
+        return question.instance(*networks.values())
+
+    def carry_out(self, instance: Instance) -> Verification:
+        """As `verify`, but a verifier's failure is a row."""
+        from certbench.running.operations import verify_instance
+
+        if self._closed:
+            raise InputError("this Engine is closed")
+        try:
+            return verify_instance(instance, self._entry, self._options, self._executor)
+        except KeyboardInterrupt:  # it may have left a reply unread, and a notebook carries on
+            self._executor.close()
+            self._executor = Executor([self._entry])
+            raise
+
+
+def verify(
+    network: Networks,
+    question: AnyPath | Region,
+    verifier: AnyPath = "auto",
+    settings: Mapping[str, Any] | None = None,
+    **limits: Unpack[Limits],
+) -> Result:
+    """Answer one question about an ONNX file, and store nothing. For many, use an `Engine`."""
+    with Engine(verifier, settings, **limits) as engine:
+        return engine.verify(network, question)
