@@ -1,13 +1,20 @@
 PYTHON ?= python3
 INSTALL = pip install --constraint constraints.txt
 
-.PHONY: demo test bench instances
+.PHONY: demo test baseline bench instances
 
 demo: .venv/.installed
 	.venv/bin/certbench run demo --out results/runs/demo
 
 test: .tox/launcher/.installed
 	.tox/launcher/bin/tox run $(ARGS)
+
+# A fresh folder, since resuming would keep rows of instances that have left the suite.
+# tests/test_baseline.py takes its budget and seed from the file that this writes.
+baseline: .venv/.installed
+	rm -rf results/runs/regression
+	.venv/bin/certbench run regression --budget 200 --seed 0 --out results/runs/regression
+	.venv/bin/certbench compare results/baseline.jsonl results/runs/regression --update
 
 bench: .venv/.installed
 	.venv/bin/pytest benchmarks/speed $(ARGS)

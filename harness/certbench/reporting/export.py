@@ -166,7 +166,8 @@ def _row(given: Mapping[str, Any]) -> Row:
         for name, value in given.items()
         if name.startswith("statistics.")
     }
-    values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given} or None
+    if given.get("settings_digest"):
+        values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given}
     if "witness_valid" in given:
         values["replay"] = {
             name.removeprefix("witness_"): value
