@@ -288,3 +288,9 @@ def test_bad_input_gets_a_message_and_overwrites_nothing(made, tmp_path):
     with pytest.raises(InputError, match="cannot write the report"):
         write_report([run], out / "inner.html")
     assert out.read_text() == "the old report"
+
+
+def test_a_competitions_totals_lead_the_leaderboard(made, tmp_path):
+    write_report([made / "run"], tmp_path / "scored.html", rules="vnncomp2025-zero-tol")
+    first = (tmp_path / "scored.html").read_text().partition("<option>")[2]
+    assert first.startswith("Total (other) under vnncomp2025-zero-tol")
