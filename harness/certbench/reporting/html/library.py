@@ -17,7 +17,8 @@ def plotting_script() -> str:
     kept = user_cache_path("certbench") / "report" / name
     with suppress(OSError):
         return kept.read_text(encoding="utf-8")
-    script = vl_convert.javascript_bundle(vl_version=VEGA_LITE)
+    # Its type stub omits that the snippet has a default.
+    script = vl_convert.javascript_bundle(vl_version=VEGA_LITE)  # type: ignore[call-arg]
     with suppress(OSError):
         replace_file(kept, script)
     return script
