@@ -82,7 +82,7 @@ class Cluster:
                 continue
             assignment = running.pop(future)
             try:
-                self._store(future, writer)
+                self._store(future, assignment, writer)
             except _LOST:
                 benchmark, index, verifier = key = assignment.blank.key
                 losses[key] += 1
@@ -96,13 +96,13 @@ class Cluster:
             finally:
                 future.release()
 
-    def _store(self, future: Any, writer: Writer) -> None:
+    def _store(self, future: Any, assignment: Assignment, writer: Writer) -> None:
         done, printed = future.result()
         if done.row.log:
             with explained(log := writer.folder / done.row.log):
                 log.parent.mkdir(parents=True, exist_ok=True)
                 log.write_bytes(printed)
-        writer.add(done.row, done.witness, done.unproved)
+        writer.add(done.row, done.witness, done.unproved, assignment.job.instance.question)
         self._observer.finished(done.row)
         if done.fault:
             raise InputError(done.fault)
