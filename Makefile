@@ -13,7 +13,7 @@ test: .tox/launcher/.installed
 # tests/test_baseline.py takes its budget and seed from the file that this writes.
 baseline: .venv/.installed
 	rm -rf results/runs/regression
-	.venv/bin/certbench run regression --budget 200 --seed 0 --out results/runs/regression
+	.venv/bin/certbench run regression --budget 400 --seed 0 --out results/runs/regression
 	.venv/bin/certbench compare results/baseline.jsonl results/runs/regression --update
 
 bench: .venv/.installed
