@@ -14,6 +14,7 @@ from certbench_verifiers.search.portfolio import decide_all
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 _TOLERANCE = 1e-3
+_ATTACK_STEPS = 300
 _CROWN = Method(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
 
 
@@ -35,7 +36,8 @@ class Bracket:
 
     def narrow(self) -> Answer:
         self._search(Method(Slopes.ADAPTIVE), 0.02)
-        self._nearest.search(300)
+        # Of a small budget, most is left for the proofs.
+        self._nearest.search(max(1, self._effort.affordable(4 * _ATTACK_STEPS) // 4))
         self._learn(Answer(Verdict.BOUNDED))
         if self._question.norm == "l2":
             self._relax()
@@ -116,7 +118,7 @@ class Bracket:
                 share = min(2 * share, 0.9) if is_cheap else share
             elif answer.claim == Verdict.SAT:
                 self._learn(answer)
-                self._nearest.search(300)
+                self._nearest.search(_ATTACK_STEPS)
                 self._learn(Answer(Verdict.BOUNDED))
             elif (share := share / 2) < _TOLERANCE:
                 return
