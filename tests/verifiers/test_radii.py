@@ -8,7 +8,7 @@ from certbench_verifiers.crown import Crown
 from certbench_verifiers.qprel import QPRel
 from certbench_verifiers.search.dual_ascent import Dual
 from tests.verifiers.exact_radius import exact_radius
-from tests.verifiers.models import DEVICES, perceptron
+from tests.verifiers.models import DEVICES, Model, perceptron
 from tests.verifiers.tasks import answer_of
 
 
@@ -71,3 +71,11 @@ def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
         model, task = posed([14, 4, 3, 3], seed, "linf", False)
         ball = task.question.ball(1.01 * exact_radius(model, task.question.sample, "linf", False))
         assert answer_of(Auto(), Task(task.networks, ball)).claim == "sat"
+
+
+def test_a_witness_does_not_owe_its_violation_to_rounding():
+    # The lead is x − 0.25. Near 1000, float32 rounds the scores to a tie from 3e-5 further out.
+    model = Model((1, 1))
+    model.Gemm("x", np.array([[1.0, 0.0]]), np.array([1000.0, 1000.25]))
+    task = Task({"": model.network()}, Radius(Sample(np.array([0.5]), 0), "l2", True))
+    assert 0.25 <= distance_of(answer_of(Attack(restarts=1), task), task) < 0.251

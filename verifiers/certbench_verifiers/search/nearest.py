@@ -24,9 +24,8 @@ class NearestViolation:
         self._task, self._question, self._effort = task, task.question, effort
         (network,) = task.networks.values()
         dtype = WitnessCheck(task).dtype
-        self._graph = classifier(task.question.sample, network, task.device)[0].to(
-            dtype, task.device
-        )
+        self._precise_graph = classifier(task.question.sample, network, task.device)[0]
+        self._graph = self._precise_graph.to(dtype, task.device)
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
         self._room = -self._centre, 1 - self._centre  # under clipping
@@ -44,7 +43,9 @@ class NearestViolation:
             distance = self._question.distance(beyond)
             if not distance < self.distance:
                 return
-            if self._check.confirms(beyond):
+            # One that only onnxruntime's rounding makes a violation would undercut an exact bound.
+            is_real = self._precise_graph(torch.from_numpy(beyond)).min() <= 0
+            if is_real and self._check.confirms(beyond):
                 self.witness, self.distance = beyond, distance
                 return
 
