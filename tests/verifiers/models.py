@@ -168,6 +168,14 @@ OPERATORS = {
     "clip": ((1, 8), lambda m: m.Clip("x", -0.3, 0.6)),
     "clip-one-side": ((1, 8), lambda m: m.Clip("x", "", 0.2)),
     "sigmoid": ((1, 8), lambda m: m.Sigmoid(m.Mul("x", 4.0))),
+    "product": ((2, 3), lambda m: m.Mul(m.Add("x", 0.5), m.Slice("x", [0], [1], [1]))),
+    "matrix-square": ((2, 3), lambda m: m.MatMul("x", m.Transpose("x"))),
+    "constant-layers": ((2, 3), lambda m: m.Add(m.MatMul("x", m.Add(m.MatMul(m.normal(3, 4), m.normal(4, 3)), np.eye(3))), m.Relu(m.Sub(m.Mul(m.normal(3), 0.3), 0.1)))),
+    "square": ((1, 8), lambda m: m.Mul("x", "x")),
+    "quotient": ((1, 4), lambda m: m.Div("x", m.Add(m.Sigmoid("x"), 0.5))),
+    "sine": ((1, 8), lambda m: m.Sin(m.Mul("x", 3.0))),
+    "cosine": ((1, 8), lambda m: m.Cos("x")),
+    "sign": ((1, 8), lambda m: m.Sign("x")),
     "tanh": ((1, 8), lambda m: m.Tanh(m.Mul("x", 2.0))),
 }  # fmt: skip
 

@@ -1,15 +1,18 @@
 import numpy as np
 import pytest
+import torch
 
-from certbench.sdk import Ball, Deadline, Sample, UnsupportedError
+from certbench.sdk import Ball, Deadline, Runtime, Sample, UnsupportedError
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.interval import Interval
+from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.network.rewriting import without_maxima
 from certbench_verifiers.polyhedra import Polyhedra
 from tests.locations import CASES
 from tests.verifiers.exact import least_greatest
-from tests.verifiers.models import DEVICES, Model, perceptron
+from tests.verifiers.models import DEVICES, Model, operator_model, perceptron
 from tests.verifiers.tasks import answer_of, load_task, write_property
 
 PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
@@ -145,3 +148,56 @@ def test_a_ball_whose_norm_overflows_is_not_certified(tmp_path):
     ball = Ball(Sample(np.zeros(2), label=1), "l2", 1e160, clip=False)
     task = load_task(tmp_path / "n.onnx", ball, budget=300)
     assert Auto().solve(task, Deadline.after(60), print).claim != "unsat"
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(0.01, "unsat"), (-0.01, "sat")])
+def test_max_pooling_is_split_to_the_end(limit, expected, tmp_path, monkeypatch):
+    # The greatest of 15 values is never below their mean, and meets it only where all are equal.
+    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    model, window = Model((1, 1, 15)), {"kernel_shape": [5], "strides": [5]}
+    greatest = model.GlobalMaxPool(model.AveragePool("x", **window))
+    model.Sub(greatest, model.Sub(model.Mul(greatest, 2.0), model.GlobalAveragePool("x")))
+    model.save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [0] * 15, [1] * 15, 1, f"(>= Y_0 {limit})")
+    assert answer_of(Auto(), load_task(tmp_path / "n.onnx", spec)).claim == expected
+
+
+@pytest.mark.parametrize("name", ["max-pool", "max-pool-overlapping", "deep-convolutions"])
+def test_max_pooling_written_with_relus_computes_what_onnxruntime_does(name):
+    network = operator_model(name).network()
+    point = np.random.default_rng(0).normal(size=network.input_size)
+    ours = without_maxima(lower(network))(torch.tensor(point))
+    np.testing.assert_allclose(ours, Runtime(network)(point), atol=1e-5)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(0.51, "unsat"), (0.49, "sat")])
+def test_a_product_of_waves(limit, expected, tmp_path):
+    model = Model((1,))
+    model.Mul(model.Sin("x"), model.Cos("x"))  # half of sin 2x
+    model.save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [-20], [20], 1, f"(>= Y_0 {limit})")
+    assert answer_of(Auto(), load_task(tmp_path / "n.onnx", spec)).claim == expected
+
+
+@pytest.mark.parametrize("last", ["Softmax", "LogSoftmax"])
+def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_path):
+    model = Model((1, 2))
+    getattr(model, last)("x")
+    model.save(tmp_path / "n.onnx")
+
+    def claim(violation):
+        spec = write_property(tmp_path / "p.vnnlib", [2, 3], [4, 5], 2, violation)
+        return answer_of(Auto(), load_task(tmp_path / "n.onnx", spec)).claim
+
+    assert claim("(>= Y_0 Y_1)") == "sat"
+    assert claim("(and (>= Y_0 Y_1) (<= X_0 2.9))") == "unsat"
+    with pytest.raises(UnsupportedError, match=last):
+        claim("(<= Y_0 1.5)")
+
+
+def test_an_attack_sees_through_a_sign(tmp_path):
+    model = Model((1, 40))
+    model.MatMul(model.Sign("x"), np.ones((40, 1)))
+    model.save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [-1] * 40, [0.1] * 40, 1, "(>= Y_0 40)")
+    assert answer_of(Attack(), load_task(tmp_path / "n.onnx", spec)).claim == "sat"

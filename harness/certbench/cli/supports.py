@@ -12,10 +12,10 @@ CAPABILITIES = {
     # The standard keeps the float types for solvers whose proofs model floating-point inference.
     "--onnx-element-types": "real",
     "--onnx-operators": """
-        Add AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv Div
-        Dropout Expand Flatten Gather Gemm GlobalAveragePool GlobalMaxPool Identity LeakyRelu
+        Add AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv Cos
+        Div Dropout Expand Flatten Gather Gemm GlobalAveragePool GlobalMaxPool Identity LeakyRelu
         MatMul MaxPool Mul Neg Pad Reciprocal ReduceMean ReduceSum Relu Reshape Shape Sigmoid
-        Slice Squeeze Sub Tanh Transpose Unsqueeze
+        Sign Sin Slice Squeeze Sub Tanh Transpose Unsqueeze
     """,
     "--vnnlib-versions": "1.0 2.0",
     "--hidden-node-theories": "NH",

@@ -108,7 +108,20 @@ def test_bounds_at_a_point_hold_the_exact_value(magnitude, dtype, device):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     "name",
-    ["conv", "conv-groups", "sigmoid", "tanh", "reciprocal", "clip", "max-pool", "leaky-relu"],
+    [
+        "conv",
+        "conv-groups",
+        "sigmoid",
+        "tanh",
+        "reciprocal",
+        "clip",
+        "max-pool",
+        "leaky-relu",
+        "sine",
+        "cosine",
+        "product",
+        "square",
+    ],
 )
 def test_float32_bounds_hold_float64_values_with_no_allowance(name, device):
     graph = lower(operator_model(name).network())

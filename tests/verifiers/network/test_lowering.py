@@ -4,7 +4,7 @@ import torch
 
 from certbench.formats.onnx_file import read_network
 from certbench.sdk import Runtime, UnsupportedError
-from certbench_verifiers.network.lowering import check_lowering, lower
+from certbench_verifiers.network.lowering import check_lowering, final_softmax, lower
 from certbench_verifiers.network.operators import OPERATORS as RULES
 from tests.locations import REFERENCE_DATA, needs_reference_data
 from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model
@@ -15,6 +15,8 @@ def assert_agrees_with_onnxruntime(network, device="cpu", dtype=torch.float64):
     runtime = Runtime(network)
     expected = np.array([runtime(point.astype(float)) for point in points])
     ours = lower(network).to(dtype, device)(torch.tensor(points, dtype=dtype, device=device))
+    if final_softmax(network):
+        ours = ours.softmax(1)
     np.testing.assert_allclose(ours.cpu(), expected, atol=2e-5 * np.abs(expected).max() + 1e-6)
 
 
@@ -39,7 +41,7 @@ def test_every_accepted_reference_network_agrees_with_onnxruntime():
         assert_agrees_with_onnxruntime(network)
         accepted += 1
     assert accepted > 100
-    assert refused == {"lsnc_2024", "traffic_signs_recognition_2023"}
+    assert not refused
 
 
 def test_an_unknown_operator_is_named_with_its_node():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -87,6 +87,9 @@ class Goal:
         if dtype not in self._graphs:
             self._graphs[dtype] = self.precise_graph.to(dtype, self.device)
         return self._graphs[dtype]
+
+    def with_graph(self, graph: Graph) -> Goal:
+        return replace(self, precise_graph=graph, _graphs={})
 
     def outer_boxes(self) -> Interval:
         """The boxes widened to hold the real numbers that their limits were rounded from.

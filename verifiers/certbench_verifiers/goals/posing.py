@@ -46,7 +46,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     if np.any(std.array != 1):
         inputs = builder.scale(inputs, inverted(std))
     inputs = builder.move(inputs, partial(np.take, indices=sample.network_order()))
-    scores = append_network(builder, network, inputs)
+    scores = append_network(builder, network, inputs, order_only=True)
     identity = np.eye(scores.size)
     leads = identity[sample.label] - np.delete(identity, sample.label, 0)
     count = len(leads)
@@ -73,7 +73,10 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
     for members in alike.values():
         case, rows = members[0]
         builder = Builder(len(case.lower))
-        values = _variables(builder, networks, case.merged)
+        order_only = len(networks) == 1 and all(
+            _compares_outputs(row, question.input_size) for _, own in members for row in own
+        )
+        values = _variables(builder, networks, case.merged, order_only)
         # Inputs come first. Leave them out if no row needs them, which is usual.
         skipped = question.input_size
         if any(monomial[0] < skipped for row in rows for monomial, _ in row.terms):
@@ -98,6 +101,12 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
         yield Goal(graph, Interval(lower, upper), condition, order)
 
 
+def _compares_outputs(row: Inequality, inputs: int) -> bool:
+    """Whether the row says no more of the outputs than which of two is the larger."""
+    on_outputs = sorted(coefficient for (variable,), coefficient in row.terms if variable >= inputs)
+    return not on_outputs or (on_outputs == [-1, 1] and len(row.terms) == 2 and not row.limit)
+
+
 def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[int, ...], ...]]:
     """The distinct inequalities, and the clauses as positions among them."""
     rows: dict[Inequality, int] = {}
@@ -107,14 +116,16 @@ def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[
     return list(rows), tuple(dict.fromkeys(numbered))
 
 
-def _variables(builder: Builder, networks: Sequence[Network], merged: Indices) -> list[Variable]:
+def _variables(
+    builder: Builder, networks: Sequence[Network], merged: Indices, order_only: bool
+) -> list[Variable]:
     """The property's variables in order: all inputs, then each network's outputs."""
     values = [builder.move(builder.input, partial(np.take, indices=merged))]
     start = 0
     for network in networks:
         own = merged[start : start + network.input_size]
         inputs = builder.move(builder.input, partial(np.take, indices=own))
-        values.append(append_network(builder, network, inputs))
+        values.append(append_network(builder, network, inputs, order_only=order_only))
         start += network.input_size
     return values
 

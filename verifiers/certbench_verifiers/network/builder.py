@@ -107,6 +107,14 @@ class Builder:
         assert isinstance(moved, Variable)
         return moved
 
+    def as_variable(self, value: Value) -> Variable:
+        """A constant becomes a node, where what cannot be folded exactly is bounded instead."""
+        return (
+            value
+            if isinstance(value, Variable)
+            else self.move(self.input, lambda _, own: own, value)
+        )
+
     def broadcast(self, variable: Variable, shape: Shape) -> Variable:
         wide = np.broadcast_shapes(variable.shape, shape)
         return self.move(variable, lambda positions: np.broadcast_to(positions, wide))
@@ -137,11 +145,7 @@ class Builder:
 
     def flat(self, values: Sequence[Value]) -> Variable:
         """The values laid end to end."""
-        if not any(isinstance(value, Variable) for value in values):
-            return self.move(self.input, lambda _, *parts: _end_to_end(*parts), *values)
-        joined = self.rearrange(values, _end_to_end)
-        assert isinstance(joined, Variable)
-        return joined
+        return self.as_variable(self.rearrange(values, _end_to_end))
 
     def finish(self, output: Variable) -> Graph:
         """The nodes that the output needs, with each scaling folded into the layer before it."""

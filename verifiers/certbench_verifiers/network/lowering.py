@@ -15,8 +15,27 @@ from certbench_verifiers.network.operators.call import Call
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-def append_network(builder: Builder, network: Network, inputs: Variable) -> Variable:
-    """Apply the network to its flat inputs, and give its flat outputs."""
+def final_softmax(network: Network) -> onnx.NodeProto | None:
+    """The Softmax or LogSoftmax, if the network ends in one over all its outputs."""
+    port, nodes = network.outputs[0], network.model.graph.node
+    last = next((node for node in nodes if port.name in node.output), None)
+    if last is None or len(network.outputs) > 1 or port.shape[-1:] != (port.size,):
+        return None
+    if last.op_type not in ("Softmax", "LogSoftmax") or last.domain not in _STANDARD_DOMAINS:
+        return None
+    is_over_last_axis = all(item.i in (-1, len(port.shape) - 1) for item in last.attribute)
+    is_read = any(port.name in node.input for node in nodes)
+    return last if is_over_last_axis and not is_read else None
+
+
+def append_network(
+    builder: Builder, network: Network, inputs: Variable, *, order_only: bool
+) -> Variable:
+    """Apply the network to its flat inputs, and give its flat outputs.
+
+    If only their order matters, a final softmax is left out, as it changes no comparison.
+    """
+    skipped = final_softmax(network) if order_only else None
     model = network.model
     values: dict[str, Value] = {
         tensor.name: Constant(onnx.numpy_helper.to_array(tensor))
@@ -35,6 +54,9 @@ def append_network(builder: Builder, network: Network, inputs: Variable) -> Vari
     opset = max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
     for number, node in enumerate(model.graph.node):
         try:
+            if skipped is not None and node.output[0] == skipped.output[0]:
+                values[node.output[0]] = _look_up(values, node.input[0])
+                continue
             types[node.output[0]] = _element_type(node, types)
             values[node.output[0]] = _lower_node(
                 builder, node, values, opset, types[node.output[0]]
@@ -77,8 +99,9 @@ def _lower_node(
 
 
 def lower(network: Network) -> Graph:
+    """Without a final softmax."""
     builder = Builder(network.input_size)
-    return builder.finish(append_network(builder, network, builder.input))
+    return builder.finish(append_network(builder, network, builder.input, order_only=True))
 
 
 def check_lowering(network: Network) -> None:
@@ -92,8 +115,13 @@ def check_lowering(network: Network) -> None:
     # First, so that a broken file is reported as such, and not as a fault in lowering it.
     expected = [runtime(point.astype(np.float64)) for point in points]
     graph, inputs = lower(network), torch.from_numpy(points)
-    precise = graph(inputs.double()).numpy()
-    rough = graph.to(torch.float32, "cpu")(inputs).numpy()
+    outputs = [graph(inputs.double()), graph.to(torch.float32, "cpu")(inputs)]
+    if (last := final_softmax(network)) is not None:
+        outputs = [
+            part.softmax(1) if last.op_type == "Softmax" else part.log_softmax(1)
+            for part in outputs
+        ]
+    precise, rough = (part.numpy() for part in outputs)
     compared = 0
     for ours, single, theirs in zip(precise, rough, expected, strict=True):
         if ours.shape != theirs.shape:

@@ -27,7 +27,11 @@ def attack(
     cases = turns // clause_count % len(goal.cases)
     boxes = goal.boxes[cases]
     lower, upper = boxes.lower.to(check.dtype), boxes.upper.to(check.dtype)
-    points = lower.lerp(upper, effort.uniform(lower))
+    shares = effort.uniform(lower)
+    if restart % 2:  # violations often hug a face of the box, which uniform starts seldom do
+        shares = 3 * shares.square() - 2 * shares**3
+        shares = (1.4 * shares - 0.2).clamp(0, 1)
+    points = lower.lerp(upper, shares)
     # Where the clauses are too many for one batch, half the points go for whichever is nearest.
     free = effort.uniform(lower[:, 0]) < (0.5 if clause_count > count else 0.0)
     targets = (turns % clause_count).masked_fill(free, -1)

@@ -11,6 +11,7 @@ from certbench_verifiers.goals.bounding import Method, bound_cases
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.network.operations.maximum import Maximum
+from certbench_verifiers.network.rewriting import without_maxima
 from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.gradient_attack import attack
@@ -71,7 +72,9 @@ def _split_neurons(
     if not len(clauses):
         return Answer(Verdict.UNSAT)
     if any(isinstance(node.operation, Maximum) for node in goal.precise_graph.nodes):
-        return Answer(Verdict.UNKNOWN, reason="bounds fail, and max pooling is not branched on")
+        rewritten = goal.with_graph(without_maxima(goal.precise_graph))
+        is_open = torch.zeros_like(is_open).index_fill_(0, clauses, True)
+        return _split_neurons(rewritten, case, is_open, check, effort, restarts)
     splitting = NeuronSplitting(goal, case, bounds.known, clauses, check, effort)
     return _with_attacks(splitting, goal, check, effort, restarts)
 

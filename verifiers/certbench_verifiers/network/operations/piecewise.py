@@ -1,4 +1,4 @@
-"""Piecewise-linear activations: ReLU, leaky ReLU and Clip."""
+"""Piecewise-linear activations: ReLU, leaky ReLU, Clip and Sign."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -117,3 +117,32 @@ class Clip(Activation):
         points = torch.stack([lower, *self._kinks(lower, upper), upper])
         values = self(points)
         return (values - slopes[0] * points).amin(0), (values - slopes[1] * points).amax(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sign(Activation):
+    """Its bounds are intervals only. For attacks it has the gradient of a soft step."""
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        (value,) = values
+        if not value.requires_grad:
+            return value.sign()
+        plain = value.detach()
+        width = plain.abs().mean(-1, keepdim=True).clamp(min=1e-12)
+        slope = (1 + (2 * plain / width).square()).reciprocal() / width
+        return plain.sign().addcmul(value - plain, slope)
+
+    def interval(self, source: Interval) -> Interval:
+        return Interval(source.lower.detach().sign(), source.upper.detach().sign())
+
+    def undecided(self, source: Interval) -> Tensor:
+        return source.lower.sign() != source.upper.sign()
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        return torch.zeros_like(lower), torch.zeros_like(lower)
+
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        return self.slope_range(lower, upper)
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        return lower.detach().sign(), upper.detach().sign()

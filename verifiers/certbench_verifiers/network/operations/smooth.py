@@ -1,4 +1,4 @@
-"""Smooth activations: sigmoid, tanh and the reciprocal."""
+"""Smooth activations: sigmoid, tanh, the reciprocal, the square, sine and cosine."""
 
 import math
 from abc import abstractmethod
@@ -170,3 +170,73 @@ class Reciprocal(Smooth):
         convex = self.convex_minimum(lower, upper, slope, (-slope).rsqrt())
         concave = torch.minimum(self(lower) - slope * lower, self(upper) - slope * upper)
         return torch.where(lower > 0, convex, concave)
+
+
+@dataclass(frozen=True, eq=False)
+class Square(Smooth):
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].square()
+
+    def derivative(self, value: Tensor) -> Tensor:
+        return 2 * value
+
+    def interval(self, source: Interval) -> Interval:
+        nearest = torch.zeros_like(source.lower).clamp(source.lower, source.upper)
+        widened = self._widened(self(nearest), self(source.lower).maximum(self(source.upper)))
+        return Interval(widened.lower.clamp(min=0), widened.upper)
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        return 2 * lower.minimum(upper), 2 * upper
+
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        return lower + upper, lower + upper  # the chord, and the tangent at the middle
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        below, above = slopes
+        highest = torch.maximum(self(lower) - above * lower, self(upper) - above * upper)
+        return self.convex_minimum(lower, upper, below, below / 2), highest
+
+
+@dataclass(frozen=True, eq=False)
+class Wave(Smooth):
+    """The sine, or the cosine."""
+
+    is_cosine: bool
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].cos() if self.is_cosine else values[0].sin()
+
+    def derivative(self, value: Tensor) -> Tensor:
+        return -value.sin() if self.is_cosine else value.cos()
+
+    def height(self, source: Interval) -> Tensor:
+        return torch.ones_like(source.lower)
+
+    def interval(self, source: Interval) -> Interval:
+        flat = torch.zeros_like(source.lower)
+        widened = self._widened(*self.offsets(source.lower, source.upper, (flat, flat)))
+        # The samples and the sag, which can cancel, each err relative to 1.
+        slack = gamma(self.evaluation_roundings, flat.dtype)
+        return Interval((widened.lower - slack).clamp(min=-1), (widened.upper + slack).clamp(max=1))
+
+    def undecided(self, source: Interval) -> Tensor:
+        return source.lower < source.upper
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        slope, reach = self.derivative((lower + upper) / 2), (upper - lower).abs() / 2
+        return (slope - reach).clamp(min=-1), (slope + reach).clamp(max=1)
+
+    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
+        chord = self.chord(lower, upper)
+        return chord, chord
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        # Between two samples h apart, f(x) − s·x is within h²/8·max|f″| of its chord, and |f″| ≤ 1.
+        inner = [lower.lerp(upper, step / 8).clamp(lower, upper) for step in range(1, 8)]
+        points = torch.stack([lower, *inner, upper])
+        values, sag = self(points), points.diff(dim=0).abs().amax(0).square() / 7.9
+        low, high = (values - slopes[0] * points).amin(0), (values - slopes[1] * points).amax(0)
+        # Over many periods, |f| ≤ 1 says more.
+        ends = points[:: len(points) - 1]
+        least, most = -1 - (slopes[0] * ends).amax(0), 1 - (slopes[1] * ends).amin(0)
+        return (low - sag).maximum(least), (high + sag).minimum(most)

@@ -8,8 +8,8 @@ import onnx
 from certbench.sdk import UnsupportedError
 from certbench_verifiers.network.builder import Builder, Constant, Value, Variable, is_moderate
 from certbench_verifiers.network.operations.base import Nonlinear
-from certbench_verifiers.network.operations.piecewise import Clip, Rectifier
-from certbench_verifiers.network.operations.smooth import Reciprocal, Sigmoid, Tanh
+from certbench_verifiers.network.operations.piecewise import Clip, Rectifier, Sign
+from certbench_verifiers.network.operations.smooth import Reciprocal, Sigmoid, Square, Tanh, Wave
 from certbench_verifiers.network.operators.call import Call, Rule
 
 MINUS_ONE = Constant(np.array(-1.0))
@@ -46,16 +46,17 @@ def plus(builder: Builder, left: Value, right: Value) -> Value:
         return builder.scale(right, bias=left)
     if _is_integer(left):
         return Constant(np.asarray(left.array + right.array))
-    if left.roundings or right.roundings:
+    roundings = max(left.roundings, right.roundings)
+    if roundings and np.any(np.sign(left.array) * np.sign(right.array) < 0):
         # Cancellation could make the error large relative to the sum.
-        raise UnsupportedError("it adds constants that have already been rounded")
-    return Constant(np.asarray(_foldable(left) + _foldable(right)), 1)
+        return builder.scale(builder.as_variable(left), bias=right)
+    return Constant(np.asarray(_foldable(left) + _foldable(right)), roundings + 1)
 
 
 def times(builder: Builder, left: Value, right: Value) -> Value:
     if isinstance(left, Variable):
         if isinstance(right, Variable):
-            raise UnsupportedError("it multiplies or divides two values that depend on the input")
+            return _product(builder, left, right)
         return builder.scale(left, right)
     if isinstance(right, Variable):
         return builder.scale(right, left)
@@ -63,6 +64,18 @@ def times(builder: Builder, left: Value, right: Value) -> Value:
         return Constant(np.asarray(left.array * right.array))
     product = np.asarray(_foldable(left) * _foldable(right))
     return Constant(product, left.roundings + right.roundings + 1)
+
+
+def _product(builder: Builder, left: Variable, right: Variable) -> Variable:
+    """x·y = ((x + y)² − (x − y)²) / 4. Squares can be bounded and split like any activation."""
+
+    def squared(variable: Variable) -> Variable:
+        return builder.add(Square(), [variable], variable.shape)
+
+    if left == right:
+        return squared(left)
+    plus, minus = (squared(builder.sum(left, right, subtract)) for subtract in (False, True))
+    return builder.scale(builder.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
 
 
 def subtract(call: Call) -> Value:
@@ -110,6 +123,7 @@ def clip(call: Call) -> Value:
 OPERATORS: dict[str, Rule] = {
     "Add": lambda call: plus(call.builder, call.value(0), call.value(1)),
     "Clip": clip,
+    "Cos": partial(activate, Wave(is_cosine=True)),
     "Div": divide,
     "LeakyRelu": leaky_relu,
     "Mul": lambda call: times(call.builder, call.value(0), call.value(1)),
@@ -117,6 +131,8 @@ OPERATORS: dict[str, Rule] = {
     "Reciprocal": partial(activate, Reciprocal()),
     "Relu": partial(activate, Rectifier()),
     "Sigmoid": partial(activate, Sigmoid()),
+    "Sign": partial(activate, Sign()),
+    "Sin": partial(activate, Wave(is_cosine=False)),
     "Sub": subtract,
     "Tanh": partial(activate, Tanh()),
 }

@@ -30,10 +30,7 @@ class Call:
         return value
 
     def variable(self, position: int = 0) -> Variable:
-        value = self.value(position)
-        if not isinstance(value, Variable):
-            raise UnsupportedError(f"its input {position} is a constant")
-        return value
+        return self.builder.as_variable(self.value(position))
 
     def constant(self, position: int) -> Constant:
         value = self.value(position)

@@ -31,16 +31,31 @@ from certbench_verifiers.network.operators.windows import (
 )
 
 
-def _matrix_product(builder: Builder, left: Value, right: Value) -> Variable:
-    if isinstance(left, Variable) and isinstance(right, Constant):
-        return _times_matrix(builder, left, right)
+def _matrix_product(builder: Builder, left: Value, right: Value) -> Value:
+    if isinstance(left, Constant) and isinstance(right, Constant) and _is_foldable(left, right):
+        # Products of two float32 are exact in float64, and `fsum` rounds their sum just once.
+        products = left.array.astype(np.float64)[:, None] * right.array.T
+        return Constant(np.apply_along_axis(math.fsum, 2, products), 1)
+    if isinstance(right, Constant):
+        return _times_matrix(builder, builder.as_variable(left), right)
     if isinstance(left, Constant) and isinstance(right, Variable):
         # W·x is the transpose of xᵀ·Wᵀ. A vector is its own transpose, and leaves one axis less.
         weight = Constant(_swap_last(left.array), left.roundings)
         product = _times_matrix(builder, builder.move(right, _swap_last), weight)
         is_matrix = min(len(left.shape), len(right.shape)) > 1
         return builder.move(product, _swap_last) if is_matrix else product
-    raise UnsupportedError("it needs exactly one constant operand")
+    if min(len(left.shape), len(right.shape)) < 2:
+        raise UnsupportedError("it multiplies a vector by something else that depends on the input")
+    rows = builder.rearrange([left], lambda array: array[..., None, :])
+    columns = builder.rearrange([right], lambda array: _swap_last(array)[..., None, :, :])
+    return _sum_last(builder, builder.as_variable(times(builder, rows, columns)))
+
+
+def _is_foldable(left: Constant, right: Constant) -> bool:
+    are_exact = all(
+        part.array.dtype == np.float32 and part.array.ndim == 2 for part in (left, right)
+    )
+    return are_exact and left.array.size * right.shape[1] <= 10**6
 
 
 def _swap_last(array: Array) -> Array:
@@ -67,7 +82,9 @@ def gemm(call: Call) -> Value:
     )
     alpha, beta = call.take("alpha", 1.0), call.take("beta", 1.0)
     call.take("broadcast")  # before opset 7; it permits what is now always done
-    product = builder.scale(_matrix_product(builder, left, right), Constant(np.array(alpha)))
+    product = _matrix_product(builder, left, right)
+    if alpha != 1:
+        product = times(builder, product, Constant(np.array(alpha)))
     if not call.has(2):
         return product
     bias = call.value(2) if beta == 1 else times(builder, call.value(2), Constant(np.array(beta)))
