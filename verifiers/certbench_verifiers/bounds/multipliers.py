@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Box
-from certbench_verifiers.bounds.rows import Rows
 from certbench_verifiers.network.operations.activation import Lines
 from certbench_verifiers.network.operations.base import Relaxation
 
@@ -62,8 +60,4 @@ def weighted_bound(
 
     Slopes and multipliers are regions × size, by activation.
     """
-    output, choices = propagation.graph.output, _Choices(propagation, slopes, multipliers)
-    offset = torch.zeros_like(weights[:, :1])
-    return propagation.substitute(
-        {output: Rows(weights[:, None])}, offset, output, choices, trace=True
-    )
+    return propagation.weighted_bound(weights, _Choices(propagation, slopes, multipliers))

@@ -229,6 +229,11 @@ class Propagation:
             pending, offset = {index: Rows(units)}, units.new_zeros(units.shape[:2])
         return self.substitute(pending, offset, index, tuner, tag, trace)
 
+    def weighted_bound(self, weights: Tensor, tuner: Tuner | None = None) -> LinearBound:
+        """A traced bound on one weighted sum of the outputs for each region."""
+        output, offset = self.graph.output, torch.zeros_like(weights[:, :1])
+        return self.substitute({output: Rows(weights[:, None])}, offset, output, tuner, trace=True)
+
     def substitute(
         self,
         pending: dict[int, Rows],

@@ -10,7 +10,7 @@ from torch import Tensor
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import BallInBox, Box
-from certbench_verifiers.bounds.rounding import step_down, step_up
+from certbench_verifiers.bounds.rounding import gamma, step_down, step_up
 from certbench_verifiers.network.graph import Graph
 
 
@@ -34,6 +34,12 @@ class Condition:
         lower_bounds, limits = lower_bounds.double(), self.limits[cases]
         past = torch.where(self.strict, lower_bounds >= limits, lower_bounds > limits)
         return past[:, self.clauses].any(2)
+
+    def weighted_limit(self, weights: Tensor, cases: Tensor) -> Tensor:
+        """What Σ weights·rows stays within wherever the rows with a weight, all ≥ 0, hold."""
+        terms = (weights.double() * self.limits[cases]).where(weights != 0, 0.0)
+        slack = gamma(2 * terms.shape[1] + 4, torch.float64) * terms.abs().sum(1)
+        return terms.sum(1) + slack + 1e-300
 
     def margins(self, rows: Tensor, cases: Tensor) -> Tensor:
         """Regions × clauses: how far each clause is from holding. This only guides searches."""

@@ -19,6 +19,7 @@ from certbench_verifiers.bounds.regions import BallInBox, Box
 from certbench_verifiers.network.operations.activation import Activation, Lines
 from certbench_verifiers.network.operations.base import Affine, Slopes
 from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.search.joint import reweighted
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +209,7 @@ class Dual:
             knobs = knobs.addcdiv(mean * rate, square.sqrt().add_(1e-12), value=pace)
             knobs = knobs.nan_to_num_(0.0).clamp_(least, most)
             if is_joint:
-                weights = _reweighted(weights, found.excess, members, 0.3 * 0.9**step)
+                weights = reweighted(weights, found.excess, members, 0.3 * 0.9**step)
         return at(best_knobs, best_weights), best
 
     def known(self, bounds: Interval, whole: Sequence[Interval]) -> dict[int, Interval]:
@@ -224,10 +225,3 @@ class Dual:
             )
             known[site.source] = own & known.get(site.source, own)
         return known
-
-
-def _reweighted(weights: Tensor, excess: Tensor, members: Tensor, rate: float) -> Tensor:
-    """Move weight towards the rows of the clause that are furthest past their limits."""
-    lead = (excess - (weights * excess).sum(1, keepdim=True)) * members
-    moved = (weights + rate * (lead / lead.abs().amax(1, keepdim=True)).nan_to_num(0.0)).relu()
-    return moved / moved.sum(1, keepdim=True)

@@ -19,7 +19,8 @@ from certbench_verifiers.search.box_splitting import (
 )
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, pick
-from certbench_verifiers.search.shrinking import shrink
+from certbench_verifiers.search.joint import joint_weights
+from certbench_verifiers.search.shrinking import shrink, within_limits
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
@@ -28,9 +29,9 @@ class InputSplitting(BoxSplitting):
 
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
         graph, boxes = goal.precise_graph, goal.outer_boxes()
-        by_width = coefficient_allowance(boxes.lower) // graph.widest**2
+        by_size = coefficient_allowance(boxes.lower) // (4 * graph.total_size)
         by_rows = rows_at_once(graph, boxes.lower) // graph.nodes[-1].size
-        super().__init__(goal, effort, boxes, goal.cases, min(by_width, by_rows))
+        super().__init__(goal, effort, boxes, goal.cases, min(by_size, by_rows))
         self._check = check
 
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
@@ -49,16 +50,29 @@ class InputSplitting(BoxSplitting):
             boxes, is_open = shrink(boxes, is_open, linear, condition, cases)
         else:
             is_open &= ~goal.sphere.misses(boxes)[:, None]
+        if not is_open.any():
+            return None
+
+        # Work on the clause that is furthest from being refuted.
+        everyone = torch.arange(len(cases), device=goal.device)
+        margins = condition.margins(bounds.lower, cases).nan_to_num(posinf=1e30)
+        clause = margins.masked_fill(~is_open, math.inf).argmin(1)
+        weights = joint_weights(linear, boxes, condition.clauses[clause], condition.limits[cases])
+        focus = propagation.weighted_bound(weights)
+        limit = condition.weighted_limit(weights, cases)
+        is_alone = is_open.sum(1, keepdim=True) == 1
+        is_open[everyone, clause] &= ~(focus.minimum[:, 0] > limit)
+        if goal.sphere is None:
+            part = within_limits(Interval(batch["lower"], batch["upper"]), focus, limit[:, None])
+            boxes &= Interval(
+                part.lower[:, 0].where(is_alone, -math.inf),
+                part.upper[:, 0].where(is_alone, math.inf),
+            )
+            is_open &= (boxes.lower <= boxes.upper).all(1, keepdim=True)
         if not (remains := is_open.any(1)).any():
             return None
 
-        # Work on the row that comes nearest to refuting the clause that is furthest from it.
-        everyone = torch.arange(len(cases), device=goal.device)
-        margins, nearest = (bounds.lower - condition.limits[cases])[:, condition.clauses].max(2)
-        clause = margins.masked_fill(~is_open, math.inf).argmin(1)
-        row = condition.clauses[clause, nearest[everyone, clause]]
-
-        corners = torch.where(linear.coefficients[everyone, row] > 0, boxes.lower, boxes.upper)
+        corners = torch.where(focus.coefficients[:, 0] > 0, boxes.lower, boxes.upper)
         points = torch.cat([corners[remains], boxes.centre[remains]]).to(self._check.dtype)
         if goal.sphere is not None:
             points = goal.sphere.project(points)
@@ -74,24 +88,17 @@ class InputSplitting(BoxSplitting):
             parents[node] = torch.stack([interval.lower, interval.upper], 1)
         is_fixed = goal.boxes[cases].radius == 0
         widths = (boxes.upper - boxes.lower).masked_fill(is_fixed, 0).to(dtype)
-        blame = _blame(propagation, linear, row, widths).masked_fill(is_fixed, -1)
+        blame = _blame(propagation, focus, widths).masked_fill(is_fixed, -1)
         unsure = doubtful(bounds, condition, cases, is_open)
         self._branch(pick(parents, order), blame[order], unsure[order], dtype)
         return None
 
 
-def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: Tensor) -> Tensor:
-    """How much of what the relaxations cost each box's row is owed to each input's width.
+def _blame(propagation: Propagation, focus: LinearBound, widths: Tensor) -> Tensor:
+    """How much of what the relaxations cost each box's bound is owed to each input's width.
 
     Every undecided value's loss is shared out by how far each input moves that value.
     """
-    if linear.trace:
-        everyone = torch.arange(len(row), device=row.device)
-        trace = {index: rows[everyone, row][:, None] for index, rows in linear.trace.items()}
-    else:
-        trace = dict(
-            propagation.linear_bound(propagation.graph.output, row[:, None], trace=True).trace
-        )
     # Of many inputs, often only a few are free.
     free = (widths.amax(0) > 0).nonzero()[:, 0]
     tangents = [widths[:, None] * unit_rows(free, widths)]
@@ -102,7 +109,7 @@ def _blame(propagation: Propagation, linear: LinearBound, row: Tensor, widths: T
             tangents.append(node.operation.multiply(sources))
             continue
         relaxation = propagation.relaxations[index]
-        loss = relaxation.loss(trace[index])
+        loss = relaxation.loss(focus.trace[index])
         blame += shared_out(loss, sources[0])
         tangents.append(relaxation.carry(sources[0]))
     return with_floor(torch.zeros_like(widths).index_copy_(1, free, blame), widths)

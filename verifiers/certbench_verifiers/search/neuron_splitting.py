@@ -11,7 +11,6 @@ from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.multipliers import weighted_bound
 from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
-from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.search.branching import Branching
@@ -139,9 +138,7 @@ class NeuronSplitting(Branching):
             multipliers[index] = zero.scatter_(1, columns, point.multiplier[:, site.span].to(dtype))
         weights = point.weights
         minimum = weighted_bound(propagation, weights.to(dtype), slopes, multipliers).minimum[:, 0]
-        terms = (weights.double() * self._limits).where(weights > 0, 0.0)
-        slack = gamma(2 * terms.shape[1] + 4, torch.float64) * terms.abs().sum(1)
-        return minimum > terms.sum(1) + slack + 1e-300
+        return minimum > self._goal.condition.weighted_limit(weights, self._goal.cases[self._case])
 
     def _choose(self, point: Point, found: Minimum, bounds: Interval, divisible: Tensor) -> Tensor:
         """Shortlist by two estimates of a split's worth, then try each (De Palma et al., 2021)."""
