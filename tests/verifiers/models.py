@@ -175,6 +175,7 @@ OPERATORS = {
     "quotient": ((1, 4), lambda m: m.Div("x", m.Add(m.Sigmoid("x"), 0.5))),
     "sine": ((1, 8), lambda m: m.Sin(m.Mul("x", 3.0))),
     "cosine": ((1, 8), lambda m: m.Cos("x")),
+    "signed-weights": (IMAGE, lambda m: m.Conv("x", m.Sign(m.normal(2, 2, 2, 2)))),
     "sign": ((1, 8), lambda m: m.Sign("x")),
     "tanh": ((1, 8), lambda m: m.Tanh(m.Mul("x", 2.0))),
 }  # fmt: skip

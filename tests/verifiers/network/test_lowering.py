@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -91,3 +93,19 @@ def test_a_missing_clip_limit_is_the_types_largest_number(dtype):
     model.Clip(model.Mul("x", 1e30), 0.0)
     network, point = model.network(), np.array([1e30])
     assert lower(network)(torch.tensor(point)).item() == pytest.approx(Runtime(network)(point)[0])
+
+
+def test_arithmetic_that_truncates_is_not_taken_for_real():
+    model = Model((1,))
+    model.Add("x", model.Cast(model.ReduceMean(np.array([10000, 10001])), to=1))
+    with pytest.raises(UnsupportedError, match="integers"):
+        lower(model.network())
+
+
+def test_a_softmax_over_rows_is_not_left_out_on_the_files_word():
+    model = Model((1, 4))
+    model.LogSoftmax(model.Reshape("x", [2, 2]))
+    network = model.network()
+    declared = replace(network.outputs[0], shape=(1, 4))
+    with pytest.raises(UnsupportedError, match="shape"):
+        lower(replace(network, outputs=(declared,)))

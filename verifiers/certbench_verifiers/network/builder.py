@@ -109,11 +109,11 @@ class Builder:
 
     def as_variable(self, value: Value) -> Variable:
         """A constant becomes a node, where what cannot be folded exactly is bounded instead."""
-        return (
-            value
-            if isinstance(value, Variable)
-            else self.move(self.input, lambda _, own: own, value)
-        )
+        if isinstance(value, Variable):
+            return value
+        if not np.issubdtype(value.array.dtype, np.floating):
+            raise UnsupportedError("it computes with integers, which ONNX truncates")
+        return self.move(self.input, lambda _, own: own, value)
 
     def broadcast(self, variable: Variable, shape: Shape) -> Variable:
         wide = np.broadcast_shapes(variable.shape, shape)

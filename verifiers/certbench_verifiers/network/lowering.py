@@ -55,7 +55,9 @@ def append_network(
     for number, node in enumerate(model.graph.node):
         try:
             if skipped is not None and node.output[0] == skipped.output[0]:
-                values[node.output[0]] = _look_up(values, node.input[0])
+                values[node.output[0]] = logits = _look_up(values, node.input[0])
+                if logits.shape != network.outputs[0].shape:
+                    raise UnsupportedError("its shape is not the one that the file declares")
                 continue
             types[node.output[0]] = _element_type(node, types)
             values[node.output[0]] = _lower_node(

@@ -111,6 +111,13 @@ def leaky_relu(call: Call) -> Value:
     return builder.sum(builder.scale(call.variable(), Constant(np.array(leak))), bend)
 
 
+def sign(call: Call) -> Value:
+    value = call.value(0)
+    if isinstance(value, Constant):  # a relative error changes no sign
+        return Constant(np.asarray(np.sign(value.array)))
+    return activate(Sign(), call)
+
+
 def clip(call: Call) -> Value:
     # A limit that is left out is the type's largest number, and not infinity.
     is_double = call.element_type == onnx.TensorProto.DOUBLE and call.opset >= 11
@@ -131,7 +138,7 @@ OPERATORS: dict[str, Rule] = {
     "Reciprocal": partial(activate, Reciprocal()),
     "Relu": partial(activate, Rectifier()),
     "Sigmoid": partial(activate, Sigmoid()),
-    "Sign": partial(activate, Sign()),
+    "Sign": sign,
     "Sin": partial(activate, Wave(is_cosine=False)),
     "Sub": subtract,
     "Tanh": partial(activate, Tanh()),
