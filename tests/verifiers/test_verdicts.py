@@ -201,3 +201,10 @@ def test_an_attack_sees_through_a_sign(tmp_path):
     model.save(tmp_path / "n.onnx")
     spec = write_property(tmp_path / "p.vnnlib", [-1] * 40, [0.1] * 40, 1, "(>= Y_0 40)")
     assert answer_of(Attack(), load_task(tmp_path / "n.onnx", spec)).claim == "sat"
+
+
+@pytest.mark.parametrize("upper", [1, 1.7976931348623157e308])
+def test_a_box_that_reaches_the_largest_number_is_not_dropped(upper, tmp_path):
+    band = "(and (>= Y_0 0.25) (<= Y_0 0.26))"
+    task = identity_task(tmp_path, [-1.7976931348623157e308], [upper], band, np.float64)
+    assert answer_of(Auto(), task).claim != "unsat"

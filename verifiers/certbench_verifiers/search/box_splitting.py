@@ -34,7 +34,7 @@ class BoxSplitting(Branching):
             parents, blame = pick(parents, ~doubtful), blame[~doubtful]
         lower, upper = parents["lower"], parents["upper"]
         middle = lower / 2 + upper / 2
-        worst, axis = blame.masked_fill((middle <= lower) | (middle >= upper), -1).max(1)
+        worst, axis = blame.masked_fill(~((lower < middle) & (middle < upper)), -1).max(1)
         self.abandoned.push(pick(parents, ~(worst >= 0)))
         kept = (worst >= 0).nonzero()[:, 0]
         halves = pick(parents, kept.repeat_interleave(2))

@@ -68,7 +68,7 @@ class InputSplitting(BoxSplitting):
                 part.lower[:, 0].where(is_alone, -math.inf),
                 part.upper[:, 0].where(is_alone, math.inf),
             )
-            is_open &= (boxes.lower <= boxes.upper).all(1, keepdim=True)
+            is_open &= ~(boxes.lower > boxes.upper).any(1, keepdim=True)
         if not (remains := is_open.any(1)).any():
             return None
 
@@ -90,6 +90,8 @@ class InputSplitting(BoxSplitting):
         widths = (boxes.upper - boxes.lower).masked_fill(is_fixed, 0).to(dtype)
         blame = _blame(propagation, focus, widths).masked_fill(is_fixed, -1)
         unsure = doubtful(bounds, condition, cases, is_open)
+        hoped = focus.minimum + 4 * propagation.rounding_cost(focus)
+        unsure |= (is_alone & (hoped > limit[:, None]))[:, 0]
         self._branch(pick(parents, order), blame[order], unsure[order], dtype)
         return None
 

@@ -22,8 +22,8 @@ def within_limits(boxes: Interval, linear: LinearBound, limits: Tensor) -> Inter
     reach = step_up(room / slopes.abs()).nan_to_num(math.inf, math.inf, 0.0)
     lower, upper = boxes.lower[:, None], boxes.upper[:, None]
     return Interval(
-        step_down(upper - reach).maximum(lower).where(slopes < 0, lower),
-        step_up(lower + reach).minimum(upper).where(slopes > 0, upper),
+        step_down(upper - reach).fmax(lower).where(slopes < 0, lower),
+        step_up(lower + reach).fmin(upper).where(slopes > 0, upper),
     )
 
 
@@ -34,7 +34,7 @@ def shrink(
     parts = within_limits(boxes, linear, condition.limits[cases])
     lowest = parts.lower[:, condition.clauses].amax(2)
     highest = parts.upper[:, condition.clauses].amin(2)
-    is_open = is_open & (lowest <= highest).all(2)
+    is_open = is_open & ~(lowest > highest).any(2)
     closed = ~is_open[..., None]
     hull = Interval(
         lowest.masked_fill(closed, math.inf).amin(1), highest.masked_fill(closed, -math.inf).amax(1)
