@@ -13,11 +13,12 @@ from tests.verifiers.models import Model
 
 
 def resnet():
-    """311,296 ReLUs. The weights are random, and small, as certified training leaves them."""
+    """311,296 ReLUs. The weights are random and sparse, about twelve to a filter."""
     model = Model((1, 3, 32, 32))
 
     def convolution(source, inputs, outputs, size, stride=1, gain=1.0):
-        weight = gain * model.normal(outputs, inputs, size, size) / np.sqrt(inputs * size**2)
+        weight = gain * model.normal(outputs, inputs, size, size) / np.sqrt(12)
+        weight *= model.random.random(weight.shape) < 12 / weight[0].size
         pads, strides = [size // 2] * 4, [stride] * 2
         return model.Conv(source, weight, model.normal(outputs) / 4, pads=pads, strides=strides)
 

@@ -1,6 +1,7 @@
 """Starts the fork server, and talks to it and to its keepers."""
 
 import json
+import os
 import select
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from typing import Any
 from certbench.errors import InputError
 from certbench.running.frames import Frame, Kind, Order, Result, Usage, receive, send
 from certbench.running.job import Cancelled, Ending
+from certbench.running.pages import with_huge_pages
 
 # Only a process that is stuck in the kernel takes so long to die.
 _KILL_MILLISECONDS = 10_000
@@ -29,6 +31,7 @@ class Client:
                 [sys.executable, "-P", "-u", "-m", "certbench.running.server", start],
                 stdin=subprocess.PIPE,  # never written: the server dies when it closes
                 stdout=subprocess.DEVNULL,
+                env=with_huge_pages(os.environ),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # out of reach of Ctrl-C at the terminal
             )

@@ -24,6 +24,7 @@ from certbench.running.containment import (
 )
 from certbench.running.frames import Frame, Kind, receive, send
 from certbench.running.keeper import Work, keep
+from certbench.running.pages import spare_other_programs
 from certbench.running.threads import import_without_threads
 
 
@@ -91,6 +92,7 @@ def _fork_keeper(control: socket.socket, containment: Containment, work: Work) -
 
 if __name__ == "__main__":
     descriptor, wanted, verifiers = json.loads(sys.argv[1])
+    spare_other_programs()
     for inherited in (signal.SIGIO, signal.SIGCHLD):  # a launcher may have had them ignored
         signal.signal(inherited, signal.SIG_DFL)
     with suppress(ConnectionError):
