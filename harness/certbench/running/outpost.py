@@ -41,7 +41,8 @@ class Outpost(WorkerPlugin):
     def setup(self, worker: Worker) -> None:
         self._scratch = Path(worker.local_directory)
         jobs = concurrent_jobs(self._options, worker.state.nthreads, worker.state.total_resources)
-        self._options = replace(self._options, jobs=jobs, scheduler=None)
+        # A worker that can take no job, for want of a GPU, is never sent one.
+        self._options = replace(self._options, jobs=max(jobs, 1), scheduler=None)
         self._lock = threading.Lock()
         self._stations: list[Station] = []
         self._digests = Digests()
