@@ -60,6 +60,7 @@ def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):
 def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
     ascend = Dual.ascend
     monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
     monkeypatch.setattr(
         Dual,
         "ascend",

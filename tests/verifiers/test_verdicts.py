@@ -24,6 +24,7 @@ PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
 def test_verdicts_on_either_side_of_the_exact_minimum(seed, inputs, device, tmp_path, monkeypatch):
     # With the attacks out of the way, a box that is wrongly dropped shows as a false certificate.
     monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
     model = perceptron([inputs, 8, 8, 2], seed=seed)
     model.save(tmp_path / "n.onnx")
     lower, upper = [-1.0] * inputs, [1.0] * inputs
@@ -154,6 +155,7 @@ def test_a_ball_whose_norm_overflows_is_not_certified(tmp_path):
 def test_max_pooling_is_split_to_the_end(limit, expected, tmp_path, monkeypatch):
     # The greatest of 15 values is never below their mean, and meets it only where all are equal.
     monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
     model, window = Model((1, 1, 15)), {"kernel_shape": [5], "strides": [5]}
     greatest = model.GlobalMaxPool(model.AveragePool("x", **window))
     model.Sub(greatest, model.Sub(model.Mul(greatest, 2.0), model.GlobalAveragePool("x")))
@@ -208,3 +210,12 @@ def test_a_box_that_reaches_the_largest_number_is_not_dropped(upper, tmp_path):
     band = "(and (>= Y_0 0.25) (<= Y_0 0.26))"
     task = identity_task(tmp_path, [-1.7976931348623157e308], [upper], band, np.float64)
     assert answer_of(Auto(), task).claim != "unsat"
+
+
+def test_an_attack_leaves_a_plateau_of_dead_neurons(tmp_path):
+    # The neuron wakes only near one corner, which has ones and zeros in turn.
+    model = Model((1, 40))
+    model.Relu(model.Gemm("x", np.tile([[1.0], [-1.0]], (20, 1)), np.array([-19.0])))
+    model.save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [0] * 40, [1] * 40, 1, "(>= Y_0 0.5)")
+    assert answer_of(Attack(restarts=1), load_task(tmp_path / "n.onnx", spec)).claim == "sat"

@@ -17,6 +17,7 @@ from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.dual_ascent import Dual, Minimum, Point
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, pick
+from certbench_verifiers.search.gradient_attack import descend, population
 from certbench_verifiers.search.leaves import Leaves
 from certbench_verifiers.search.witnesses import WitnessCheck
 
@@ -41,6 +42,7 @@ class NeuronSplitting(Branching):
         effort: Effort,
     ) -> None:
         self._goal, self._case, self._check = goal, case, check
+        self._next_attack = 100
         self._leaves = Leaves(goal, case, effort)
         self._box = goal.outer_boxes()[case : case + 1]
         self._root = self._propagate(1, known, torch.float32)
@@ -89,6 +91,10 @@ class NeuronSplitting(Branching):
         batch, point, bounds = pick(batch, order), point[order], bounds[order]
         if (answer := self._try(found.inputs)) is not None:
             return answer
+        if self.boxes >= self._next_attack and (
+            answer := self._attack(found.inputs, batch["clause"])
+        ):
+            return answer
         cuts = bounds.centre.masked_fill(dual.is_rectifier, 0)
         divisible = (bounds.lower < cuts) & (cuts < bounds.upper)
         is_leaf = ~divisible.any(1)
@@ -118,6 +124,18 @@ class NeuronSplitting(Branching):
                     return answer
             self.abandoned.push(pick(leaves, slice(number, number + 1)))
         return None
+
+    def _attack(self, inputs: Tensor, clauses: Tensor) -> Answer | None:
+        """Descend from where the hardest subproblems' relaxations are least."""
+        self._next_attack = 4 * self.boxes + 200
+        goal, check = self._goal, self._check
+        points = inputs[-population(goal) :].to(check.dtype)
+        cases = goal.cases[self._case].expand(len(points))
+        boxes = goal.boxes[cases].to(check.dtype)
+        witness = descend(
+            goal, check, self._effort, 30, points, boxes, cases, clauses[-len(points) :]
+        )
+        return None if witness is None else Answer(Verdict.SAT, witness)
 
     def _try(self, inputs: Tensor) -> Answer | None:
         goal, points = self._goal, inputs.to(self._check.dtype)
