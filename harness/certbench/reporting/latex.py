@@ -65,7 +65,7 @@ def latex(text: str) -> str:
 def _spelt(character: str) -> str:
     if character.isascii() or character in _SPELLINGS:
         return _SPELLINGS.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(character):04X})"  # the standard fonts lack it
