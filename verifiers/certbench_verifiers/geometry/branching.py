@@ -94,9 +94,10 @@ class ParameterSplitting(BoxSplitting):
         points = torch.where(slopes[everyone, row] > 0, boxes.lower, boxes.upper)
         if problem.question.noise:
             points = torch.cat([points, -problem.question.noise * on_pixels.sign()], 1)
-        points, searched = points[remaining].to(self._check.dtype), problem.on_witnesses
-        reached = searched.graph(self._check.dtype)(points).amin(1)
-        if (witness := self._check.best(searched, points, cases[remaining], reached)) is not None:
+        witness, reached = self._check.among(
+            problem.on_witnesses, points[remaining], cases[remaining]
+        )
+        if witness is not None:
             return Answer(Verdict.SAT, witness)
 
         order = remaining[reached.argsort(descending=True)]

@@ -57,7 +57,7 @@ class Problem:
         )
         rendering = Node(Rendering(self.canvas), (0,), graph.nodes[0].size)
         whole = Graph((Node(None, (), len(order)), rendering, *shifted))
-        self.on_witnesses = Goal(whole, Interval(lower, upper), condition, order)
+        self.on_witnesses = self.on_pixels.with_graph(whole)
         count = len(question.ranges)
         self.range = Interval(lower[:, :count], upper[:, :count])
 

@@ -38,7 +38,7 @@ def rows_at_once(graph: Graph, like: Tensor) -> int:
 def row_bounds(
     propagation: Propagation, condition: Condition, tuner: SlopeTuner | None = None
 ) -> tuple[RowBounds, LinearBound]:
-    """The bounds of all rows. The linear ones have a trace if they took only one pass."""
+    """The bounds of all rows, and the linear bounds behind them."""
     graph = propagation.graph
     interval = propagation.intervals[graph.output].lower
     rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from certbench.sdk import Answer, Ball, Radius, Report, Task, Verdict, search_radius
+from certbench.sdk import Answer, Ball, Floats, Radius, Report, Task, Verdict, search_radius
 from certbench_verifiers.goals.bounding import Method, certify
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.network.operations.base import Slopes
@@ -38,17 +38,12 @@ class Bracket:
         self._search(Method(Slopes.ADAPTIVE), 0.02)
         # Of a small budget, most is left for the proofs.
         self._nearest.search(max(1, self._effort.affordable(4 * _ATTACK_STEPS) // 4))
-        self._learn(Answer(Verdict.BOUNDED))
+        self._learn()
         if self._question.norm == "l2":
             self._relax()
         # These cost one bound each unless they do better, and make sure that neither can.
         if not self._is_over:
-            self._learn(
-                Answer(
-                    Verdict.BOUNDED,
-                    radius_lower=qprel_radius(self._task, self._effort, self._lower),
-                )
-            )
+            self._learn(qprel_radius(self._task, self._effort, self._lower))
         if not self._is_over and self._certifies(
             _CROWN, self._question.ball(self._lower * (1 + _TOLERANCE))
         ):
@@ -66,16 +61,16 @@ class Bracket:
             lower = min(lower, (1 - margin) * upper)
         return Answer(Verdict.BOUNDED, self._nearest.witness, radius_lower=lower or None)
 
-    def _learn(self, answer: Answer) -> None:
-        self._lower = max(self._lower, answer.radius_lower or 0.0)
-        if answer.witness is not None:
-            self._nearest.offer(answer.witness)
+    def _learn(self, lower: float = 0.0, witness: Floats | None = None) -> None:
+        self._lower = max(self._lower, lower)
+        if witness is not None:
+            self._nearest.offer(witness)
         self._report(self._answer())
 
     def _certifies(self, method: Method, ball: Ball) -> bool:
         answer = certify(replace(self._task, question=ball), method, self._effort.deadline)
         if answer.claim == Verdict.UNSAT:
-            self._learn(Answer(Verdict.BOUNDED, radius_lower=ball.epsilon))
+            self._learn(ball.epsilon)
         return answer.claim == Verdict.UNSAT
 
     def _search(self, method: Method, tolerance: float) -> None:
@@ -90,16 +85,19 @@ class Bracket:
             return Answer(Verdict.UNKNOWN)
 
         deadline, upper = self._effort.deadline, self._nearest.distance
-        search_radius(decide, self._question, self._learn, deadline, self._lower, upper, tolerance)
+        # `_certifies` has reported each gain already.
+        search_radius(
+            decide, self._question, lambda _: None, deadline, self._lower, upper, tolerance
+        )
 
     def _relax(self) -> None:
         (network,) = self._task.networks.values()
         upper = self._nearest.distance
         for found in l2_improvements(self._question, network, self._lower, upper, self._effort):
             if isinstance(found, float):
-                self._learn(Answer(Verdict.BOUNDED, radius_lower=found))
+                self._learn(found)
             else:
-                self._learn(Answer(Verdict.BOUNDED, found))
+                self._learn(witness=found)
             if self._is_over:
                 return
 
@@ -114,12 +112,12 @@ class Bracket:
                 answer = decide_all(pose(task), WitnessCheck(task), self._effort)
             is_cheap = 8 * (self._effort.spent - before) < work
             if answer.claim == Verdict.UNSAT:
-                self._learn(Answer(Verdict.BOUNDED, radius_lower=ball.epsilon))
+                self._learn(ball.epsilon)
                 share = min(2 * share, 0.9) if is_cheap else share
             elif answer.claim == Verdict.SAT:
-                self._learn(answer)
+                self._learn(witness=answer.witness)
                 self._nearest.search(_ATTACK_STEPS)
-                self._learn(Answer(Verdict.BOUNDED))
+                self._learn()
             elif (share := share / 2) < _TOLERANCE:
                 return
             else:

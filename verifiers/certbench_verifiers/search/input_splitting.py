@@ -76,9 +76,8 @@ class InputSplitting(BoxSplitting):
         points = torch.cat([corners[remains], boxes.centre[remains]]).to(self._check.dtype)
         if goal.sphere is not None:
             points = goal.sphere.project(points)
-        owners = cases[remains].repeat(2)
-        reached = condition.margins(goal.graph(self._check.dtype)(points), owners).amin(1)
-        if (witness := self._check.best(goal, points, owners, reached)) is not None:
+        witness, reached = self._check.among(goal, points, cases[remains].repeat(2))
+        if witness is not None:
             return Answer(Verdict.SAT, witness)
 
         # The boxes that came nearest to a violation go on top of the stack.

@@ -23,13 +23,13 @@ class NearestViolation:
         assert isinstance(task.question, Radius)
         self._task, self._question, self._effort = task, task.question, effort
         (network,) = task.networks.values()
-        dtype = WitnessCheck(task).dtype
+        self._check = WitnessCheck(task)
+        dtype = self._check.dtype
         self._precise_graph = classifier(task.question.sample, network, task.device)[0]
         self._graph = self._precise_graph.to(dtype, task.device)
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
         self._room = -self._centre, 1 - self._centre  # under clipping
-        self._check = WitnessCheck(task)
         self.witness: Floats | None = None
         self.distance = math.inf
         self._searches = 0

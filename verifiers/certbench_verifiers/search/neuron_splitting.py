@@ -138,10 +138,8 @@ class NeuronSplitting(Branching):
         return None if witness is None else Answer(Verdict.SAT, witness)
 
     def _try(self, inputs: Tensor) -> Answer | None:
-        goal, points = self._goal, inputs.to(self._check.dtype)
-        cases = goal.cases[self._case].expand(len(points))
-        reached = goal.condition.margins(goal.graph(points.dtype)(points), cases).amin(1)
-        witness = self._check.best(goal, points, cases, reached)
+        cases = self._goal.cases[self._case].expand(len(inputs))
+        witness = self._check.among(self._goal, inputs, cases)[0]
         return None if witness is None else Answer(Verdict.SAT, witness)
 
     def _confirms(self, point: Point, bounds: Interval, dtype: torch.dtype) -> Tensor:

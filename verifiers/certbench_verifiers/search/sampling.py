@@ -35,8 +35,8 @@ def sample(
             boxes.upper, (1.5 * shares - 0.25).clamp(0, 1) if ends else shares
         )
         cases = goal.cases[:1].expand(len(points))
-        found = goal.condition.margins(goal.graph(check.dtype)(points), cases).amin(1)
-        if (witness := check.best(goal, points, cases, found)) is not None:
+        witness, found = check.among(goal, points, cases)
+        if witness is not None:
             return witness
         margins, order = torch.cat([margins, found]).sort()
         kept, margins = torch.cat([kept, points])[order[:_REFINED]], margins[:_REFINED]

@@ -26,6 +26,12 @@ class WitnessCheck:
     def confirms(self, witness: Floats) -> bool:
         return replay(self._runtimes, self._task.question, witness).valid
 
+    def among(self, goal: Goal, points: Tensor, cases: Tensor) -> tuple[Floats | None, Tensor]:
+        """A witness from these points, if one replays, and each point's least margin."""
+        points = points.to(self.dtype)
+        margins = goal.condition.margins(goal.graph(self.dtype)(points), cases).amin(1)
+        return self.best(goal, points, cases, margins), margins
+
     def best(self, goal: Goal, points: Tensor, cases: Tensor, margins: Tensor) -> Floats | None:
         """A witness from the points whose margins are lowest, if one replays."""
         if not (margins <= 0).any():
