@@ -31,3 +31,6 @@ class Task:
     device: str = "cpu"  # as torch spells it
     # What the verifier's `prepare` returned for each network, under the same names.
     prepared: Mapping[str, Prepared] = field(default_factory=dict)
+    # The bytes that the job's processes may hold, imported libraries included. A GPU's memory is
+    # not limited, as a job has its device to itself.
+    memory: int | None = None

@@ -82,6 +82,7 @@ def _read_task(request: Solve) -> Task:
         budget=job.budget,
         device=request.device,
         prepared=_under_declared_names(request, networks),
+        memory=job.memory,
     )
 
 

@@ -84,6 +84,7 @@ def test_the_task_arrives_and_the_answer_returns(run, tmp_path):
         assert (answer.witness.tolist(), answer.reason) == ([0.1, 5e-324], "found ?")
         expected = {"seed": 7, "budget": 11, "device": "cuda:1", "category": "toy"}
         assert answer.statistics.items() >= (expected | {"earlier_jobs": 0, "input": ""}).items()
+        assert answer.statistics["memory"] == 4096 * 2**20
         assert 0 < 20 - answer.statistics["remaining"] < outcome.seconds
         assert (tmp_path / "logs/job.log").read_text() == "on stdout\non stderr\n"
 

@@ -62,6 +62,7 @@ class Unruly(Verifier):
             "seed": np.int64(task.seed),
             "budget": task.budget or 0,
             "device": task.device,
+            "memory": task.memory,
             "visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES", "all"),
             "category": task.category,
             "remaining": deadline.remaining,
