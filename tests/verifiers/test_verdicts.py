@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -182,7 +184,8 @@ def test_a_product_of_waves(limit, expected, tmp_path):
 
 
 @pytest.mark.parametrize("last", ["Softmax", "LogSoftmax"])
-def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_path):
+def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx2torch", None)
     model = Model((1, 2))
     getattr(model, last)("x")
     model.save(tmp_path / "n.onnx")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pydantic import PositiveInt
 
 from certbench.sdk import Answer, Deadline, Floats, Geometric, Radius, Report, Task, Verdict
-from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.base import AttackingVerifier
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.solving import search
 from certbench_verifiers.goals.posing import pose
@@ -15,11 +15,10 @@ from certbench_verifiers.search.sampling import sample
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
-class Attack(GraphVerifier):
+class Attack(AttackingVerifier):
     """Projected gradient descent. It finds counterexamples, and proves nothing."""
 
     name = "attack"
-    answers_radii = True
 
     steps: PositiveInt = 100
     """Gradient steps from each start."""
@@ -29,7 +28,10 @@ class Attack(GraphVerifier):
     samples: PositiveInt | None = None
     """Geometric: only try so many uniform samples, as the DeepG paper does with 100."""
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        return self.solve_lowered(task, deadline, report)
+
+    def solve_lowered(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         effort = Effort(task, deadline)
         if isinstance(task.question, Radius):
             nearest = NearestViolation(task, effort)

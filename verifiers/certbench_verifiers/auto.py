@@ -1,7 +1,8 @@
 from dataclasses import replace
 
 from certbench.sdk import Answer, Ball, Deadline, Geometric, Radius, Report, Task, Verdict
-from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.attack import Attack
+from certbench_verifiers.base import AttackingVerifier
 from certbench_verifiers.geometry import solving as geometric
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.posing import pose
@@ -12,13 +13,15 @@ from certbench_verifiers.search.portfolio import decide_all
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 
-class Auto(GraphVerifier):
+class Auto(AttackingVerifier):
     """Attacks and branch and bound, chosen from the problem's structure. It has no settings."""
 
     name = "auto"
-    answers_radii = True
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        return Attack().solve_opaque(task, deadline, report)
+
+    def solve_lowered(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         check, effort = WitnessCheck(task), Effort(task, deadline)
         if isinstance(task.question, Geometric):
             answer = geometric.decide(Problem(task), check, effort, report)

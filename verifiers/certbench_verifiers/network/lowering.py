@@ -1,18 +1,37 @@
 """Turns an ONNX network into nodes of a graph, and checks the result against onnxruntime."""
 
+import copy
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import onnx
 import torch
+from torch import Tensor
 
-from certbench.sdk import Network, Runtime, UnsupportedError
+from certbench.sdk import Floats, Network, Runtime, UnsupportedError
 from certbench_verifiers.network.builder import Builder, Constant, Value, Variable
 from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.opaque import Opaque, OpaqueNetwork, convert
+from certbench_verifiers.network.operations.base import Operation
 from certbench_verifiers.network.operators import OPERATORS
 from certbench_verifiers.network.operators.call import Call
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class NoBoundsError(UnsupportedError):
+    """A node cannot be lowered. The network can still be attacked, as an `opaque` one."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Softmax(Operation):
+    """It has no bounds."""
+
+    kind: str
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return values[0].softmax(-1) if self.kind == "Softmax" else values[0].log_softmax(-1)
 
 
 def final_softmax(network: Network) -> onnx.NodeProto | None:
@@ -35,6 +54,10 @@ def append_network(
 
     If only their order matters, a final softmax is left out, as it changes no comparison.
     """
+    if isinstance(network, OpaqueNetwork):
+        outputs = builder.add(network.operation, [inputs], (network.output_size,))
+        last = None if order_only else final_softmax(network)
+        return builder.add(_Softmax(last.op_type), [outputs], outputs.shape) if last else outputs
     skipped = final_softmax(network) if order_only else None
     model = network.model
     values: dict[str, Value] = {
@@ -65,7 +88,7 @@ def append_network(
             )
         except UnsupportedError as error:
             name = repr(node.name) if node.name else str(number)
-            raise UnsupportedError(f"{node.op_type} at node {name}: {error}") from None
+            raise NoBoundsError(f"{node.op_type} at node {name}: {error}") from None
     return builder.flat([_look_up(values, port.name) for port in network.outputs])
 
 
@@ -108,21 +131,45 @@ def lower(network: Network) -> Graph:
 
 def check_lowering(network: Network) -> None:
     """Raise `UnsupportedError` unless our graph computes what onnxruntime does."""
+    # First, so that a broken file is reported as such, and not as a fault in lowering it.
+    points, expected = _probes(network)
+    graph = lower(network)
+    outputs = [graph(points.double()), graph.to(torch.float32, "cpu")(points)]
+    _compare(network, outputs, expected, 1e-4)
+
+
+def opaque(network: Network) -> OpaqueNetwork:
+    """The network as onnx2torch runs it, once that is seen to agree with onnxruntime."""
+    points, expected = _probes(network)
+    model = copy.deepcopy(network.model)
+    if (last := final_softmax(network)) is not None:  # it flattens the gradient
+        node = next(node for node in model.graph.node if node.output == last.output)
+        node.op_type = "Identity"
+        del node.attribute[:]
+
+    def check(operation: Opaque) -> None:
+        # There is no float64 run to show the rounding. But no proof rests on this comparison.
+        _compare(network, [operation(points)] * 2, expected, 1e-2)
+
+    operation = convert(model, network.inputs, check)
+    return OpaqueNetwork(network.path, network.model, network.inputs, network.outputs, operation)
+
+
+def _probes(network: Network) -> tuple[Tensor, list[Floats]]:
+    """Inputs of several scales, and what onnxruntime makes of them."""
     runtime = Runtime(network)
     random = np.random.default_rng(0)
     size = (2, network.input_size)
     samples = [random.random(size), random.normal(size=size), random.normal(0, 10, size)]
     samples.append(random.uniform(0, 255, size))
     points = np.concatenate(samples).astype(np.float32)
-    # First, so that a broken file is reported as such, and not as a fault in lowering it.
-    expected = [runtime(point.astype(np.float64)) for point in points]
-    graph, inputs = lower(network), torch.from_numpy(points)
-    outputs = [graph(inputs.double()), graph.to(torch.float32, "cpu")(inputs)]
+    return torch.from_numpy(points), [runtime(point.astype(np.float64)) for point in points]
+
+
+def _compare(network: Network, outputs: list[Tensor], expected: list[Floats], share: float) -> None:
+    """`outputs` are a precise and a rough run, without a final softmax."""
     if (last := final_softmax(network)) is not None:
-        outputs = [
-            part.softmax(1) if last.op_type == "Softmax" else part.log_softmax(1)
-            for part in outputs
-        ]
+        outputs = [_Softmax(last.op_type)(part) for part in outputs]
     precise, rough = (part.numpy() for part in outputs)
     compared = 0
     for ours, single, theirs in zip(precise, rough, expected, strict=True):
@@ -132,7 +179,7 @@ def check_lowering(network: Network) -> None:
             continue
         compared += 1
         # Our own loss in float32 shows how far rounding can move onnxruntime's result.
-        tolerance = 1e-4 * np.abs(theirs).max() + 16 * np.abs(ours - single).max() + 1e-6
+        tolerance = share * np.abs(theirs).max() + 16 * np.abs(ours - single).max() + 1e-6
         difference = np.abs(ours - theirs).max()
         if not difference <= tolerance:
             raise UnsupportedError(
