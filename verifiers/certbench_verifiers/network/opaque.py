@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Network, Port, UnsupportedError
+from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Operation
 
 
@@ -63,6 +64,12 @@ class OpaqueNetwork(Network):
     """A network that is lowered to this operation, which leaves out a final softmax."""
 
     operation: Opaque
+
+
+def evaluated_size(graph: Graph) -> int:
+    """How many values the graph computes for one point, those inside opaque nodes included."""
+    inner = (n.operation.inner_size for n in graph.nodes if isinstance(n.operation, Opaque))
+    return graph.total_size + sum(inner)
 
 
 def convert(

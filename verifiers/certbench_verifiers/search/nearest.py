@@ -10,7 +10,9 @@ from torch import Tensor
 
 from certbench.sdk import Floats, Radius, Task
 from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.network.opaque import evaluated_size
 from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.surrogates import with_fast_maxima
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 _MOST_RIVALS = 16
@@ -26,7 +28,7 @@ class NearestViolation:
         self._check = WitnessCheck(task)
         dtype = self._check.dtype
         self._precise_graph = classifier(task.question.sample, network, task.device)[0]
-        self._graph = self._precise_graph.to(dtype, task.device)
+        self._graph = with_fast_maxima(self._precise_graph.to(dtype, task.device))
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
         self._room = -self._centre, 1 - self._centre  # under clipping
@@ -81,7 +83,7 @@ class NearestViolation:
         leads = self._graph(self._centre[None])[0]
         targets = leads.argsort()[:_MOST_RIVALS, None]
         if self._searches:  # a batch costs little more than one point, so fill it
-            batch = min(max(2**14 // self._graph.total_size, _MOST_RIVALS), 256)
+            batch = min(max(2**14 // evaluated_size(self._graph), _MOST_RIVALS), 256)
             targets = targets.repeat(max(1, batch // len(targets)), 1)
         offsets = self._centre.new_zeros(len(targets), len(self._centre))
         is_found = torch.zeros_like(targets, dtype=torch.bool)

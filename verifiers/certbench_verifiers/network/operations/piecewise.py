@@ -119,6 +119,13 @@ class Clip(Activation):
         return (values - slopes[0] * points).amin(0), (values - slopes[1] * points).amax(0)
 
 
+def with_soft_gradient(signs: Tensor, value: Tensor, width: Tensor | float) -> Tensor:
+    """The signs, with the gradient of z / √(1 + z²) at z = value / width."""
+    plain = value.detach()
+    slope = (plain / width).square_().add_(1).rsqrt_().pow_(3).div_(width)
+    return signs.addcmul(value - plain, slope)
+
+
 @dataclass(frozen=True, eq=False)
 class Sign(Activation):
     """Its bounds are intervals only. For attacks it has the gradient of a soft step."""
@@ -128,9 +135,8 @@ class Sign(Activation):
         if not value.requires_grad:
             return value.sign()
         plain = value.detach()
-        width = plain.abs().mean(-1, keepdim=True).clamp(min=1e-12)
-        slope = (1 + (2 * plain / width).square()).reciprocal() / width
-        return plain.sign().addcmul(value - plain, slope)
+        width = plain.abs().mean(-1, keepdim=True).clamp(min=1e-12) / 2
+        return with_soft_gradient(plain.sign(), value, width)
 
     def interval(self, source: Interval) -> Interval:
         return Interval(source.lower.detach().sign(), source.upper.detach().sign())
