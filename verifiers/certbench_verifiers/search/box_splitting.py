@@ -7,7 +7,7 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.frontier import Batch, pick
+from certbench_verifiers.search.frontier import Batch, count, pick
 
 
 class BoxSplitting(Branching):
@@ -15,12 +15,21 @@ class BoxSplitting(Branching):
 
     Boxes are kept in float64 and cover all that is not yet refuted. They are bounded in float32
     until rounding stands in the way; then they and their parts move on to float64.
+
+    A tiny batch takes as long as a small one, so halves are halved again until about
+    `least_batch` boxes are waiting.
     """
 
     def __init__(
-        self, goal: Goal, effort: Effort, boxes: Interval, cases: Tensor, batch_size: int
+        self,
+        goal: Goal,
+        effort: Effort,
+        boxes: Interval,
+        cases: Tensor,
+        batch_size: int,
+        least_batch: int = 0,
     ) -> None:
-        self._goal = goal
+        self._goal, self._least_batch = goal, least_batch
         is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
         super().__init__(effort, subproblems(boxes, cases, is_open), batch_size)
 
@@ -29,19 +38,29 @@ class BoxSplitting(Branching):
 
         The last ones go on top of the stack.
         """
-        if dtype == torch.float32:
+        if dtype == torch.float32 and doubtful.any():
             self._frontiers[torch.float64].push(pick(parents, doubtful))
             parents, blame = pick(parents, ~doubtful), blame[~doubtful]
-        lower, upper = parents["lower"], parents["upper"]
-        middle = lower / 2 + upper / 2
-        worst, axis = blame.masked_fill(~((lower < middle) & (middle < upper)), -1).max(1)
-        self.abandoned.push(pick(parents, ~(worst >= 0)))
-        kept = (worst >= 0).nonzero()[:, 0]
-        halves = pick(parents, kept.repeat_interleave(2))
-        cut, axis = middle[kept, axis[kept], None], axis[kept, None]
-        halves["upper"][0::2].scatter_(1, axis, cut)
-        halves["lower"][1::2].scatter_(1, axis, cut)
+        halves, blame, whole = _halved(parents, blame)
+        self.abandoned.push(whole)
+        while 0 < 2 * count(halves) <= self._least_batch - len(self._frontiers[dtype]):
+            halves, blame, whole = _halved(halves, blame)
+            self._frontiers[dtype].push(whole)
         self._frontiers[dtype].push(halves)
+
+
+def _halved(parents: Batch, blame: Tensor) -> tuple[Batch, Tensor, Batch]:
+    """The halves, a guess at their blame, and the boxes that cannot be halved."""
+    lower, upper = parents["lower"], parents["upper"]
+    middle = lower / 2 + upper / 2
+    worst, axis = blame.masked_fill(~((lower < middle) & (middle < upper)), -1).max(1)
+    kept = (worst >= 0).nonzero()[:, 0]
+    halves = pick(parents, kept.repeat_interleave(2))
+    cut, axis = middle[kept, axis[kept], None], axis[kept, None]
+    halves["upper"][0::2].scatter_(1, axis, cut)
+    halves["lower"][1::2].scatter_(1, axis, cut)
+    blame = blame[kept].scatter_(1, axis, worst[kept, None] / 2).repeat_interleave(2, 0)
+    return halves, blame, pick(parents, ~(worst >= 0))
 
 
 def subproblems(boxes: Interval, cases: Tensor, is_open: Tensor) -> Batch:

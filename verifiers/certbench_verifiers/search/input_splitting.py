@@ -1,49 +1,75 @@
 """Branch and bound on the inputs, many boxes at a time."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coefficient_allowance
+from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
+from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.goals.bounding import doubtful, row_bounds, rows_at_once
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.network.operations.base import Affine, Slopes, unit_rows
+from certbench_verifiers.network.condensing import condensed
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Nonlinear, Slopes, unit_rows
 from certbench_verifiers.search.box_splitting import (
     BoxSplitting,
-    shared_out,
     subproblems,
     with_floor,
 )
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, pick
 from certbench_verifiers.search.joint import joint_weights
+from certbench_verifiers.search.sensitivity import blame_of, moves_of
 from certbench_verifiers.search.shrinking import shrink, within_limits
+from certbench_verifiers.search.tangents import best_tangents
 from certbench_verifiers.search.witnesses import WitnessCheck
+
+# Substitution costs two rows for each value of a layer. Forms that are carried forwards are looser,
+# but cost one row for each free input.
+_WIDEST_SUBSTITUTED, _MOST_CARRIED = 512, 32
 
 
 class InputSplitting(BoxSplitting):
     """A box also carries its parent's bounds, so that what was decided there stays so."""
 
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
+        self._original, self._check = goal, check
+        goal = _condensed(goal)
         graph, boxes = goal.precise_graph, goal.outer_boxes()
         by_size = coefficient_allowance(boxes.lower) // (4 * graph.total_size)
         by_rows = rows_at_once(graph, boxes.lower) // graph.nodes[-1].size
-        super().__init__(goal, effort, boxes, goal.cases, min(by_size, by_rows))
-        self._check = check
+        batch_size = min(by_size, by_rows)
+        super().__init__(goal, effort, boxes, goal.cases, batch_size, batch_size // 24)
+        self._free = (goal.boxes.radius > 0).any(0).nonzero()[:, 0]
+        self._carries_forms = (
+            _is_wide(graph) and goal.sphere is None and len(self._free) <= _MOST_CARRIED
+        )
+
+    def _propagation(
+        self, goal: Goal, boxes: Interval, known: Mapping[int, Interval], dtype: torch.dtype
+    ) -> Propagation:
+        graph, region = goal.graph(dtype), goal.region(boxes).to(dtype)
+        if not self._carries_forms:
+            return Propagation(graph, region, Slopes.ADAPTIVE, known)
+        planes = as_planes(region.hull, self._free)
+        return Propagation(
+            graph, planes, Slopes.ADAPTIVE, known, widest_substituted=_WIDEST_SUBSTITUTED
+        )
 
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
         goal, condition, cases = self._goal, self._goal.condition, batch["case"]
-        boxes = Interval(batch["lower"], batch["upper"])
+        boxes = whole = Interval(batch["lower"], batch["upper"])
         known = {
             node: Interval(*ends.unbind(1)).to(dtype)
             for node, ends in batch.items()
             if isinstance(node, int)
         }
-        region = goal.region(boxes).to(dtype)
-        propagation = Propagation(goal.graph(dtype), region, Slopes.ADAPTIVE, known)
+        propagation = self._propagation(goal, boxes, known, dtype)
         bounds, linear = row_bounds(propagation, condition)
         is_open = batch["open"] & ~condition.refuted(bounds.lower, cases)
         if goal.sphere is None:
@@ -58,17 +84,29 @@ class InputSplitting(BoxSplitting):
         margins = condition.margins(bounds.lower, cases).nan_to_num(posinf=1e30)
         clause = margins.masked_fill(~is_open, math.inf).argmin(1)
         weights = joint_weights(linear, boxes, condition.clauses[clause], condition.limits[cases])
-        focus = propagation.weighted_bound(weights)
         limit = condition.weighted_limit(weights, cases)
         is_alone = is_open.sum(1, keepdim=True) == 1
-        is_open[everyone, clause] &= ~(focus.minimum[:, 0] > limit)
-        if goal.sphere is None:
-            part = within_limits(Interval(batch["lower"], batch["upper"]), focus, limit[:, None])
-            boxes &= Interval(
-                part.lower[:, 0].where(is_alone, -math.inf),
-                part.upper[:, 0].where(is_alone, math.inf),
-            )
-            is_open &= ~(boxes.lower > boxes.upper).any(1, keepdim=True)
+        is_fixed = goal.boxes[cases].radius == 0
+        free = (~is_fixed).any(0).nonzero()[:, 0]  # of many inputs, often only a few are
+        moves = moves_of(propagation, free)
+        focuses = [propagation.weighted_bound(weights)]
+        if tangents := best_tangents(propagation, focuses[0], moves):
+            focuses.append(propagation.weighted_bound(weights, tangents))
+        for focus in focuses:
+            is_open[everyone, clause] &= ~(focus.minimum[:, 0] > limit)
+            if goal.sphere is None:
+                part = within_limits(whole, focus, limit[:, None])
+                boxes &= Interval(
+                    part.lower[:, 0].where(is_alone, -math.inf),
+                    part.upper[:, 0].where(is_alone, math.inf),
+                )
+        is_open &= ~(boxes.lower > boxes.upper).any(1, keepdim=True)
+
+        unsure = doubtful(bounds, condition, cases, is_open)
+        hoped = focus.minimum + 4 * propagation.rounding_cost(focus)
+        unsure |= (is_alone & (hoped > limit[:, None]))[:, 0] & is_open.any(1)
+        if dtype == torch.float64 and goal is not self._original and unsure.any():
+            is_open[unsure] &= ~self._refuted_as_written(boxes[unsure], cases[unsure])
         if not (remains := is_open.any(1)).any():
             return None
 
@@ -85,32 +123,47 @@ class InputSplitting(BoxSplitting):
         parents = subproblems(boxes, cases, is_open)
         for node, interval in propagation.reusable().items():
             parents[node] = torch.stack([interval.lower, interval.upper], 1)
-        is_fixed = goal.boxes[cases].radius == 0
         widths = (boxes.upper - boxes.lower).masked_fill(is_fixed, 0).to(dtype)
-        blame = _blame(propagation, focus, widths).masked_fill(is_fixed, -1)
-        unsure = doubtful(bounds, condition, cases, is_open)
-        hoped = focus.minimum + 4 * propagation.rounding_cost(focus)
-        unsure |= (is_alone & (hoped > limit[:, None]))[:, 0]
+        kept = (boxes.radius / whole.radius)[:, free, None].nan_to_num(0, 0, 0).to(dtype)
+        blame = torch.zeros_like(widths)
+        blame[:, free] = blame_of(propagation, focus, moves, kept)
+        blame = with_floor(blame, widths).masked_fill(is_fixed, -1)
         self._branch(pick(parents, order), blame[order], unsure[order], dtype)
         return None
 
+    def _refuted_as_written(self, boxes: Interval, cases: Tensor) -> Tensor:
+        """The original graph is looser than the condensed one, but pays less for rounding."""
+        propagation = self._propagation(self._original, boxes, {}, torch.float64)
+        condition = self._original.condition
+        return condition.refuted(row_bounds(propagation, condition)[0].lower, cases)
 
-def _blame(propagation: Propagation, focus: LinearBound, widths: Tensor) -> Tensor:
-    """How much of what the relaxations cost each box's bound is owed to each input's width.
 
-    Every undecided value's loss is shared out by how far each input moves that value.
-    """
-    # Of many inputs, often only a few are free.
-    free = (widths.amax(0) > 0).nonzero()[:, 0]
-    tangents = [widths[:, None] * unit_rows(free, widths)]
-    blame = torch.zeros_like(widths[:, free])
-    for index, node in enumerate(propagation.graph.nodes[1:], start=1):
-        sources = [tangents[source] for source in node.sources]
-        if isinstance(node.operation, Affine):
-            tangents.append(node.operation.multiply(sources))
-            continue
-        relaxation = propagation.relaxations[index]
-        loss = relaxation.loss(focus.trace[index])
-        blame += shared_out(loss, sources[0])
-        tangents.append(relaxation.carry(sources[0]))
-    return with_floor(torch.zeros_like(widths).index_copy_(1, free, blame), widths)
+def as_planes(boxes: Interval, free: Tensor) -> Planes:
+    """The boxes, with a parameter for each free input. The others' widths are left as spread."""
+    axes = boxes.radius[:, None] * unit_rows(free, boxes.lower)
+    middle = torch.cat([boxes.centre[:, None], axes], 1)
+    spread = torch.zeros_like(middle)
+    spread[:, 0] = boxes.radius.index_fill(1, free, 0)
+    return Planes(boxes, middle, spread)
+
+
+def _is_wide(graph: Graph) -> bool:
+    return any(
+        depth > 1 and graph.nodes[node.sources[0]].size > _WIDEST_SUBSTITUTED
+        for node, depth in zip(graph.nodes, graph.depths, strict=True)
+        if isinstance(node.operation, Nonlinear)
+    )
+
+
+def _condensed(goal: Goal) -> Goal:
+    """The same goal on a condensed graph, if its nodes cost more to call than to compute."""
+    graph, boxes = goal.precise_graph, goal.outer_boxes()
+    if len(graph.nodes) < 20 or graph.total_size > min(16 * len(graph.nodes), 4096):
+        return goal
+    hull = Interval(boxes.lower.amin(0).cpu(), boxes.upper.amax(0).cpu())
+    if (rewritten := condensed(graph, hull)) is None:
+        return goal
+    # The node before the rows is no longer the one that they pick their values from.
+    none = torch.zeros_like(goal.condition.sole_value)
+    condition = replace(goal.condition, sole_value=none, sole_sign=none)
+    return replace(goal.with_graph(rewritten), condition=condition)

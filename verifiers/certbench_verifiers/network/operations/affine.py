@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.rounding import cast_down, cast_up
+from certbench_verifiers.bounds.rounding import cast_down, cast_up, unit_roundoff
 from certbench_verifiers.network.operations.base import Affine
 from certbench_verifiers.network.operations.kernels import times_transposed
 
@@ -55,6 +55,45 @@ def _blockwise(values: Tensor, matrix: Tensor) -> Tensor:
     return times_transposed(values.reshape(-1, matrix.shape[1]), matrix).view(
         *values.shape[:-1], -1
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Affine):
+    """One matrix, applied to several sources laid end to end, with a doubt about each result.
+
+    Every bound allows, at each input separately, for a bias that is off by one rounding of
+    `bias_magnitude`. That is set, for each type, so that this rounding exceeds the doubt.
+    """
+
+    weight: Tensor
+    source_sizes: tuple[int, ...]
+    doubt: Tensor
+
+    @classmethod
+    def within(cls, doubt: Tensor, weight: Tensor, bias: Tensor, sizes: tuple[int, ...]) -> Self:
+        return cls(bias, bias.abs(), 1, weight, sizes, doubt).to(bias.dtype, bias.device)
+
+    def to(self, dtype: torch.dtype, device: str | torch.device) -> Self:
+        magnitude = self.bias.abs() + 2 * self.doubt / unit_roundoff(dtype)
+        return Affine.to(replace(self, bias_magnitude=magnitude), dtype, device)
+
+    @cached_property
+    def fan(self) -> tuple[int, int]:
+        return int(self.weight.count_nonzero(1).max()), int(self.weight.count_nonzero(0).max())
+
+    @cached_property
+    def _blocks(self) -> list[Tensor]:
+        return [block.contiguous() for block in self.weight.split(list(self.source_sizes), 1)]
+
+    def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
+        joined = values[0] if len(values) == 1 else torch.cat(list(values), -1)
+        return joined @ (self.weight.abs() if absolute else self.weight).T
+
+    def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
+        return [coefficients @ block for block in self._blocks]
+
+    def rows(self, chosen: Tensor) -> Sequence[Tensor]:
+        return [torch.nn.functional.embedding(chosen, block) for block in self._blocks]
 
 
 @dataclass(frozen=True, eq=False)
