@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import torch
 
+from certbench.formats.loading import load_question
 from certbench.formats.suite import read_suite
 from certbench.formats.transform import parse_transform
 from certbench.problem.geometric import Geometric
@@ -20,10 +21,14 @@ from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
 from certbench.running.catalogue import Catalogue
 from certbench.running.grids import expand_grid
+from certbench.sdk import Task
+from certbench_verifiers.auto import Auto
+from certbench_verifiers.crown import Crown
 from instances.recipe.architectures import convolutional, dense
 from instances.recipe.augmentation import transformed
 from instances.recipe.margins import l2_margins, linf_margins
 from tests.locations import ROOT
+from tests.verifiers.tasks import answer_of
 
 INSTANCES = ROOT / "instances"
 SUITES = sorted(path.stem for path in (ROOT / "benchmarks").glob("*.toml"))
@@ -54,7 +59,7 @@ def test_a_suite_reads_outside_the_checkout_and_fits_its_networks(name, tmp_path
     instances = read_suite(name).instances
     assert not [one.question for one in instances if isinstance(one.question, Broken)]
     for instance in {one.benchmark: one for one in instances}.values():
-        session = onnxruntime.InferenceSession(instance.networks[""])
+        session, *_ = [onnxruntime.InferenceSession(path) for path in instance.networks.values()]
         if isinstance(instance.question, Path):
             assert instance.question.is_file()
         else:
@@ -84,6 +89,14 @@ def test_iris_gets_the_exact_solvers_answers_outside_the_checkout(tmp_path):
     answers = csv.DictReader((INSTANCES / "iris" / "expected.csv").read_text().splitlines())
     assert found == {int(row["index"]): row["verdict"] for row in answers}
     assert set(found.values()) == {"sat", "unsat"}
+
+
+def test_the_pruned_pair_gets_the_exact_solvers_answers_and_needs_branching():
+    tasks = [Task(*load_question(instance)) for instance in read_suite("equivalence").instances]
+    answers = csv.DictReader((INSTANCES / "iris" / "pairs_expected.csv").read_text().splitlines())
+    found = [answer_of(Auto(), task).claim for task in tasks]
+    assert found == [row["verdict"] for row in answers] == ["unsat", "sat"]
+    assert answer_of(Crown(), tasks[0]).claim == "unknown"
 
 
 @pytest.mark.parametrize("path", IMAGE_FILES, ids=lambda path: path.parent.name)

@@ -18,6 +18,7 @@ from .data import (
     write_held_out_images,
     write_held_out_rows,
 )
+from .equivalence import write_pairs, write_pruned
 from .iris_properties import write_properties
 from .losses import Adversarial, Certified, plain
 from .margins import l2_margins, linf_margins
@@ -45,6 +46,8 @@ MIXED = parse_transform("Sh(10), R(10), Sc(5), B(5,0.01)")
 ITEMS: Mapping[str, Callable[[Path], None]] = {
     "iris/dense.onnx": iris_dense(plain),
     "iris/instances.csv": write_properties,
+    "iris/dense_pruned.onnx": write_pruned,
+    "iris/pairs.csv": write_pairs,
     "iris/held_out.csv": lambda path: write_held_out_rows(iris(), IRIS_FEATURES, path),
     "iris/dense_l2.onnx": iris_dense(Certified(l2_margins, epsilon=0.2)),
     "wine/held_out.csv": lambda path: write_held_out_rows(wine(), WINE_FEATURES, path),
