@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.qprel import QPRel
-from certbench_verifiers.search.dual_ascent import Dual
+from certbench_verifiers.search.dual_ascent import ascend
 from tests.verifiers.exact_radius import exact_radius
 from tests.verifiers.models import DEVICES, Model, perceptron
 from tests.verifiers.tasks import answer_of
@@ -58,16 +60,14 @@ def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):
 
 
 def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
-    ascend = Dual.ascend
+    def on_other_rows(dual, bounds, start, steps, knobs, clauses):
+        others = 1 - clauses.members
+        start, clauses = replace(start, weights=others), replace(clauses, members=others)
+        return ascend(dual, bounds, start, steps, knobs, clauses)
+
     monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
     monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
-    monkeypatch.setattr(
-        Dual,
-        "ascend",
-        lambda self, bounds, knobs, _, own, steps: ascend(
-            self, bounds, knobs, 1 - own, 1 - own, steps
-        ),
-    )
+    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.ascend", on_other_rows)
     for seed in (2, 3):
         model, task = posed([14, 4, 3, 3], seed, "linf", False)
         ball = task.question.ball(1.01 * exact_radius(model, task.question.sample, "linf", False))

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.multipliers import weighted_bound
+from certbench_verifiers.bounds.multipliers import chosen_bound
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.network.lowering import lower
@@ -26,5 +26,6 @@ def test_a_multiplier_on_a_split_gives_the_hand_calculated_bound(
     model.Relu(model.Mul("x", 2.0))
     graph, region = lower(model.network()).to(dtype, "cpu"), Box(Interval(one(-1), one(1)))
     propagation = Propagation(graph, region, Slopes.ADAPTIVE, {1: Interval(one(0.5), one(1.5))})
-    bound = weighted_bound(propagation, one(weight), {2: one(1)}, {2: one(multiplier)}).minimum
+    weights, slopes, multipliers = (one(number)[None] for number in (weight, 1, multiplier))
+    bound = chosen_bound(propagation, 2, weights, {2: slopes}, {2: multipliers})
     assert expected - 1e-3 < bound.item() <= expected

@@ -1,13 +1,15 @@
-"""Bounds that use the intervals of neurons as constraints, through Lagrange multipliers."""
+"""Bounds from a search's own choices: slopes, anchors, and multipliers on neurons' intervals."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from certbench_verifiers.bounds.anchors import FirstLayer
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import LinearBound, Propagation
+from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
+from certbench_verifiers.bounds.rows import Rows
 from certbench_verifiers.network.operations.activation import Lines
 from certbench_verifiers.network.operations.base import Relaxation
 
@@ -29,6 +31,7 @@ class _Choices:
     propagation: Propagation
     slopes: Mapping[int, Tensor]
     multipliers: Mapping[int, Tensor]
+    anchored: Mapping[int, Lines]
 
     def rows(self, node: int, chosen: Tensor) -> Tensor:
         return chosen
@@ -36,28 +39,41 @@ class _Choices:
     def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
         assert isinstance(default, Lines)
         propagation, index, enclosure = self.propagation, key[-1], default.enclosure
+        lines = self.anchored.get(index, default)
         if enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
-            slope = self.slopes[index][:, None].clamp(*enclosure.slope_range)
-            default = replace(default, lower_slope=slope)
-        source, multiplier = (
-            propagation.graph.nodes[index].sources[0],
-            self.multipliers[index][:, None],
-        )
+            lines = replace(lines, lower_slope=self.slopes[index].clamp(*enclosure.slope_range))
+        if (multiplier := self.multipliers.get(index)) is None:
+            return lines
         # The lines have paid the source's rounding for A′ only, so m pays its own by a wider box.
+        source = propagation.graph.nodes[index].sources[0]
         interval, error = propagation.intervals[source], propagation.errors.get(source, 0.0)
         widened = Interval(interval.lower - error, interval.upper + error)
         price = Box(widened).minimum(-multiplier, propagation.terms + 4)
-        return _Constrained(**vars(default), multiplier=multiplier, price=price)
+        return _Constrained(**vars(lines), multiplier=multiplier, price=price)
 
 
-def weighted_bound(
+def chosen_bound(
     propagation: Propagation,
+    node: int,
     weights: Tensor,
     slopes: Mapping[int, Tensor],
     multipliers: Mapping[int, Tensor],
-) -> LinearBound:
-    """A bound on weights·output wherever the propagation's intervals hold, for any choices.
+    anchors: Tensor | None = None,
+) -> Tensor:
+    """A bound on weights·node wherever the propagation's intervals hold, for any choices.
 
-    Slopes and multipliers are regions × size, by activation.
+    All are regions × rows × size, and slopes and multipliers go by activation. Anchors are for a
+    node that depends on a `FirstLayer`.
     """
-    return propagation.weighted_bound(weights, _Choices(propagation, slopes, multipliers))
+    pending, offset = {node: Rows(weights)}, weights.new_zeros(weights.shape[:2])
+    if anchors is None:
+        choices = _Choices(propagation, slopes, multipliers, {})
+        return propagation.substitute(pending, offset, node, choices).minimum
+    first = FirstLayer.of(propagation)
+    assert first is not None
+    lines = propagation.relaxations[first.node]
+    assert isinstance(lines, Lines)
+    lines, bend = first.bound(lines, anchors, propagation.terms)
+    choices = _Choices(propagation, slopes, multipliers, {first.node: lines})
+    bound = propagation.substitute(pending, offset, node, choices, trace=True)
+    return first.minimum(bound, bend, anchors, propagation.terms)

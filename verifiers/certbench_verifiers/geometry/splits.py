@@ -122,6 +122,6 @@ class _Run:
         """For each split, a lower bound on the label's least lead. It is never NaN."""
         started, goal = time.perf_counter(), self.problem.on_pixels
         cases = goal.cases.expand(len(region.hull.lower))
-        margins = bound_regions(goal, region, cases, method, self.deadline).amin(1).cpu()
+        margins = bound_regions(goal, region, cases, method, self.deadline).lower.amin(1).cpu()
         self.on_network += time.perf_counter() - started
         return margins.to(goal.device)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -136,8 +136,8 @@ def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
 
 def bound_regions(
     goal: Goal, region: Region, cases: Tensor, method: Method, deadline: Deadline
-) -> Tensor:
-    """A lower bound on every row over each region. Both are float64."""
+) -> RowBounds:
+    """A lower bound on every row over each region. Both are float64, and the rest float32."""
 
     def attempt(region: Region, cases: Tensor, dtype: torch.dtype) -> RowBounds:
         return method(goal.graph(dtype), region.to(dtype), goal.condition, cases, deadline)
@@ -148,18 +148,21 @@ def bound_regions(
     if (again := doubtful(bounds, goal.condition, cases, is_open)).any():
         rest = region.at(lambda values: values[again] if len(values) > 1 else values)
         lower[again] = lower[again].maximum(attempt(rest, cases[again], torch.float64).lower)
-    return lower
+    return replace(bounds, lower=lower)
+
+
+def bound_batches(
+    goal: Goal, method: Method, deadline: Deadline
+) -> Iterator[tuple[Tensor, RowBounds]]:
+    """Some cases at a time, with their bounds."""
+    boxes, graph = goal.outer_boxes(), goal.precise_graph
+    batch = max(1, coefficient_allowance(boxes.lower) // (graph.widest * graph.total_size))
+    for cases in goal.cases.split(batch):
+        yield cases, bound_regions(goal, goal.region(boxes[cases]), cases, method, deadline)
 
 
 def bound_cases(goal: Goal, method: Method, deadline: Deadline) -> Tensor:
-    boxes, graph = goal.outer_boxes(), goal.precise_graph
-    batch = max(1, coefficient_allowance(boxes.lower) // (graph.widest * graph.total_size))
-    return torch.cat(
-        [
-            bound_regions(goal, goal.region(boxes[cases]), cases, method, deadline)
-            for cases in goal.cases.split(batch)
-        ]
-    )
+    return torch.cat([bounds.lower for _, bounds in bound_batches(goal, method, deadline)])
 
 
 def certify(task: Task, method: Method, deadline: Deadline) -> Answer:

@@ -2,27 +2,35 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.multipliers import weighted_bound
 from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.search.branching import Branching
-from certbench_verifiers.search.dual_ascent import Dual, Minimum, Point
+from certbench_verifiers.search.dual import Dual, Point
+from certbench_verifiers.search.dual_ascent import Clauses, Summit, ascend, knobs_of
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, pick
 from certbench_verifiers.search.gradient_attack import descend, population
 from certbench_verifiers.search.leaves import Leaves
 from certbench_verifiers.search.witnesses import WitnessCheck
 
-_STEPS, _FIRST_STEPS = 10, 40
-_CANDIDATES = 3  # of each of the two scores
+_STEPS, _FIRST_STEPS = 5, 20
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """One case of a goal, with bounds on its nodes, and the clauses that are still open."""
+
+    case: int
+    known: Mapping[int, Interval]
+    clauses: Tensor
 
 
 class NeuronSplitting(Branching):
@@ -32,30 +40,35 @@ class NeuronSplitting(Branching):
     only when the engine has confirmed the bound that the unsound ascent proposed.
     """
 
-    def __init__(
-        self,
-        goal: Goal,
-        case: int,
-        known: Mapping[int, Interval],
-        clauses: Tensor,
-        check: WitnessCheck,
-        effort: Effort,
-    ) -> None:
+    def __init__(self, goal: Goal, root: Root, check: WitnessCheck, effort: Effort) -> None:
+        case, known, clauses = root.case, root.known, root.clauses
         self._goal, self._case, self._check = goal, case, check
         self._next_attack = 100
         self._leaves = Leaves(goal, case, effort)
         self._box = goal.outer_boxes()[case : case + 1]
         self._root = self._propagate(1, known, torch.float32)
         self._limits = goal.condition.limits[case]
-        self._dual = dual = Dual(self._root, self._limits.float())
+        self._dual = dual = Dual(self._root, self._root.graph.output)
         rows = goal.condition.clauses[clauses]
         members = dual.root.lower.new_zeros(len(rows), len(self._limits)).scatter_(1, rows, 1.0)
         lower, upper = (end.expand(len(rows), -1) for end in (dual.root.lower, dual.root.upper))
         roots: Batch = {"lower": lower, "upper": upper, "clause": clauses, "members": members}
         roots["weights"] = members / members.sum(1, keepdim=True)
-        roots["knobs"] = dual.point(Interval(lower, upper), members).lower_slope * dual.is_rectifier
+        start = dual.point(dual.root, members)
+        roots |= {"knobs": knobs_of(dual, start, dual.root), "anchors": start.anchors}
         batch_size = coefficient_allowance(lower) // (4 * goal.precise_graph.total_size)
         super().__init__(effort, roots, min(batch_size, 8192 if lower.is_cuda else 512))
+
+    @property
+    def deep_neurons(self) -> int:
+        """How many undecided values lie past the first layer, where bounds are not exact."""
+        sites, depths = self._dual.sites.values(), self._root.graph.depths
+        return sum(len(site.columns) for site in sites if depths[site.source])
+
+    def open_clauses(self) -> Tensor:
+        waiting = [*self._frontiers.values(), self.abandoned]
+        clauses = [batch["clause"] for frontier in waiting for batch in frontier]
+        return torch.cat([self._goal.cases[:0], *clauses]).unique()
 
     def _propagate(
         self, count: int, known: Mapping[int, Interval], dtype: torch.dtype
@@ -69,9 +82,9 @@ class NeuronSplitting(Branching):
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
         dual, bounds = self._dual, Interval(batch["lower"], batch["upper"])
         steps = _FIRST_STEPS if self.boxes <= len(bounds.lower) else _STEPS
-        point, found = dual.ascend(
-            bounds, batch["knobs"], batch["weights"], batch["members"], steps
-        )
+        start = replace(dual.point(bounds, batch["weights"]), anchors=batch["anchors"])
+        clauses = Clauses(batch["members"], self._limits.float())
+        point, found = ascend(dual, bounds, start, steps, batch["knobs"], clauses)
         # Only the clause's own rows, with no negative weight, say anything about it.
         point = replace(point, weights=point.weights.clamp(min=0) * batch["members"])
         is_open = ~(found.value > 0)
@@ -87,7 +100,7 @@ class NeuronSplitting(Branching):
         # The subproblems that are furthest from a proof go on top of the stack.
         kept = is_open.nonzero()[:, 0]
         order = kept[found.value[kept].argsort(descending=True)]
-        found = Minimum(*(part[order] for part in vars(found).values()))
+        found = found[order]
         batch, point, bounds = pick(batch, order), point[order], bounds[order]
         if (answer := self._try(found.inputs)) is not None:
             return answer
@@ -102,10 +115,13 @@ class NeuronSplitting(Branching):
             return answer
         if is_leaf.all():
             return None
-        column = self._choose(point, found, bounds, divisible)
+        column = (
+            self._worth(point, found, bounds, cuts).masked_fill(~divisible, -math.inf).argmax(1)
+        )
         batch |= {
             "weights": point.weights,
-            "knobs": point.lower_slope.where(dual.is_unstable(bounds), point.multiplier),
+            "knobs": knobs_of(dual, point, bounds),
+            "anchors": point.anchors,
         }
         self._frontiers[dtype].push(self._halves(batch, point, found, column, cuts, ~is_leaf))
         return None
@@ -146,64 +162,34 @@ class NeuronSplitting(Branching):
         """Whether Σ weights·rows is sure to pass Σ weights·limits, which a violation cannot."""
         known = self._dual.known(bounds, self._root.intervals)
         propagation = self._propagate(len(bounds.lower), known, dtype)
-        slopes, multipliers = {}, {}
-        for index, site in self._dual.sites.items():
-            columns = site.columns.expand(len(bounds.lower), -1)
-            zero = torch.zeros_like(propagation.intervals[index].lower)
-            slopes[index] = zero.scatter(1, columns, point.lower_slope[:, site.span].to(dtype))
-            multipliers[index] = zero.scatter_(1, columns, point.multiplier[:, site.span].to(dtype))
-        weights = point.weights
-        minimum = weighted_bound(propagation, weights.to(dtype), slopes, multipliers).minimum[:, 0]
-        return minimum > self._goal.condition.weighted_limit(weights, self._goal.cases[self._case])
+        limit = self._goal.condition.weighted_limit(point.weights, self._goal.cases[self._case])
+        return self._dual.confirm(propagation, point) > limit
 
-    def _choose(self, point: Point, found: Minimum, bounds: Interval, divisible: Tensor) -> Tensor:
-        """Shortlist by two estimates of a split's worth, then try each (De Palma et al., 2021)."""
-        coefficients, neurons = found.coefficients, found.neurons.clamp(bounds.lower, bounds.upper)
+    def _worth(self, point: Point, found: Summit, bounds: Interval, cuts: Tensor) -> Tensor:
+        """What each value's lines cost the bound (Bunel et al., 2020).
+
+        Trying out the best few, as FSB does, costs as many passes as it saves in subproblems.
+        """
+        coefficients = found.coefficients
+        gap = point.upper_offset - point.lower_offset
+        gap = gap.addcmul(point.upper_slope - point.lower_slope, cuts)
+        widest = gap * (coefficients.abs() * 1e-3 - coefficients.clamp(max=0))
+        if self._dual.is_rectifier.all():
+            return widest.nan_to_num(0.0)
+        # A curve's lines both give something away, and most so where the relaxation is least.
+        neurons = found.neurons.clamp(bounds.lower, bounds.upper)
         true = torch.cat(
             [site.activation(neurons[:, site.span]) for site in self._dual.sites.values()], 1
         )
         below = true - torch.addcmul(point.lower_offset, point.lower_slope, neurons)
         above = true - torch.addcmul(point.upper_offset, point.upper_slope, neurons)
-        # What the lines give away where the relaxation is least, and at their widest.
-        local = coefficients * below.where(coefficients > 0, above)
-        gap = point.upper_offset - point.lower_offset
-        middle = bounds.centre.masked_fill(self._dual.is_rectifier, 0)
-        gap = gap + (point.upper_slope - point.lower_slope) * middle
-        widest = gap * (coefficients.abs() * 1e-3 - coefficients.clamp(max=0))
-        scores = [
-            score.nan_to_num(0.0).masked_fill(~divisible, -math.inf)
-            for score in (local + 1e-3 * widest, widest)
-        ]
-        if not self._dual.is_rectifier.all():
-            return scores[0].argmax(1)
-        count = min(_CANDIDATES, divisible.shape[1])
-        first = scores[0].topk(count).indices
-        shortlist = torch.cat(
-            [first, scores[1].scatter(1, first, -math.inf).topk(count).indices], 1
-        )
-        worth = []
-        for column in shortlist.T[..., None]:
-            values = []
-            for slope in (self._dual.leaks[0, column], torch.ones_like(neurons[:, :1])):
-                child = replace(
-                    point,
-                    upper_slope=point.upper_slope.scatter(1, column, slope),
-                    upper_offset=point.upper_offset.scatter(1, column, 0.0),
-                )
-                values.append(self._dual.minimise(child, bounds).value)
-            worth.append(torch.minimum(*values) + 0.25 * torch.maximum(*values))
-        tried = (
-            torch.stack(worth, 1)
-            .nan_to_num(neginf=-1e30)
-            .masked_fill(~divisible.gather(1, shortlist), -math.inf)
-        )
-        return shortlist.gather(1, tried.argmax(1, keepdim=True))[:, 0]
+        return (coefficients * below.where(coefficients > 0, above) + 1e-3 * widest).nan_to_num(0.0)
 
     def _halves(
         self,
         parents: Batch,
         point: Point,
-        found: Minimum,
+        found: Summit,
         column: Tensor,
         cuts: Tensor,
         kept: Tensor,

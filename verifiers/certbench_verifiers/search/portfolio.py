@@ -2,21 +2,26 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
 
 from certbench.sdk import Answer, Verdict
-from certbench_verifiers.goals.bounding import Method, bound_cases
+from certbench_verifiers.bounds.regions import Region
+from certbench_verifiers.goals.bounding import Method, bound_batches
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Nonlinear, Slopes
 from certbench_verifiers.network.operations.maximum import Maximum
+from certbench_verifiers.network.operations.piecewise import Rectifier
 from certbench_verifiers.network.rewriting import without_maxima
 from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.gradient_attack import attack
 from certbench_verifiers.search.input_splitting import InputSplitting
-from certbench_verifiers.search.neuron_splitting import NeuronSplitting
+from certbench_verifiers.search.neuron_splitting import NeuronSplitting, Root
+from certbench_verifiers.search.refining import Refinement
+from certbench_verifiers.search.surrogates import has_signs
 from certbench_verifiers.search.witnesses import WitnessCheck
 
 # With more free inputs than this, it takes fewer splits to settle the neurons.
@@ -41,53 +46,78 @@ def _combined(answers: Iterable[Answer]) -> Answer:
 def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
     if (witness := attack(goal, check, effort, steps=10)) is not None:
         return Answer(Verdict.SAT, witness)
-    restarts = itertools.count(1)
-    if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
-        return _with_attacks(InputSplitting(goal, check, effort), goal, check, effort, restarts)
-    lower = bound_cases(goal, Method(Slopes.ADAPTIVE), effort.deadline)
-    is_open = ~goal.condition.refuted(lower, goal.cases)
-    return _combined(
-        _split_neurons(goal, case, is_open[case], check, effort, restarts)
-        for case in is_open.any(1).nonzero()[:, 0].tolist()
-    )
-
-
-def _split_neurons(
-    goal: Goal,
-    case: int,
-    is_open: Tensor,
-    check: WitnessCheck,
-    effort: Effort,
-    restarts: Iterator[int],
-) -> Answer:
-    if (witness := attack(goal, check, effort, 40, next(restarts))) is not None:
-        return Answer(Verdict.SAT, witness)
-    if effort.exhausted:
-        return effort.surrender()
-    cases = goal.cases[case : case + 1]
-    region = goal.region(goal.outer_boxes()[cases]).to(torch.float32)
-    method = Method(Slopes.ADAPTIVE, _TUNING_STEPS, tune_intermediate=True)
-    bounds = method(goal.graph(torch.float32), region, goal.condition, cases, effort.deadline)
-    clauses = (is_open & ~goal.condition.refuted(bounds.lower, cases)[0]).nonzero()[:, 0]
-    if not len(clauses):
-        return Answer(Verdict.UNSAT)
-    if any(isinstance(node.operation, Maximum) for node in goal.precise_graph.nodes):
-        rewritten = goal.with_graph(without_maxima(goal.precise_graph))
-        is_open = torch.zeros_like(is_open).index_fill_(0, clauses, True)
-        return _split_neurons(rewritten, case, is_open, check, effort, restarts)
-    splitting = NeuronSplitting(goal, case, bounds.known, clauses, check, effort)
-    return _with_attacks(splitting, goal, check, effort, restarts)
-
-
-def _with_attacks(
-    branching: Branching, goal: Goal, check: WitnessCheck, effort: Effort, restarts: Iterator[int]
-) -> Answer:
-    """Ever longer turns of branching, with an attack after each."""
-    for turn in itertools.count(1):
-        if (answer := branching.run(boxes=2000 * turn)) is not None:
+    search = _Search(goal, check, effort, itertools.count(1))
+    # Bounds on signs are mere intervals, so they can wait for longer attacks.
+    for _ in range(3 if has_signs(goal.precise_graph) else 0):
+        if (answer := search.attack(40)) is not None:
             return answer
-        if (witness := attack(goal, check, effort, 60, next(restarts))) is not None:
-            return Answer(Verdict.SAT, witness)
+    if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
+        return search.with_attacks(InputSplitting(goal, check, effort))
+    return _combined(search.split_neurons(root) for root in _open_roots(goal, effort))
+
+
+def _open_roots(goal: Goal, effort: Effort) -> Iterator[Root]:
+    for cases, bounds in bound_batches(goal, Method(Slopes.ADAPTIVE), effort.deadline):
+        is_open = ~goal.condition.refuted(bounds.lower, cases)
+        for number in is_open.any(1).nonzero()[:, 0].tolist():
+            known = {node: ends[number : number + 1] for node, ends in bounds.known.items()}
+            yield Root(int(cases[number]), known, is_open[number].nonzero()[:, 0])
+
+
+@dataclass(frozen=True)
+class _Search:
+    goal: Goal
+    check: WitnessCheck
+    effort: Effort
+    restarts: Iterator[int]
+
+    def split_neurons(self, root: Root) -> Answer:
+        goal, check, effort = self.goal, self.check, self.effort
         if effort.exhausted:
-            break
-    return effort.surrender()
+            return effort.surrender()
+        kinds = {type(node.operation) for node in goal.precise_graph.nodes}
+        if any(issubclass(kind, Nonlinear) and kind is not Rectifier for kind in kinds):
+            if (answer := self.attack(40)) is not None:
+                return answer
+            if not len((root := self._tuned(root)).clauses):
+                return Answer(Verdict.UNSAT)
+        if Maximum in kinds:
+            rewritten = goal.with_graph(without_maxima(goal.precise_graph))
+            search = replace(self, goal=rewritten)
+            return search.split_neurons(search._bounded(root, Method(Slopes.ADAPTIVE)))
+        splitting = NeuronSplitting(goal, root, check, effort)
+        # Refining is dear, so a search that costs about as much gets the first turn.
+        if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
+            return answer
+        if splitting.deep_neurons:
+            known = Refinement(*self._posed(root), root.known, effort).reusable()
+            root = Root(root.case, known, splitting.open_clauses())
+            splitting = NeuronSplitting(goal, root, check, effort)
+        return self.with_attacks(splitting)
+
+    def _posed(self, root: Root) -> tuple[Graph, Region]:
+        box = self.goal.outer_boxes()[root.case : root.case + 1]
+        return self.goal.graph(torch.float32), self.goal.region(box).to(torch.float32)
+
+    def _tuned(self, root: Root) -> Root:
+        """The search on neurons tunes the slopes of rectifiers only. This does the others."""
+        return self._bounded(root, Method(Slopes.ADAPTIVE, _TUNING_STEPS, tune_intermediate=True))
+
+    def _bounded(self, root: Root, method: Method) -> Root:
+        condition, cases = self.goal.condition, self.goal.cases[root.case : root.case + 1]
+        bounds = method(*self._posed(root), condition, cases, self.effort.deadline)
+        is_refuted = condition.refuted(bounds.lower, cases)[0, root.clauses]
+        return Root(root.case, bounds.known, root.clauses[~is_refuted])
+
+    def attack(self, steps: int) -> Answer | None:
+        witness = attack(self.goal, self.check, self.effort, steps, next(self.restarts))
+        return None if witness is None else Answer(Verdict.SAT, witness)
+
+    def with_attacks(self, branching: Branching) -> Answer:
+        """Ever longer turns of branching, with an attack after each."""
+        for turn in itertools.count(1):
+            if answer := branching.run(boxes=2000 * turn) or self.attack(60):
+                return answer
+            if self.effort.exhausted:
+                break
+        return self.effort.surrender()

@@ -106,8 +106,11 @@ class Enclosure:
         below, above = (slope.clamp(*self.slope_range) for slope in slopes)
         low, high = self.activation.offsets(self.lower, self.upper, (below, above))
         low = low - self._slack.add(low.detach().abs(), alpha=self.offset_slack)
-        high = high + self._slack.add(high.detach().abs(), alpha=self.offset_slack)
-        return Lines(self, below, low, above, high)
+        return Lines(self, below, low, above, self.raised(high))
+
+    def raised(self, high: Tensor) -> Tensor:
+        """An upper offset, from its computed value for a slope in range."""
+        return high + self._slack.add(high.detach().abs(), alpha=self.offset_slack)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,44 @@
+"""Tightens every unstable neuron of one region, layer by layer, with choices of its own."""
+
+from collections.abc import Mapping
+
+import torch
+
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.propagation import Propagation, Tuner, coefficient_allowance
+from certbench_verifiers.bounds.regions import Region
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.base import Nonlinear, Slopes, unit_rows
+from certbench_verifiers.search.dual import Dual
+from certbench_verifiers.search.dual_ascent import ascend
+from certbench_verifiers.search.effort import Effort
+
+_STEPS = 6
+
+
+class Refinement(Propagation):
+    def __init__(
+        self, graph: Graph, region: Region, known: Mapping[int, Interval], effort: Effort
+    ) -> None:
+        self._effort = effort
+        super().__init__(graph, region, Slopes.ADAPTIVE, known)
+
+    def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
+        is_new = index not in self._tightened
+        super()._tighten(index, reader, tuner)
+        if not is_new or not self.graph.depths[index]:
+            return
+        interval, dual = self.intervals[index], Dual(self, index)
+        lower, upper = interval.lower.clone(), interval.upper.clone()
+        size = sum(node.size for node in self.graph.nodes[: index + 1])
+        undecided = reader.undecided(interval)[0].nonzero()[:, 0]
+        for chosen in undecided.split(max(1, coefficient_allowance(lower) // (4 * size))):
+            if self._effort.exhausted or not len(chosen):
+                break
+            self._effort.spent += len(chosen)
+            units = unit_rows(chosen, lower)
+            start = dual.point(dual.root, torch.cat([units, -units]))
+            point = ascend(dual, dual.root, start, _STEPS, pace=2)[0]
+            lower[0, chosen], negated_upper = dual.confirm(self, point).chunk(2)
+            upper[0, chosen] = -negated_upper
+        self.intervals[index] = Interval(lower, upper) & interval
