@@ -1,5 +1,6 @@
 """Properties of thousands of disjuncts, read and decided by `auto`, in CPU seconds."""
 
+import itertools
 import resource
 import time
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from certbench.sdk import Runtime
 from certbench_verifiers.auto import Auto
 from tests.verifiers.exact import least_greatest
 from tests.verifiers.models import perceptron
@@ -47,9 +49,27 @@ def input_boxes(model, count):
     ]
 
 
-@pytest.mark.parametrize("disjuncts", [output_disjuncts, input_boxes])
-def test_time_and_memory_grow_no_faster_than_the_disjuncts(benchmark, disjuncts, tmp_path):
-    model = perceptron([3, 12, 12, 2])
+def scattered_disjuncts(model, count):
+    """Half-planes near and far from a grid's outputs, so that boxes differ in which are open."""
+    run, random = Runtime(model.network()), np.random.default_rng(0)
+    outputs = np.array(
+        [run(np.array(x)) for x in itertools.product(np.linspace(-1, 1, 21), repeat=3)]
+    )
+    disjuncts = []
+    for a, b in random.normal(size=(count, 2)):
+        values = outputs @ [a, b]
+        limit = values.min() - values.std() * random.uniform(0.2, 3)
+        disjuncts.append(f"(<= (+ (* {a:.9f} Y_0) (* {b:.9f} Y_1)) {limit:.9f})")
+    return disjuncts
+
+
+@pytest.mark.parametrize(
+    ("disjuncts", "hidden"),
+    [(output_disjuncts, [12, 12]), (input_boxes, [12, 12]), (scattered_disjuncts, [40] * 4)],
+    ids=["outputs", "inputs", "scattered"],
+)
+def test_time_and_memory_grow_no_faster_than_the_disjuncts(benchmark, disjuncts, hidden, tmp_path):
+    model = perceptron([3, *hidden, 2])
     model.save(tmp_path / "n.onnx")
     few, many = (
         write_property(tmp_path / f"{n}.vnnlib", *CUBE, 2, f"(or {' '.join(disjuncts(model, n))})")

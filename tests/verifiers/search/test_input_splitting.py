@@ -17,6 +17,7 @@ from certbench_verifiers.search.input_splitting import InputSplitting, as_planes
 from certbench_verifiers.search.sensitivity import moves_of
 from certbench_verifiers.search.tangents import best_tangents
 from certbench_verifiers.search.witnesses import WitnessCheck
+from tests.verifiers.exact import least_greatest
 from tests.verifiers.models import DEVICES, Model, perceptron
 from tests.verifiers.plants import closed_loop
 from tests.verifiers.tasks import load_task, write_property
@@ -81,3 +82,25 @@ def test_moved_tangents_reach_the_minimum_of_a_convex_quadratic():
     assert float(plain.minimum) == pytest.approx(0.25 + 9 - 1 - 6, abs=1e-3)
     tangents = best_tangents(propagation, plain, moves_of(propagation, torch.arange(2)))
     assert 3.999 < propagation.weighted_bound(weights, tangents).minimum <= 4  # at (0.5, 1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("place", [0, 37, 79])
+def test_the_one_close_clause_among_many_decides(place, device, tmp_path):
+    model, box = perceptron([3, 8, 8, 2], seed=place), ([-1.0] * 3, [1.0] * 3)
+    model.save(tmp_path / "n.onnx")
+    least = least_greatest(model, *box, np.eye(2))
+    for shift, expected in [(-1e-3, "unsat"), (1e-3, "sat")]:
+        limits = [least + shift if k == place else least - (1 + k) / 20 for k in range(80)]
+        clauses = " ".join(f"(and (<= Y_0 {limit}) (<= Y_1 {limit}))" for limit in limits)
+        assert verdict(tmp_path, *box, 2, f"(or {clauses})", device) == expected
+
+
+@pytest.mark.parametrize(
+    "model", [closed_loop(0), perceptron([3, 8, 4]), perceptron([3, 8, 600, 4], "Tanh")]
+)
+def test_a_box_that_is_one_point(model, tmp_path):
+    point = [0.5, 0.0, -0.25]
+    value = Runtime(model.save(tmp_path / "n.onnx"))(np.array(point))[0]
+    for shift, expected in [(-1e-5, "unsat"), (1e-5, "sat")]:
+        assert verdict(tmp_path, point, point, 4, f"(<= Y_0 {value + shift})") == expected

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,9 +10,9 @@ from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
 from certbench_verifiers.bounds.regions import Planes
-from certbench_verifiers.goals.bounding import doubtful, row_bounds, rows_at_once
+from certbench_verifiers.goals.bounding import doubtful, row_bounds
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.network.condensing import condensed
+from certbench_verifiers.goals.narrowing import on_condensed_graph, with_clauses
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Nonlinear, Slopes, unit_rows
 from certbench_verifiers.search.box_splitting import (
@@ -32,6 +31,8 @@ from certbench_verifiers.search.witnesses import WitnessCheck
 # Substitution costs two rows for each value of a layer. Forms that are carried forwards are looser,
 # but cost one row for each free input.
 _WIDEST_SUBSTITUTED, _MOST_CARRIED = 512, 32
+_FEW_CLAUSES = 32  # too few to be worth leaving out
+_MOST_WASTED = 2**13  # bounds on closed clauses that cost about as much as one more batch
 
 
 class InputSplitting(BoxSplitting):
@@ -39,13 +40,14 @@ class InputSplitting(BoxSplitting):
 
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
         self._original, self._check = goal, check
-        goal = _condensed(goal)
+        goal = on_condensed_graph(goal)
         graph, boxes = goal.precise_graph, goal.outer_boxes()
-        by_size = coefficient_allowance(boxes.lower) // (4 * graph.total_size)
-        by_rows = rows_at_once(graph, boxes.lower) // graph.nodes[-1].size
-        batch_size = min(by_size, by_rows)
-        super().__init__(goal, effort, boxes, goal.cases, batch_size, batch_size // 24)
-        self._free = (goal.boxes.radius > 0).any(0).nonzero()[:, 0]
+        allowance, rows = coefficient_allowance(boxes.lower), graph.nodes[-1].size
+        by_size = allowance // (4 * (graph.total_size - rows))
+        batch_size = min(by_size, 2 * allowance // (rows * graph.nodes[0].size))
+        least_batch = by_size // max(24, rows // 2)
+        super().__init__(goal, effort, boxes, goal.cases, batch_size, least_batch)
+        self._free = _free_inputs(goal.boxes)
         self._carries_forms = (
             _is_wide(graph) and goal.sphere is None and len(self._free) <= _MOST_CARRIED
         )
@@ -62,7 +64,22 @@ class InputSplitting(BoxSplitting):
         )
 
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
-        goal, condition, cases = self._goal, self._goal.condition, batch["case"]
+        """A clause is bounded on all boxes of a batch or on none, so unlike boxes go apart."""
+        is_open = batch["open"]
+        boxes, everything = is_open.shape
+        clauses = is_open.any(0).nonzero()[:, 0]
+        if everything > _FEW_CLAUSES and boxes * len(clauses) - is_open.sum() > _MOST_WASTED:
+            below, above = pick(batch, slice(boxes // 2)), pick(batch, slice(boxes // 2, None))
+            return self._step(below, dtype) or self._step(above, dtype)
+        if everything - len(clauses) > _FEW_CLAUSES:
+            return self._bound(batch, with_clauses(self._goal, clauses), clauses, dtype)
+        return self._bound(batch, self._goal, torch.arange(everything).to(clauses), dtype)
+
+    def _bound(
+        self, batch: Batch, goal: Goal, clauses: Tensor, dtype: torch.dtype
+    ) -> Answer | None:
+        """The goal has these of the whole goal's clauses, among them all that are open."""
+        condition, cases = goal.condition, batch["case"]
         boxes = whole = Interval(batch["lower"], batch["upper"])
         known = {
             node: Interval(*ends.unbind(1)).to(dtype)
@@ -71,7 +88,7 @@ class InputSplitting(BoxSplitting):
         }
         propagation = self._propagation(goal, boxes, known, dtype)
         bounds, linear = row_bounds(propagation, condition)
-        is_open = batch["open"] & ~condition.refuted(bounds.lower, cases)
+        is_open = batch["open"][:, clauses] & ~condition.refuted(bounds.lower, cases)
         if goal.sphere is None:
             boxes, is_open = shrink(boxes, is_open, linear, condition, cases)
         else:
@@ -87,7 +104,7 @@ class InputSplitting(BoxSplitting):
         limit = condition.weighted_limit(weights, cases)
         is_alone = is_open.sum(1, keepdim=True) == 1
         is_fixed = goal.boxes[cases].radius == 0
-        free = (~is_fixed).any(0).nonzero()[:, 0]  # of many inputs, often only a few are
+        free = _free_inputs(goal.boxes[cases])
         moves = moves_of(propagation, free)
         focuses = [propagation.weighted_bound(weights)]
         if tangents := best_tangents(propagation, focuses[0], moves):
@@ -105,8 +122,8 @@ class InputSplitting(BoxSplitting):
         unsure = doubtful(bounds, condition, cases, is_open)
         hoped = focus.minimum + 4 * propagation.rounding_cost(focus)
         unsure |= (is_alone & (hoped > limit[:, None]))[:, 0] & is_open.any(1)
-        if dtype == torch.float64 and goal is not self._original and unsure.any():
-            is_open[unsure] &= ~self._refuted_as_written(boxes[unsure], cases[unsure])
+        if dtype == torch.float64 and self._goal is not self._original and unsure.any():
+            is_open[unsure] &= ~self._refuted_as_written(boxes[unsure], cases[unsure])[:, clauses]
         if not (remains := is_open.any(1)).any():
             return None
 
@@ -120,6 +137,7 @@ class InputSplitting(BoxSplitting):
 
         # The boxes that came nearest to a violation go on top of the stack.
         order = everyone[remains][reached.view(2, -1).amin(0).argsort(descending=True)]
+        is_open = torch.zeros_like(batch["open"]).index_copy_(1, clauses, is_open)
         parents = subproblems(boxes, cases, is_open)
         for node, interval in propagation.reusable().items():
             parents[node] = torch.stack([interval.lower, interval.upper], 1)
@@ -147,23 +165,15 @@ def as_planes(boxes: Interval, free: Tensor) -> Planes:
     return Planes(boxes, middle, spread)
 
 
+def _free_inputs(boxes: Interval) -> Tensor:
+    """Of many inputs, often only a few are free. If none is, the first stands in."""
+    free = (boxes.radius > 0).any(0).nonzero()[:, 0]
+    return free if len(free) else free.new_zeros(1)
+
+
 def _is_wide(graph: Graph) -> bool:
     return any(
         depth > 1 and graph.nodes[node.sources[0]].size > _WIDEST_SUBSTITUTED
         for node, depth in zip(graph.nodes, graph.depths, strict=True)
         if isinstance(node.operation, Nonlinear)
     )
-
-
-def _condensed(goal: Goal) -> Goal:
-    """The same goal on a condensed graph, if its nodes cost more to call than to compute."""
-    graph, boxes = goal.precise_graph, goal.outer_boxes()
-    if len(graph.nodes) < 20 or graph.total_size > min(16 * len(graph.nodes), 4096):
-        return goal
-    hull = Interval(boxes.lower.amin(0).cpu(), boxes.upper.amax(0).cpu())
-    if (rewritten := condensed(graph, hull)) is None:
-        return goal
-    # The node before the rows is no longer the one that they pick their values from.
-    none = torch.zeros_like(goal.condition.sole_value)
-    condition = replace(goal.condition, sole_value=none, sole_sign=none)
-    return replace(goal.with_graph(rewritten), condition=condition)

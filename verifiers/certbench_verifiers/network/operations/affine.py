@@ -50,6 +50,11 @@ class Dense(Affine):
     def scaled(self, factor: Tensor) -> Self | None:
         return replace(self, weight=self.weight * factor[:, None]) if self._is_one_block else None
 
+    def keeping(self, rows: Tensor) -> Self:
+        assert self._is_one_block
+        bias, magnitude = self.bias[rows], self.bias_magnitude[rows]
+        return replace(self, weight=self.weight[rows], bias=bias, bias_magnitude=magnitude)
+
 
 def _blockwise(values: Tensor, matrix: Tensor) -> Tensor:
     return times_transposed(values.reshape(-1, matrix.shape[1]), matrix).view(
@@ -94,6 +99,9 @@ class Blocks(Affine):
 
     def rows(self, chosen: Tensor) -> Sequence[Tensor]:
         return [torch.nn.functional.embedding(chosen, block) for block in self._blocks]
+
+    def keeping(self, rows: Tensor) -> Self:
+        return self.within(self.doubt[rows], self.weight[rows], self.bias[rows], self.source_sizes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,42 @@
+"""The same goal in a form that is quicker to bound."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.goals.goal import Condition, Goal
+from certbench_verifiers.network.condensing import condensed
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.affine import Blocks, Dense
+
+
+def on_condensed_graph(goal: Goal) -> Goal:
+    """The goal itself, unless its nodes cost more to call than to compute."""
+    graph, boxes = goal.precise_graph, goal.outer_boxes()
+    if len(graph.nodes) < 20 or graph.total_size > min(16 * len(graph.nodes), 4096):
+        return goal
+    hull = Interval(boxes.lower.amin(0).cpu(), boxes.upper.amax(0).cpu())
+    if (rewritten := condensed(graph, hull)) is None:
+        return goal
+    # The node before the rows is no longer the one that they pick their values from.
+    none = torch.zeros_like(goal.condition.sole_value)
+    condition = replace(goal.condition, sole_value=none, sole_sign=none)
+    return replace(goal.with_graph(rewritten), condition=condition)
+
+
+def with_clauses(goal: Goal, clauses: Tensor) -> Goal:
+    """Only these clauses, in this order, and their rows. Every other node stays as it is."""
+    whole, (*nodes, last) = goal.condition, goal.precise_graph.nodes
+    assert isinstance(last.operation, Dense | Blocks)
+    rows, renumbered = whole.clauses[clauses].unique(return_inverse=True)
+    last = replace(last, operation=last.operation.keeping(rows.cpu()), size=len(rows))
+    condition = Condition(
+        whole.limits[:, rows],
+        whole.strict[rows],
+        renumbered,
+        whole.sole_value[rows],
+        whole.sole_sign[rows],
+    )
+    return replace(goal.with_graph(Graph((*nodes, last))), condition=condition)
