@@ -4,14 +4,21 @@ import numpy as np
 import pytest
 import torch
 
-from certbench.sdk import Ball, Deadline, Runtime, Sample, UnsupportedError
+from certbench.sdk import Ball, Deadline, Runtime, Sample, Task, UnsupportedError
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
+from certbench_verifiers.bounds.interval import Interval as Ends
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.interval import Interval
 from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.network.rewriting import without_maxima
 from certbench_verifiers.polyhedra import Polyhedra
+from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.frontier import Frontier
+from certbench_verifiers.search.refining import Refinement
 from tests.locations import CASES
 from tests.verifiers.exact import least_greatest
 from tests.verifiers.models import DEVICES, Model, operator_model, perceptron
@@ -222,3 +229,36 @@ def test_an_attack_leaves_a_plateau_of_dead_neurons(tmp_path):
     model.save(tmp_path / "n.onnx")
     spec = write_property(tmp_path / "p.vnnlib", [0] * 40, [1] * 40, 1, "(>= Y_0 0.5)")
     assert answer_of(Attack(restarts=1), load_task(tmp_path / "n.onnx", spec)).claim == "sat"
+
+
+@pytest.mark.parametrize("inputs", [3, 14], ids=["splitting-inputs", "splitting-neurons"])
+def test_batches_shrink_to_the_memory_limit(inputs, tmp_path, monkeypatch):
+    perceptron([inputs, 200, 200, 1]).save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [-30] * inputs, [30] * inputs, 1, "(>= Y_0 25)")
+    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
+    pop, sizes = Frontier.pop, []
+    monkeypatch.setattr(Frontier, "pop", lambda own, most: sizes.append(most) or pop(own, most))
+    largest = []
+    for memory in (8 * 2**30, 340 * 2**20):
+        sizes.clear()
+        answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, memory=memory, budget=600))
+        largest.append(max(sizes))
+    assert largest[0] > 10 * largest[1]
+
+
+@pytest.mark.parametrize("activation", ["Sigmoid", "Tanh"])
+@pytest.mark.parametrize("seed", range(3))
+def test_refined_curves_are_tighter_than_crown_and_hold_at_samples(activation, seed):
+    model = perceptron([14, 12, 12, 6], activation, seed)
+    runtime = Runtime(model.network())
+    getattr(model, activation)(model.nodes[-1].output[0])
+    graph, ends = lower(model.network()), torch.full((1, 14), 1.5, dtype=torch.float64)
+    region, effort = Box(Ends(-ends, ends)), Effort(Task({}, None), Deadline.after(60))
+    plain = Propagation(graph, region, Slopes.ADAPTIVE).intervals[-2]
+    refined = Refinement(graph, region, {}, effort).intervals[-2]
+    corners = model.random.choice([-1.5, 1.5], (500, 14))
+    values = torch.tensor(np.array([runtime(corner) for corner in corners]))
+    assert (refined.lower <= values).all()
+    assert (values <= refined.upper).all()
+    assert refined.radius.sum() < plain.radius.sum()

@@ -18,6 +18,9 @@ def import_without_threads() -> None:
     os.environ.update(dict.fromkeys(_VARIABLES, "1"))
     # Log2 of the cycles that an idle BLAS thread spins: by default, enough to slow torch down.
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"
+    # OpenMP's threads spin for milliseconds at each barrier by default. If another process has one
+    # of the cores, every small operation then takes that long.
+    os.environ["GOMP_SPINCOUNT"] = "2000"
     for binding in ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"):
         os.environ.pop(binding, None)  # or OpenMP moves every job's threads to the same cores
 

@@ -176,7 +176,8 @@ def test_a_tool_has_its_own_environment(tmp_path, monkeypatch):
             judged(executor, job, tmp_path, slot)
             seen = dict(line.partition("=")[::2] for line in log(tmp_path).splitlines())
             assert seen["CUDA_VISIBLE_DEVICES"] == visible
-    assert not {"PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_THREAD_TIMEOUT"} & seen.keys()
+    ours = {"PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_THREAD_TIMEOUT", "GOMP_SPINCOUNT"}
+    assert not ours & seen.keys()
     assert (seen["LICENCE"], seen["HERE"], seen["N"]) == ("kept", str(MOCK_TOOL), "3")
     if sys.prefix != sys.base_prefix:
         assert seen["PATH"] == f"{tmp_path}/own/bin:/usr/bin:/bin"

@@ -31,6 +31,7 @@ class _Choices:
     propagation: Propagation
     slopes: Mapping[int, Tensor]
     multipliers: Mapping[int, Tensor]
+    upper_slopes: Mapping[int, Tensor]
     anchored: Mapping[int, Lines]
 
     def rows(self, node: int, chosen: Tensor) -> Tensor:
@@ -39,9 +40,13 @@ class _Choices:
     def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
         assert isinstance(default, Lines)
         propagation, index, enclosure = self.propagation, key[-1], default.enclosure
-        lines = self.anchored.get(index, default)
         if enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
-            lines = replace(lines, lower_slope=self.slopes[index].clamp(*enclosure.slope_range))
+            below = self.slopes[index].clamp(*enclosure.slope_range)
+            lines = replace(self.anchored.get(index, default), lower_slope=below)
+        else:
+            lines = enclosure.lines(
+                (self.slopes[index], self.upper_slopes.get(index, default.upper_slope))
+            )
         if (multiplier := self.multipliers.get(index)) is None:
             return lines
         # The lines have paid the source's rounding for A′ only, so m pays its own by a wider box.
@@ -59,21 +64,22 @@ def chosen_bound(
     slopes: Mapping[int, Tensor],
     multipliers: Mapping[int, Tensor],
     anchors: Tensor | None = None,
+    upper_slopes: Mapping[int, Tensor] | None = None,
 ) -> Tensor:
     """A bound on weights·node wherever the propagation's intervals hold, for any choices.
 
     All are regions × rows × size, and slopes and multipliers go by activation. Anchors are for a
-    node that depends on a `FirstLayer`.
+    node that depends on a `FirstLayer`, and upper slopes for activations other than rectifiers.
     """
     pending, offset = {node: Rows(weights)}, weights.new_zeros(weights.shape[:2])
     if anchors is None:
-        choices = _Choices(propagation, slopes, multipliers, {})
+        choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {})
         return propagation.substitute(pending, offset, node, choices).minimum
     first = FirstLayer.of(propagation)
     assert first is not None
     lines = propagation.relaxations[first.node]
     assert isinstance(lines, Lines)
     lines, bend = first.bound(lines, anchors, propagation.terms)
-    choices = _Choices(propagation, slopes, multipliers, {first.node: lines})
+    choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {first.node: lines})
     bound = propagation.substitute(pending, offset, node, choices, trace=True)
     return first.minimum(bound, bend, anchors, propagation.terms)

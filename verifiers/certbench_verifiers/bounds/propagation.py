@@ -10,6 +10,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.forms import Form, through_affine
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import Box, Planes, Region
@@ -27,11 +28,6 @@ from certbench_verifiers.network.operations.base import (
 )
 from certbench_verifiers.network.operations.kernels import keep_freed_memory
 from certbench_verifiers.network.operations.maximum import Maximum
-
-
-def coefficient_allowance(like: Tensor) -> int:
-    """How many coefficients to hold at one node: enough to fill a GPU, or a CPU's cache."""
-    return 2**26 if like.is_cuda else 2**21
 
 
 class Tuner(Protocol):
@@ -165,7 +161,7 @@ class Propagation:
         if not chosen.shape[1]:
             return interval
         widest = max(node.size for node in self.graph.nodes[: index + 1])
-        chunk = max(1, coefficient_allowance(chosen) // (2 * len(chosen) * widest))
+        chunk = max(1, coefficient_allowance(self.graph, chosen) // (2 * len(chosen) * widest))
         both = [
             self.linear_bound(index, part, both_signs=True, tuner=tuner, tag=number).minimum
             for number, part in enumerate(chosen.split(chunk, 1))
@@ -186,7 +182,9 @@ class Propagation:
         start, footprint = 0, max(node.size for node in self.graph.nodes[: index + 1])
         while start < len(needs):
             # Groups that need about as many rows go together. The first shows how wide they get.
-            most = max(1, coefficient_allowance(lower) // (2 * needs[start] * footprint))
+            most = max(
+                1, coefficient_allowance(self.graph, lower) // (2 * needs[start] * footprint)
+            )
             part = groups[start : min(start + most, len(needs))]
             start += len(part)
             regions, cells = part // (height * width), part % (height * width)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Floats, Verdict
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coefficient_allowance
+from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.bounds.rounding import trusted
 from certbench_verifiers.geometry.pixels import half_widths, pixel_planes, with_noise
@@ -34,7 +35,9 @@ class ParameterSplitting(BoxSplitting):
 
     def __init__(self, problem: Problem, check: WitnessCheck, effort: Effort) -> None:
         goal, boxes = problem.on_pixels, problem.first_boxes()
-        batch_size = coefficient_allowance(boxes.lower) // (2 * goal.precise_graph.total_size)
+        batch_size = coefficient_allowance(goal.precise_graph, boxes.lower) // (
+            2 * goal.precise_graph.total_size
+        )
         super().__init__(
             goal, effort, boxes, goal.cases.expand(len(boxes.lower)), min(batch_size, 2048)
         )

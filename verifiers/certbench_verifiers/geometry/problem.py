@@ -50,7 +50,7 @@ class Problem:
         lower, upper = (torch.tensor(end[None], device=task.device) for end in question.box())
         order = torch.arange(lower.shape[1], device=task.device)
         # From pixels to margins, for bounds; and from witnesses to margins, for attacks.
-        self.on_pixels = Goal(graph, Interval(lower, upper), condition, order)
+        self.on_pixels = Goal(graph, Interval(lower, upper), condition, order).within(task.memory)
         shifted = (
             Node(node.operation, tuple(source + 1 for source in node.sources), node.size)
             for node in graph.nodes[1:]

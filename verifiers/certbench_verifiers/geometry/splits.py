@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Deadline, Statistics, UnsupportedError, Verdict
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import coefficient_allowance
 from certbench_verifiers.bounds.regions import Box, Planes
 from certbench_verifiers.geometry.pixels import noisy_hull, pixel_planes, with_noise
 from certbench_verifiers.geometry.problem import Problem, grid
@@ -36,7 +36,8 @@ def joined_intervals(problem: Problem, inner_splits: int | None) -> PixelBounds:
 
     def bounds(splits: Interval) -> Box:
         size = len(splits.lower) * problem.question.sample.values.size
-        chunk = max(1, coefficient_allowance(splits.lower) // (32 * size))
+        allowance = coefficient_allowance(problem.on_pixels.precise_graph, splits.lower)
+        chunk = max(1, allowance // (32 * size))
         lower, upper = splits.lower.new_ones(()), splits.lower.new_zeros(())
         for start in range(0, math.prod(counts), chunk):
             hull = pixel_planes(problem.canvas, grid(splits, counts, start, start + chunk)).hull
@@ -58,7 +59,11 @@ def certify_splits(
         raise UnsupportedError(f"{total:,} splits are too many")
     run = _Run(problem, pixel_bounds, deadline, refines=splits is None, finest=counts)
     goal = problem.on_pixels
-    most = max(1, coefficient_allowance(goal.boxes.lower) // (4 * goal.precise_graph.total_size))
+    most = max(
+        1,
+        coefficient_allowance(goal.precise_graph, goal.boxes.lower)
+        // (4 * goal.precise_graph.total_size),
+    )
     # A failure tends to show in the very first split, which is at a corner of the range.
     edges = itertools.pairwise(itertools.chain([0], range(1, total, most), [total]))
     certified = all(run.certifies(grid(problem.range, counts, *edge), counts) for edge in edges)

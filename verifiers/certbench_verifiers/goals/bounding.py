@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Deadline, Task, Verdict
+from certbench_verifiers.bounds.batches import coefficient_allowance, spare_bytes
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import LinearBound, Propagation, coefficient_allowance
+from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.bounds.tuning import Ascent, SlopeTuner
 from certbench_verifiers.goals.goal import Condition, Goal
@@ -32,7 +33,7 @@ class RowBounds:
 
 def rows_at_once(graph: Graph, like: Tensor) -> int:
     """How many rows, over all regions, one traced backward pass should take."""
-    return 8 * coefficient_allowance(like) // graph.total_size
+    return 8 * coefficient_allowance(graph, like) // graph.total_size
 
 
 def row_bounds(
@@ -119,7 +120,8 @@ def _can_tune_jointly(fixed: Propagation) -> bool:
         2 * int(undecided[index].sum()) * sum(node.size for node in nodes[:index])
         for index in fixed.reusable()
     )
-    return 0 < coefficients <= _MOST_TUNED_COEFFICIENTS
+    affordable = spare_bytes(fixed.graph, fixed.region.hull.lower) / 48
+    return 0 < coefficients <= min(_MOST_TUNED_COEFFICIENTS, affordable)
 
 
 def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
@@ -156,7 +158,7 @@ def bound_batches(
 ) -> Iterator[tuple[Tensor, RowBounds]]:
     """Some cases at a time, with their bounds."""
     boxes, graph = goal.outer_boxes(), goal.precise_graph
-    batch = max(1, coefficient_allowance(boxes.lower) // (graph.widest * graph.total_size))
+    batch = max(1, coefficient_allowance(graph, boxes.lower) // (graph.widest * graph.total_size))
     for cases in goal.cases.split(batch):
         yield cases, bound_regions(goal, goal.region(boxes[cases]), cases, method, deadline)
 

@@ -95,7 +95,11 @@ class Goal:
         return self._graphs[dtype]
 
     def with_graph(self, graph: Graph) -> Goal:
+        graph = replace(graph, memory=self.precise_graph.memory)
         return replace(self, precise_graph=graph, _graphs={})
+
+    def within(self, memory: int | None) -> Goal:
+        return replace(self, precise_graph=replace(self.precise_graph, memory=memory), _graphs={})
 
     def outer_boxes(self) -> Interval:
         """The boxes widened to hold the real numbers that their limits were rounded from.

@@ -32,10 +32,10 @@ _ALWAYS = Inequality((), Fraction(0))
 def pose(task: Task) -> list[Goal]:
     networks = list(task.networks.values())
     if isinstance(task.question, Ball):
-        return [ball_goal(task.question, networks[0], task.device)]
+        return [ball_goal(task.question, networks[0], task.device).within(task.memory)]
     if not isinstance(task.question, Property):
         raise UnsupportedError("this verifier does not answer this kind of question")
-    return list(_property_goals(task.question, networks, task.device))
+    return [g.within(task.memory) for g in _property_goals(task.question, networks, task.device)]
 
 
 def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Condition]:

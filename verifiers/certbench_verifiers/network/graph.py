@@ -25,6 +25,7 @@ class Node:
 @dataclass(frozen=True, eq=False)
 class Graph:
     nodes: tuple[Node, ...]
+    memory: int | None = None  # the limit in bytes of the job that works on it
 
     @property
     def output(self) -> int:
@@ -72,11 +73,8 @@ class Graph:
 
     def to(self, dtype: torch.dtype, device: str | torch.device) -> Graph:
         """A copy for another type or device. Cast from float64, so that constants round once."""
-        return Graph(
-            tuple(
-                replace(node, operation=node.operation.to(dtype, device))
-                if node.operation
-                else node
-                for node in self.nodes
-            )
+        nodes = (
+            replace(node, operation=node.operation.to(dtype, device)) if node.operation else node
+            for node in self.nodes
         )
+        return replace(self, nodes=tuple(nodes))

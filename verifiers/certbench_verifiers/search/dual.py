@@ -18,7 +18,7 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.multipliers import chosen_bound
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import BallInBox, Box
-from certbench_verifiers.network.operations.activation import Activation, Lines
+from certbench_verifiers.network.operations.activation import Activation, Enclosure, Lines
 from certbench_verifiers.network.operations.base import Affine, Slopes
 from certbench_verifiers.network.operations.piecewise import Rectifier
 
@@ -121,21 +121,27 @@ class Dual:
     def is_unstable(self, bounds: Interval) -> Tensor:
         return self.is_rectifier & (bounds.lower < 0) & (bounds.upper > 0)
 
-    def point(self, bounds: Interval, weights: Tensor) -> Point:
-        """With the usual lines for these bounds, which may be one for all, and no multipliers."""
+    def point(self, bounds: Interval, weights: Tensor, touch: Tensor | None = None) -> Point:
+        """With no multipliers, and curves' lines tightest at `touch`, or else in the middle.
+
+        The bounds may be one for all.
+        """
         parts = []
         for site in self.sites.values():
             own = Interval(bounds.lower[:, site.span], bounds.upper[:, site.span])
-            if len(site.columns):
-                lines = site.activation.relax(own, torch.zeros_like(own.lower), Slopes.ADAPTIVE, 0)
-                parts.append(
-                    [lines.lower_slope, lines.lower_offset, lines.upper_slope, lines.upper_offset]
-                )
+            if not len(site.columns):
+                continue
+            activation, error = site.activation, torch.zeros_like(own.lower)
+            if touch is None or isinstance(activation, Rectifier):
+                lines = activation.relax(own, error, Slopes.ADAPTIVE, 0)
+            else:
+                curve = Enclosure(activation, own, error, 0)
+                near = touch[:, None, site.span].clamp(curve.lower, curve.upper)
+                lines = curve.lines(activation.slopes_near(curve.lower, curve.upper, near))
+            both = lines.lower_slope, lines.lower_offset, lines.upper_slope, lines.upper_offset
+            parts.append([part[:, 0].expand(len(weights), -1) for part in both])
         below, low, above, high = (
-            torch.cat([bounds.lower[:, :0], *(part[kind][:, 0] for part in parts)], 1).expand(
-                len(weights), -1
-            )
-            for kind in range(4)
+            torch.cat([weights[:, :0], *(part[kind] for part in parts)], 1) for kind in range(4)
         )
         inputs = self._graph.nodes[0].size if self._first else 0
         anchors, none = weights.new_zeros(len(weights), inputs), weights[:, :0]
@@ -260,9 +266,11 @@ class Dual:
         def shaped(values: Tensor) -> Tensor:
             return values.to(hull.lower.dtype).unflatten(0, (len(hull.lower), -1))
 
-        slopes, multipliers = {}, {}
+        slopes, upper_slopes, multipliers = {}, {}, {}
         for index, site in self.sites.items():
             slopes[index] = shaped(site.spread(point.lower_slope[:, site.span]))
+            if not isinstance(site.activation, Rectifier):
+                upper_slopes[index] = shaped(site.spread(point.upper_slope[:, site.span]))
             if (multiplier := point.multiplier[:, site.span]).any():
                 multipliers[index] = shaped(site.spread(multiplier))
         anchors = None
@@ -270,7 +278,7 @@ class Dual:
             anchors = hull.centre[:, None].addcmul(shaped(point.anchors), hull.radius[:, None])
         weights = shaped(point.weights)
         return chosen_bound(
-            propagation, self._node, weights, slopes, multipliers, anchors
+            propagation, self._node, weights, slopes, multipliers, anchors, upper_slopes
         ).flatten()
 
     def known(self, bounds: Interval, whole: Sequence[Interval]) -> dict[int, Interval]:

@@ -11,6 +11,8 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.search.dual import Dual, Point
 from certbench_verifiers.search.joint import reweighted
 
+_TOUCH_STEPS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Clauses:
@@ -36,6 +38,23 @@ class Summit:
 def knobs_of(dual: Dual, point: Point, bounds: Interval) -> Tensor:
     """An unstable rectifier's knob is its lower slope, and any other value's its multiplier."""
     return point.lower_slope.where(dual.is_unstable(bounds), point.multiplier)
+
+
+def best_touch(dual: Dual, weights: Tensor) -> Tensor | None:
+    """Where the lines of curves should be tightest at the root: at the minimiser, which they move.
+
+    None if there are only rectifiers. This is Frank and Wolfe's iteration.
+    """
+    if dual.is_rectifier.all():
+        return None
+    bounds = dual.root
+    touch = bounds.centre.expand(len(weights), -1)
+    for step in range(_TOUCH_STEPS):
+        point = dual.point(bounds, weights, touch if step else None)
+        point = dual.anchored(point, bounds, point.anchors)
+        found = dual.forward(point, bounds, dual.backward(point, bounds), point.anchors)
+        touch = touch.lerp(found.neurons.nan_to_num(0.0), 2 / (step + 3))
+    return touch
 
 
 def ascend(

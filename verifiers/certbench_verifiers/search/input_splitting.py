@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Verdict
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
+from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.goals.bounding import doubtful, row_bounds
 from certbench_verifiers.goals.goal import Goal
@@ -42,7 +43,7 @@ class InputSplitting(BoxSplitting):
         self._original, self._check = goal, check
         goal = on_condensed_graph(goal)
         graph, boxes = goal.precise_graph, goal.outer_boxes()
-        allowance, rows = coefficient_allowance(boxes.lower), graph.nodes[-1].size
+        allowance, rows = coefficient_allowance(graph, boxes.lower), graph.nodes[-1].size
         by_size = allowance // (4 * (graph.total_size - rows))
         batch_size = min(by_size, 2 * allowance // (rows * graph.nodes[0].size))
         least_batch = by_size // max(24, rows // 2)

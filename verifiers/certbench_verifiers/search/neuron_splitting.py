@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Verdict
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import Propagation, coefficient_allowance
+from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.dual import Dual, Point
-from certbench_verifiers.search.dual_ascent import Clauses, Summit, ascend, knobs_of
+from certbench_verifiers.search.dual_ascent import Clauses, Summit, ascend, best_touch, knobs_of
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, pick
 from certbench_verifiers.search.gradient_attack import descend, population
@@ -56,7 +57,11 @@ class NeuronSplitting(Branching):
         roots["weights"] = members / members.sum(1, keepdim=True)
         start = dual.point(dual.root, members)
         roots |= {"knobs": knobs_of(dual, start, dual.root), "anchors": start.anchors}
-        batch_size = coefficient_allowance(lower) // (4 * goal.precise_graph.total_size)
+        if (touch := best_touch(dual, roots["weights"])) is not None:
+            roots["touch"] = touch
+        batch_size = coefficient_allowance(goal.precise_graph, lower) // (
+            4 * goal.precise_graph.total_size
+        )
         super().__init__(effort, roots, min(batch_size, 8192 if lower.is_cuda else 512))
 
     @property
@@ -82,7 +87,8 @@ class NeuronSplitting(Branching):
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
         dual, bounds = self._dual, Interval(batch["lower"], batch["upper"])
         steps = _FIRST_STEPS if self.boxes <= len(bounds.lower) else _STEPS
-        start = replace(dual.point(bounds, batch["weights"]), anchors=batch["anchors"])
+        start = dual.point(bounds, batch["weights"], batch.get("touch"))
+        start = replace(start, anchors=batch["anchors"])
         clauses = Clauses(batch["members"], self._limits.float())
         point, found = ascend(dual, bounds, start, steps, batch["knobs"], clauses)
         # Only the clause's own rows, with no negative weight, say anything about it.
@@ -123,6 +129,8 @@ class NeuronSplitting(Branching):
             "knobs": knobs_of(dual, point, bounds),
             "anchors": point.anchors,
         }
+        if "touch" in batch:
+            batch["touch"] = batch["touch"].lerp(found.neurons.nan_to_num(0.0), 0.2)
         self._frontiers[dtype].push(self._halves(batch, point, found, column, cuts, ~is_leaf))
         return None
 

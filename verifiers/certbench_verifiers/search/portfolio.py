@@ -11,9 +11,8 @@ from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.goals.bounding import Method, bound_batches
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Nonlinear, Slopes
+from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.network.operations.maximum import Maximum
-from certbench_verifiers.network.operations.piecewise import Rectifier
 from certbench_verifiers.network.rewriting import without_maxima
 from certbench_verifiers.search.branching import Branching
 from certbench_verifiers.search.effort import Effort
@@ -26,7 +25,6 @@ from certbench_verifiers.search.witnesses import WitnessCheck
 
 # With more free inputs than this, it takes fewer splits to settle the neurons.
 _MOST_INPUTS_TO_SPLIT = 12
-_TUNING_STEPS = 15
 
 
 def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
@@ -75,39 +73,23 @@ class _Search:
         goal, check, effort = self.goal, self.check, self.effort
         if effort.exhausted:
             return effort.surrender()
-        kinds = {type(node.operation) for node in goal.precise_graph.nodes}
-        if any(issubclass(kind, Nonlinear) and kind is not Rectifier for kind in kinds):
-            if (answer := self.attack(40)) is not None:
-                return answer
-            if not len((root := self._tuned(root)).clauses):
-                return Answer(Verdict.UNSAT)
-        if Maximum in kinds:
-            rewritten = goal.with_graph(without_maxima(goal.precise_graph))
-            search = replace(self, goal=rewritten)
-            return search.split_neurons(search._bounded(root, Method(Slopes.ADAPTIVE)))
+        if any(isinstance(node.operation, Maximum) for node in goal.precise_graph.nodes):
+            search = replace(self, goal=goal.with_graph(without_maxima(goal.precise_graph)))
+            known = Refinement(*search._posed(root), {}, effort).reusable()
+            return search.split_neurons(replace(root, known=known))
         splitting = NeuronSplitting(goal, root, check, effort)
         # Refining is dear, so a search that costs about as much gets the first turn.
         if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
             return answer
         if splitting.deep_neurons:
             known = Refinement(*self._posed(root), root.known, effort).reusable()
-            root = Root(root.case, known, splitting.open_clauses())
+            root = Root(root.case, {**root.known, **known}, splitting.open_clauses())
             splitting = NeuronSplitting(goal, root, check, effort)
         return self.with_attacks(splitting)
 
     def _posed(self, root: Root) -> tuple[Graph, Region]:
         box = self.goal.outer_boxes()[root.case : root.case + 1]
         return self.goal.graph(torch.float32), self.goal.region(box).to(torch.float32)
-
-    def _tuned(self, root: Root) -> Root:
-        """The search on neurons tunes the slopes of rectifiers only. This does the others."""
-        return self._bounded(root, Method(Slopes.ADAPTIVE, _TUNING_STEPS, tune_intermediate=True))
-
-    def _bounded(self, root: Root, method: Method) -> Root:
-        condition, cases = self.goal.condition, self.goal.cases[root.case : root.case + 1]
-        bounds = method(*self._posed(root), condition, cases, self.effort.deadline)
-        is_refuted = condition.refuted(bounds.lower, cases)[0, root.clauses]
-        return Root(root.case, bounds.known, root.clauses[~is_refuted])
 
     def attack(self, steps: int) -> Answer | None:
         witness = attack(self.goal, self.check, self.effort, steps, next(self.restarts))

@@ -4,16 +4,18 @@ from collections.abc import Mapping
 
 import torch
 
+from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.propagation import Propagation, Tuner, coefficient_allowance
+from certbench_verifiers.bounds.propagation import Propagation, Tuner
 from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Nonlinear, Slopes, unit_rows
 from certbench_verifiers.search.dual import Dual
-from certbench_verifiers.search.dual_ascent import ascend
+from certbench_verifiers.search.dual_ascent import ascend, best_touch
 from certbench_verifiers.search.effort import Effort
 
 _STEPS = 6
+_MOST_WORK = 2**27  # a layer's undecided values times all values before them: a few seconds
 
 
 class Refinement(Propagation):
@@ -24,21 +26,27 @@ class Refinement(Propagation):
         super().__init__(graph, region, Slopes.ADAPTIVE, known)
 
     def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
-        is_new = index not in self._tightened
+        size = sum(node.size for node in self.graph.nodes[: index + 1])
+        work = size * int(reader.undecided(self.intervals[index]).sum())
+        if index in self._tightened or work > _MOST_WORK * (32 if self._peaks.is_cuda else 1):
+            return
         super()._tighten(index, reader, tuner)
-        if not is_new or not self.graph.depths[index]:
+        if not self.graph.depths[index]:
             return
         interval, dual = self.intervals[index], Dual(self, index)
         lower, upper = interval.lower.clone(), interval.upper.clone()
-        size = sum(node.size for node in self.graph.nodes[: index + 1])
         undecided = reader.undecided(interval)[0].nonzero()[:, 0]
-        for chosen in undecided.split(max(1, coefficient_allowance(lower) // (4 * size))):
+        for chosen in undecided.split(
+            max(1, coefficient_allowance(self.graph, lower) // (4 * size))
+        ):
             if self._effort.exhausted or not len(chosen):
                 break
             self._effort.spent += len(chosen)
             units = unit_rows(chosen, lower)
-            start = dual.point(dual.root, torch.cat([units, -units]))
-            point = ascend(dual, dual.root, start, _STEPS, pace=2)[0]
+            weights = torch.cat([units, -units])
+            point = dual.point(dual.root, weights, best_touch(dual, weights))
+            if dual.is_rectifier.any():
+                point = ascend(dual, dual.root, point, _STEPS, pace=2)[0]
             lower[0, chosen], negated_upper = dual.confirm(self, point).chunk(2)
             upper[0, chosen] = -negated_upper
         self.intervals[index] = Interval(lower, upper) & interval

@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{)?([a-z_]+(?::[\w.-]+)?)(?(1)\})\}")
 # What sets up certbench's interpreter and thread pools would set up a tool's wrongly.
 _OURS = re.compile(
     r"PYTHON\w*|VIRTUAL_ENV\w*|(OMP|OPENBLAS|MKL)_NUM_THREADS|VECLIB_MAXIMUM_THREADS"
-    r"|OPENBLAS_THREAD_TIMEOUT|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK|__KMP_\w*"
+    r"|OPENBLAS_THREAD_TIMEOUT|GOMP_SPINCOUNT|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK|__KMP_\w*"
 )
 
 

@@ -55,6 +55,10 @@ class Activation(Nonlinear):
         Either may err by `evaluation_roundings` of `height` + |s·x|.
         """
 
+    def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
+        """The slopes of the lines that are tightest at a point between the bounds, if known."""
+        return self.slopes(lower, upper, Slopes.ADAPTIVE)
+
     def height(self, source: Interval) -> Tensor:
         """Bounds |f|."""
         return self.interval(source).magnitude

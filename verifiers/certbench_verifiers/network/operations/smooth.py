@@ -72,22 +72,25 @@ class SShaped(Smooth):
         return flattest, steepest.maximum(flattest)
 
     def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        return self._lower_slope(lower, upper, rule), self._lower_slope(-upper, -lower, rule)
-
-    def _lower_slope(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Tensor:
-        slope = self.chord(lower, upper)
+        if rule == Slopes.ADAPTIVE:
+            return self.slopes_near(lower, upper, (lower + upper) / 2)
+        chord = self.chord(lower, upper)
         if rule == Slopes.PARALLEL:
-            return slope
-        if rule == Slopes.DEEPPOLY:
-            return torch.where(lower >= 0, slope, self.slope_range(lower, upper)[0])
+            return chord, chord
+        flattest = self.slope_range(lower, upper)[0]
+        return chord.where(lower >= 0, flattest), chord.where(upper <= 0, flattest)
+
+    def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
+        return self._lower_slope(lower, upper, point), self._lower_slope(-upper, -lower, -point)
+
+    def _lower_slope(self, lower: Tensor, upper: Tensor, point: Tensor) -> Tensor:
         # The convex envelope follows f up to a point, and is straight from there to the upper end.
-        # Dinkelbach's iteration finds that point. The best line touches it at the middle.
-        chord = slope
+        # Dinkelbach's iteration finds that point.
+        chord = slope = self.chord(lower, upper)
         for _ in range(3):
             touch = self.left_point_of_slope(slope.detach()).clamp(lower, upper)
             slope = torch.maximum(chord, self.chord(touch, upper))
-        middle = (lower + upper) / 2
-        return torch.where(middle < touch, self.derivative(middle), slope)
+        return torch.where(point < touch, self.derivative(point), slope)
 
     def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
         reflected = self._minimum(-upper, -lower, slopes[1])
@@ -190,6 +193,9 @@ class Square(Smooth):
 
     def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
         return lower + upper, lower + upper  # the chord, and the tangent at the middle
+
+    def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
+        return 2 * point, lower + upper
 
     def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
         below, above = slopes
