@@ -6,10 +6,11 @@ import pytest
 import torch
 
 from certbench.sdk import Deadline, Runtime, Task
+from certbench_verifiers.bounds import anchors as anchors_module
 from certbench_verifiers.bounds.anchors import FirstLayer
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.multipliers import chosen_bound
-from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.network.lowering import lower
 from certbench_verifiers.network.operations.base import Slopes
@@ -24,6 +25,10 @@ TYPES = [torch.float32, torch.float64]
 def posed(model, low, high, dtype, device="cpu"):
     ends = (torch.tensor(np.array([end], float), device=device) for end in (low, high))
     return lower(model.network()).to(dtype, device), Box(Interval(*ends).to(dtype))
+
+
+def fractions(values):
+    return np.vectorize(Fraction, otypes=[object])(np.array(values.tolist()))
 
 
 def anchored(propagation, weights, anchors, slope=0.5):
@@ -96,6 +101,95 @@ def test_rounding_is_paid_for_where_the_bound_is_exact(seed):
     propagation = Propagation(*posed(model, low, high, torch.float32), Slopes.ADAPTIVE)
     for bound in anchored(propagation, [[-1], [-1]], [top, bottom]):
         assert 0 <= Fraction(-float(bound)) - exact - Fraction(bias[0]) < 1
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("leak", [0.0, 0.25, -3.0])
+def test_the_lines_hold_exactly_whatever_slope_and_bend_are_proposed(leak, dtype, monkeypatch):
+    model = Model((1, 40))
+    model.LeakyRelu(model.dense("x", 40, 12), alpha=leak)
+    weight, bias = map(fractions, *layers_of(model))
+    centre = model.normal(40) / 2
+    posing = posed(model, centre - 0.1, centre + 0.1, dtype)
+    propagation = Propagation(*posing, Slopes.ADAPTIVE)
+    anchors = torch.tensor(centre + model.normal(1, 30, 40) / 3, dtype=dtype)
+    proposal = torch.tensor(model.normal(2, 1, 30, 12), dtype=dtype)
+    monkeypatch.setattr(anchors_module, "vee", lambda *_: proposal)
+    first = FirstLayer.of(propagation)
+    lines, bend = first.bound(propagation.relaxations[first.node], anchors, propagation.terms)
+    # The source's rounding is paid for slopes up to this steepness, and a pull is never negative.
+    assert lines.upper_slope.abs().max() <= max(1, -leak)
+    assert bend.min() >= 0
+    slope, offset, bend = (fractions(t[0]) for t in (lines.upper_slope, lines.upper_offset, bend))
+    low, high = (fractions(end[0]) for end in (lines.enclosure.lower, lines.enclosure.upper))
+    there = fractions(anchors[0]) @ weight.T + bias
+    for z in (low, high, there.clip(low, high)):
+        assert np.all(
+            np.maximum(z, Fraction(leak) * z) <= offset + slope * z + bend * abs(z - there)
+        )
+
+
+@pytest.mark.parametrize(
+    ("middle", "distance", "steepness", "factor", "size"),
+    [
+        pytest.param(0, 2, 1, 1, 1, id="anchors-on-both-sides"),
+        pytest.param(1e4, 1, 0, 1, 1, id="a-far-box"),
+        pytest.param(0, 1e5, 0, 1, 1, id="far-anchors"),
+        pytest.param(1e4, 1, 1e4, 1, 1, id="steep-rows"),
+        pytest.param(0, 1, 0, 2.0**120, 2.0**-80, id="a-pull-that-underflows"),
+    ],
+)
+def test_the_minimum_is_below_the_exact_one(middle, distance, steepness, factor, size):
+    def drawn(*shape, scale=1):
+        return torch.tensor(model.normal(*shape) * scale, dtype=torch.float32)
+
+    model = Model((1, 3))
+    weight = drawn(3, 4, scale=size)
+    model.Relu(model.MatMul(model.Mul("x", -float(factor)), weight.numpy()))
+    low = middle + model.normal(3)
+    propagation = Propagation(*posed(model, low, low + 1.3, torch.float32), Slopes.ADAPTIVE)
+    first, zero = FirstLayer.of(propagation), torch.zeros(1, 100)
+    anchors, rows = middle + drawn(1, 100, 3, scale=distance), drawn(1, 100, 3, scale=steepness)
+    reached, bend = drawn(1, 100, 4, scale=size), drawn(1, 100, 4).abs()
+    pull = fractions(-reached[0].clamp(max=0)) * fractions(bend[0]) @ fractions(weight.abs().T)
+    pull *= Fraction(factor)
+    # The search aims for rows that the pull cancels, and then their size hides no rounding.
+    tilt = ((first.box.centre - anchors) / first.box.radius).clamp(-1, 1)
+    rows += torch.tensor(pull.astype(float)) * tilt
+    bound = LinearBound(rows, zero, zero, {first.node: reached})
+    found = fractions(first.minimum(bound, bend, anchors, propagation.terms)[0])
+    # Along each input the function is concave, and so is least at an end.
+    at_ends = [
+        fractions(rows[0]) * end - pull * abs(end - fractions(anchors[0]))
+        for end in map(fractions, (first.box.lower, first.box.upper))
+    ]
+    assert np.all(found <= np.minimum(*at_ends).sum(1))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_an_overflow_at_the_input_proves_nothing(place):
+    # The output is zero at the centre. Every node's bounds are finite, but one product of a
+    # coefficient and an input is 2¹²⁸.
+    model, weight, centre = Model((1, 3)), np.full((3, 1), -(2.0**33)), np.full(3, 2.0**66)
+    weight[place] = 2.0**34
+    model.MatMul(model.Relu(model.MatMul("x", weight)), np.array([[2.0**28]]))
+    posing = posed(model, 0.999 * centre, 1.001 * centre, torch.float32)
+    assert anchored(Propagation(*posing, Slopes.ADAPTIVE), [[1]], [centre], slope=1)[0] <= 0
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf, -np.inf, 3e38])
+def test_a_wild_anchor_gives_no_false_bound(wild):
+    model = Model((1, 2))
+    model.Relu(model.MatMul("x", np.array([[1.0, 1.0], [1.0, -1.0]])))
+    propagation = Propagation(*posed(model, [-1, -1], [1, 1], torch.float32), Slopes.ADAPTIVE)
+    assert np.all(anchored(propagation, [[-1, -1], [1, 1]], [[wild, 0]] * 2) <= [-2, 0])
+
+
+def test_a_layer_that_reads_two_paths_takes_no_anchors():
+    model = Model((1, 2))
+    model.Relu(model.dense(model.Concat("x", model.Mul("x", 5.0), axis=1), 4, 3))
+    propagation = Propagation(*posed(model, [-1, -1], [1, 1], torch.float32), Slopes.ADAPTIVE)
+    assert FirstLayer.of(propagation) is None
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -23,7 +23,7 @@ from torch import Tensor
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Box, dot_slack
-from certbench_verifiers.bounds.rounding import gamma, step_down, trusted, underflow
+from certbench_verifiers.bounds.rounding import gamma, trusted, underflow
 from certbench_verifiers.network.operations.activation import Lines
 from certbench_verifiers.network.operations.affine import Dense, Scale, Select
 from certbench_verifiers.network.operations.base import Affine, dot
@@ -122,7 +122,8 @@ class FirstLayer:
         height = height + 2 * dot_slack(anchors.shape[-1], terms, dtype) * size + underflow(dtype)
         tilted = Box(self.box).minimum(bound.coefficients - pull * tilt, terms + 4)
         lost = underflow(dtype) * (1 + self.box.peak)
-        return trusted(bound.offset + step_down(tilted - dot(pull, height) - lost))
+        # Each term has slack for these additions. An overflow has to reach `trusted` as it is.
+        return trusted(bound.offset + (tilted - dot(pull, height) - lost))
 
 
 def _absolute(step: Affine) -> Affine:

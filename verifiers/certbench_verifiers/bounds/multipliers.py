@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.anchors import FirstLayer
@@ -41,7 +42,10 @@ class _Choices:
         assert isinstance(default, Lines)
         propagation, index, enclosure = self.propagation, key[-1], default.enclosure
         if enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
-            below = self.slopes[index].clamp(*enclosure.slope_range)
+            # Where there is no choice the usual slope stays, as the offset may pay for it alone.
+            is_free, usual = torch.lt(*enclosure.slope_range), default.lower_slope
+            least, greatest = (end.where(is_free, usual) for end in enclosure.slope_range)
+            below = self.slopes[index].clamp(least, greatest)
             lines = replace(self.anchored.get(index, default), lower_slope=below)
         else:
             lines = enclosure.lines(
