@@ -104,3 +104,13 @@ def test_a_box_that_is_one_point(model, tmp_path):
     value = Runtime(model.save(tmp_path / "n.onnx"))(np.array(point))[0]
     for shift, expected in [(-1e-5, "unsat"), (1e-5, "sat")]:
         assert verdict(tmp_path, point, point, 4, f"(<= Y_0 {value + shift})") == expected
+
+
+def test_a_doubt_that_overflows_spoils_no_other_value(tmp_path):
+    model = Model((1, 2), dtype=np.float64)
+    value = model.Sub("x", model.Mul("x", [1.0, 0.0]))  # zero with a doubt, and the second input
+    for _ in range(18):
+        value = model.MatMul(value, np.diag([1e29, 1.0]))
+    model.Sign(value)
+    model.save(tmp_path / "n.onnx")
+    assert verdict(tmp_path, [-1, -1], [1, 1], 2, "(>= Y_1 0.5)") == "sat"

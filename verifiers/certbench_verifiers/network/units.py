@@ -24,7 +24,13 @@ _LARGEST = 1e30
 
 
 class TooLargeError(ArithmeticError):
-    """A weight or a value is too large, or has no bound, on the box."""
+    """A weight, a value or a doubt is too large, or has no bound, on the box."""
+
+
+def _moderate(numbers: Tensor) -> Tensor:
+    if not numbers.abs().le(_LARGEST).all():  # which a NaN fails too
+        raise TooLargeError
+    return numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +72,7 @@ class Units:
 
     def _reach(self, weights: Tensor) -> Tensor:
         """Bounds the terms that each combination adds up."""
-        if not (weights.abs().le(_LARGEST).all() and self._magnitude.le(_LARGEST).all()):
-            raise TooLargeError
-        return weights.abs() @ self._magnitude
+        return _moderate(weights).abs() @ _moderate(self._magnitude)
 
     def _doubt(self, inherited: Tensor, terms: Tensor, roundings: int) -> Tensor:
         """With what so many roundings lose of terms of this total size.
@@ -77,7 +81,7 @@ class Units:
         """
         dtype = torch.float64
         doubt = inherited + gamma(roundings + 8, dtype) * terms + underflow(dtype)
-        return doubt * inflation(roundings + 4 * len(self._identity), dtype)
+        return _moderate(doubt * inflation(roundings + 4 * len(self._identity), dtype))
 
     def interval(self, values: Combinations) -> Interval:
         units = Interval(self._lower, self._upper)
@@ -88,11 +92,9 @@ class Units:
 
     def through(self, operation: Affine, sources: Sequence[Combinations]) -> Combinations:
         everything = torch.arange(len(operation.bias))[None]
-        matrix = torch.cat(list(operation.rows(everything)), 2)[0]
+        matrix = _moderate(torch.cat(list(operation.rows(everything)), 2)[0])
         weights = torch.cat([source.weights for source in sources])
         doubt = torch.cat([source.doubt for source in sources])
-        if not matrix.abs().le(_LARGEST).all():
-            raise TooLargeError
         # The operation's own constants are off by its `roundings` of these same terms.
         terms = matrix.abs() @ (self._reach(weights) + doubt) + operation.bias_magnitude
         weights = matrix @ weights
