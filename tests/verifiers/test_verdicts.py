@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -262,3 +263,17 @@ def test_refined_curves_are_tighter_than_crown_and_hold_at_samples(activation, s
     assert (refined.lower <= values).all()
     assert (values <= refined.upper).all()
     assert refined.radius.sum() < plain.radius.sum()
+
+
+def test_refinement_does_not_trust_the_ascent_to_keep_its_rows(monkeypatch):
+    def lying(dual, bounds, start, *_, **__):
+        return replace(start, weights=0 * start.weights), None
+
+    monkeypatch.setattr("certbench_verifiers.search.refining.ascend", lying)
+    model = perceptron([14, 8, 6, 4])
+    runtime = Runtime(model.network())
+    model.Relu(model.nodes[-1].output[0])
+    ends, effort = torch.ones(1, 14).double(), Effort(Task({}, None), Deadline.after(60))
+    refined = Refinement(lower(model.network()), Box(Ends(-ends, ends)), {}, effort).intervals[-2]
+    value = torch.tensor(runtime(np.ones(14)))
+    assert ((refined.lower <= value) & (value <= refined.upper)).all()

@@ -1,6 +1,7 @@
 """Tightens every unstable neuron of one region, layer by layer, with choices of its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 
@@ -47,6 +48,7 @@ class Refinement(Propagation):
             point = dual.point(dual.root, weights, best_touch(dual, weights))
             if dual.is_rectifier.any():
                 point = ascend(dual, dual.root, point, _STEPS, pace=2)[0]
-            lower[0, chosen], negated_upper = dual.confirm(self, point).chunk(2)
+            found = dual.confirm(self, replace(point, weights=weights))
+            lower[0, chosen], negated_upper = found.chunk(2)
             upper[0, chosen] = -negated_upper
         self.intervals[index] = Interval(lower, upper) & interval
