@@ -112,3 +112,13 @@ def test_a_graph_without_moderate_bounds_is_left_alone(end):
     model = Model((1, 1))
     model.Mul(model.Reciprocal("x"), 2.0)
     assert condensed(lower(model.network()), box_of([-end], [end])) is None
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_an_activation_meets_the_doubt_of_its_argument(dtype):
+    model = Model((1, 1), dtype=np.float64)
+    large = model.Mul("x", 2.0**53)
+    model.Relu(model.Add(model.Sub(model.Add(large, "x"), large), "x"))
+    box = box_of([3], [3.001])
+    least, most = output_bounds(condensed(lower(model.network()), box), box, dtype)
+    assert least <= 6 <= most

@@ -114,3 +114,11 @@ def test_a_doubt_that_overflows_spoils_no_other_value(tmp_path):
     model.Sign(value)
     model.save(tmp_path / "n.onnx")
     assert verdict(tmp_path, [-1, -1], [1, 1], 2, "(>= Y_1 0.5)") == "sat"
+
+
+def test_a_weighted_sum_closes_only_its_own_clause(tmp_path):
+    model = Model((1, 2))
+    model.MatMul("x", [[1.0, 1.0], [1.0, 0.0]])
+    model.save(tmp_path / "n.onnx")
+    violation = "(or (and (<= Y_0 -0.1) (>= Y_0 0.1)) (>= Y_1 0.99))"
+    assert verdict(tmp_path, [-1, -1], [1, 1], 2, violation) == "sat"
