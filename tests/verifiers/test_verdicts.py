@@ -277,3 +277,15 @@ def test_refinement_does_not_trust_the_ascent_to_keep_its_rows(monkeypatch):
     refined = Refinement(lower(model.network()), Box(Ends(-ends, ends)), {}, effort).intervals[-2]
     value = torch.tensor(runtime(np.ones(14)))
     assert ((refined.lower <= value) & (value <= refined.upper)).all()
+
+
+def test_waiting_subproblems_stay_within_their_share_of_memory(tmp_path, monkeypatch):
+    perceptron([14, 200, 200, 1]).save(tmp_path / "n.onnx")
+    spec = write_property(tmp_path / "p.vnnlib", [-30] * 14, [30] * 14, 1, "(>= Y_0 25)")
+    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.search.branching._MOST_WAITING_BYTES", 2**24)
+    pop, held = Frontier.pop, []
+    monkeypatch.setattr(Frontier, "pop", lambda own, most: held.append(own.bytes) or pop(own, most))
+    answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=5500))
+    assert 2**23 < max(held) < 1.2 * 2**24

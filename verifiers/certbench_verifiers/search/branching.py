@@ -6,14 +6,19 @@ from abc import ABC, abstractmethod
 import torch
 
 from certbench.sdk import Answer, Verdict
+from certbench_verifiers.bounds.batches import spare_bytes
+from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.search.effort import Effort
 from certbench_verifiers.search.frontier import Batch, Frontier, count
+
+_MOST_WAITING_BYTES = 2**30
 
 
 class Branching(ABC):
     """Subproblems wait in one frontier for each type that they are to be bounded in."""
 
-    def __init__(self, effort: Effort, roots: Batch, batch_size: int) -> None:
+    def __init__(self, effort: Effort, graph: Graph, roots: Batch, batch_size: int) -> None:
+        self._room = max(2**24, min(spare_bytes(graph, roots["lower"]) / 3, _MOST_WAITING_BYTES))
         self._effort, self._roots, self._batch_size = effort, roots, max(1, batch_size)
         self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
         self.abandoned = Frontier()  # those that could be neither refuted nor divided
@@ -34,7 +39,7 @@ class Branching(ABC):
                 return None
             is_precise = not rough or len(precise) >= self._batch_size
             dtype = torch.float64 if is_precise else torch.float32
-            batch = self._frontiers[dtype].pop(self._effort.affordable(self._batch_size))
+            batch = self._frontiers[dtype].pop(self._effort.affordable(self._next_size()))
             self._effort.spent += count(batch)
             self.boxes += count(batch)
             if (answer := self._step(batch, dtype)) is not None:
@@ -44,6 +49,11 @@ class Branching(ABC):
                 return None
             return Answer(Verdict.UNKNOWN, reason="at some input the margin is within rounding")
         return Answer(Verdict.UNSAT)
+
+    def _next_size(self) -> int:
+        """A stack grows by a batch at each level, so batches dwindle as it fills its room."""
+        used = sum(frontier.bytes for frontier in self._frontiers.values()) / self._room
+        return max(1, int(self._batch_size * min(1, 2 - 2 * used)))
 
     @abstractmethod
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:

@@ -27,6 +27,7 @@ class Summit:
     """The best value found, the coefficients there, and the mean of the minimisers on the way."""
 
     value: Tensor
+    gain: Tensor  # over the start
     coefficients: Tensor
     inputs: Tensor
     neurons: Tensor
@@ -64,7 +65,7 @@ def ascend(
     steps: int,
     knobs: Tensor | None = None,
     clauses: Clauses | None = None,
-    pace: float = 1.0,
+    pace: Tensor | float = 1.0,
 ) -> tuple[Point, Summit]:
     """The best point that Adam finds. It stops early once every value is positive."""
     unstable = dual.is_unstable(bounds)
@@ -92,7 +93,8 @@ def ascend(
         if step == 0:
             state, best, coefficients = (knobs, weights, anchors), value, back.coefficients
             size = coefficients.abs()
-            rate = (0.25 * (size + size.mean(1, keepdim=True))).lerp(
+            first = value
+            rate = pace * (0.25 * (size + size.mean(1, keepdim=True))).lerp(
                 size.new_tensor(0.15), tunes_slope
             )
         else:
@@ -118,11 +120,11 @@ def ascend(
         gradient = slack.lerp_(back.coefficients.relu().mul_(found.neurons), tunes_slope)
         mean.lerp_(gradient, 0.3)
         square.lerp_(gradient.square_(), 0.05)
-        length = pace * 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
+        length = 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
         knobs = knobs.addcdiv(mean * rate, square.sqrt().add_(1e-12), value=length)
         knobs = knobs.nan_to_num_(0.0).clamp_(least, most)
         anchors, drift = found.anchors.nan_to_num(0.0), found.drift
         if clauses is not None and is_joint:
             excess = found.outputs - clauses.limits
             weights = reweighted(weights, excess, clauses.members, 0.3 * 0.9**step)
-    return at(*state), Summit(best, coefficients, inputs, neurons)
+    return at(*state), Summit(best, best - first, coefficients, inputs, neurons)

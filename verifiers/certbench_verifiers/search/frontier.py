@@ -31,6 +31,11 @@ class Frontier:
     def __iter__(self) -> Iterator[Batch]:
         return iter(self._batches)
 
+    @property
+    def bytes(self) -> int:
+        """A slice keeps all of the tensor that it was cut from."""
+        return sum(part.untyped_storage().nbytes() for batch in self for part in batch.values())
+
     def clear(self) -> None:
         self._batches.clear()
 

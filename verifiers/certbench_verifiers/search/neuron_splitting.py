@@ -57,12 +57,15 @@ class NeuronSplitting(Branching):
         roots["weights"] = members / members.sum(1, keepdim=True)
         start = dual.point(dual.root, members)
         roots |= {"knobs": knobs_of(dual, start, dual.root), "anchors": start.anchors}
+        roots["pace"] = torch.ones_like(members[:, :1])
         if (touch := best_touch(dual, roots["weights"])) is not None:
             roots["touch"] = touch
         batch_size = coefficient_allowance(goal.precise_graph, lower) // (
             4 * goal.precise_graph.total_size
         )
-        super().__init__(effort, roots, min(batch_size, 8192 if lower.is_cuda else 512))
+        super().__init__(
+            effort, goal.precise_graph, roots, min(batch_size, 8192 if lower.is_cuda else 512)
+        )
 
     @property
     def deep_neurons(self) -> int:
@@ -90,7 +93,7 @@ class NeuronSplitting(Branching):
         start = dual.point(bounds, batch["weights"], batch.get("touch"))
         start = replace(start, anchors=batch["anchors"])
         clauses = Clauses(batch["members"], self._limits.float())
-        point, found = ascend(dual, bounds, start, steps, batch["knobs"], clauses)
+        point, found = ascend(dual, bounds, start, steps, batch["knobs"], clauses, batch["pace"])
         # Only the clause's own rows, with no negative weight, say anything about it.
         point = replace(point, weights=point.weights.clamp(min=0) * batch["members"])
         is_open = ~(found.value > 0)
@@ -129,6 +132,10 @@ class NeuronSplitting(Branching):
             "knobs": knobs_of(dual, point, bounds),
             "anchors": point.anchors,
         }
+        # Steps that gained nothing were too long, and would be so for the halves as well.
+        batch["pace"] = (batch["pace"] * torch.where(found.gain > 0, 1.3, 0.4)[:, None]).clamp(
+            0.01, 1
+        )
         if "touch" in batch:
             batch["touch"] = batch["touch"].lerp(found.neurons.nan_to_num(0.0), 0.2)
         self._frontiers[dtype].push(self._halves(batch, point, found, column, cuts, ~is_leaf))
