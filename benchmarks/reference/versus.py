@@ -1,45 +1,59 @@
-"""Prints `auto` beside the best other tool on each benchmark of a run of peers.toml."""
+"""Prints `auto` beside the other tools of a run of peers.toml, as two Markdown tables."""
 
+import re
 import sys
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 import certbench
 
 OURS, OURS_COLD = "auto", "auto-cold"
+# These print their own solving time. For the others, the time on a trivial instance is subtracted.
+OWN_TIME = {
+    "abcrown": r"^Time: ([\d.]+)$",
+    "marabou": r"^Time: ([\d.]+)$",
+    "neuralsat": r"\[!\] Runtime: ([\d.]+)",
+}
 
 
-def main(folder: str) -> None:
-    trivial: dict[str, list[float]] = defaultdict(list)
-    decided: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
-    rows: dict[str, set[int]] = defaultdict(set)
-    for row in certbench.load(folder):
+def main(folder):
+    rows = certbench.load(folder)
+    trivial, decided, sample = defaultdict(list), defaultdict(dict), defaultdict(set)
+    for row in rows:
         if row["benchmark"].startswith("start-up"):
             trivial[row["verifier"]].append(row["seconds"])
             continue
-        rows[row["benchmark"]].add(row["index"])
+        sample[row["benchmark"]].add(row["index"])
         # Other tools' witnesses often miss the box by a rounding, which competitions allow.
         accepted = ("sat", "unsat") if row["verifier"] == OURS else ("sat", "unsat", "rejected")
         if row["verdict"] in accepted and not row["wrong"]:
-            decided[row["benchmark"]][row["verifier"]][row["index"]] = row["seconds"]
-    start_up = {name: median(times) for name, times in trivial.items()}
-    peers = sorted(set(start_up) - {OURS, OURS_COLD})
-    print("Start-up:", ", ".join(f"{name} {time:.2f} s" for name, time in sorted(start_up.items())))
+            decided[row["benchmark"], row["verifier"]][row["index"]] = row
+    start_up = {name: median(times) for name, times in sorted(trivial.items())}
+    peers = [name for name in start_up if name not in (OURS, OURS_COLD)]
+    print("Start-up:", ", ".join(f"{name} {time:.2f} s" for name, time in start_up.items()))
 
-    def solving(name: str, times: list[float]) -> float:
-        return max(0.0, sum(times) - len(times) * start_up[name])
+    def solving(row):
+        if pattern := OWN_TIME.get(row["verifier"]):
+            log = Path(folder, row["log"]).read_text()
+            if found := re.findall(pattern, log, re.MULTILINE):
+                return float(found[-1])
+        return row["seconds"] - (row["verifier"] != OURS) * start_up[row["verifier"]]
 
-    head = ["Benchmark", "Rows", f"`{OURS}`", *peers, "Best peer", "Solving", "Ratio", "In all"]
-    print("", *head, "", sep=" | ")
-    for benchmark, tools in sorted(decided.items()):
-        cells = [f"`{benchmark}`", len(rows[benchmark]), *(len(tools[n]) for n in [OURS, *peers])]
-        best = min(peers, key=lambda n: (-len(tools[n]), solving(n, list(tools[n].values()))))
-        if both := tools[OURS].keys() & tools[best].keys():
-            ours, theirs = ([tools[name][index] for index in both] for name in (OURS, best))
-            cold = sum(ours) + len(both) * start_up[OURS_COLD]
-            cells += [best, f"{sum(ours):.2f} : {solving(best, theirs):.2f}"]
-            cells += [f"{solving(best, theirs) / sum(ours):.1f}", f"{cold:.0f} : {sum(theirs):.0f}"]
-        print("", *cells, "", sep=" | ")
+    def in_all(row):
+        return row["seconds"] + (row["verifier"] == OURS) * start_up[OURS_COLD]
+
+    for time in (solving, in_all):
+        print("\n| Benchmark | Rows", f"`{OURS}`", *peers, sep=" | ", end=" |\n")
+        print("|---" * (3 + len(peers)), end="|\n")
+        for benchmark, indices in sorted(sample.items()):
+            ours, cells = decided[benchmark, OURS], []
+            for theirs in (decided[benchmark, name] for name in peers):
+                cells.append(str(len(theirs)))
+                if both := ours.keys() & theirs.keys():
+                    own, other = (sum(time(tool[i]) for i in both) for tool in (ours, theirs))
+                    cells[-1] += f" ({max(0, other) / own:.1f}×)"
+            print(f"| `{benchmark}`", len(indices), len(ours), *cells, sep=" | ", end=" |\n")
 
 
 if __name__ == "__main__":
