@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from certbench.errors import InputError
-from certbench.formats.images import LabelledImages
 from certbench.formats.images_csv import Line, read_lines
+from certbench.formats.samples import Samples, stored_samples
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.reporting.text import counted, listed
@@ -27,7 +27,7 @@ class TableLayout:
     classes: Sequence[str | int] | None = None  # in the order of the network's outputs
 
 
-def read_feature_table(path: Path, layout: TableLayout, network: Network) -> LabelledImages:
+def read_feature_table(path: Path, layout: TableLayout, network: Network) -> Samples:
     # A full row is never taken for a comment: it may begin with a spreadsheet's #N/A.
     lines = [
         line
@@ -55,7 +55,7 @@ def read_feature_table(path: Path, layout: TableLayout, network: Network) -> Lab
         hint = "" if row or names else "; if this line names the columns, set header = true"
         raise InputError(f"{path}, line {lines[row].number}: {cell[:80]!r} is not a number{hint}")
     labels = _labels(path, lines, column, numbers[:, column].tolist(), layout, network.output_size)
-    return LabelledImages(features, 1.0, labels)
+    return stored_samples(path, features, 1.0, labels)
 
 
 def _is_title(line: Line) -> bool:

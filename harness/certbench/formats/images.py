@@ -1,23 +1,24 @@
-"""Reads labelled images from an .npz or CSV file."""
+"""Reads labelled images, and settles their shape, scale and order of channels."""
 
-import io
 import math
-import zipfile
-import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from certbench.errors import InputError
-from certbench.formats.files import MAX_FILE_BYTES, read_bytes
+from certbench.formats.array_files import class_numbers, read_arrays
+from certbench.formats.image_file import Framing, decode, to_values
+from certbench.formats.image_folder import list_images, portable_name
 from certbench.formats.images_csv import read_image_rows
 from certbench.formats.layout import Shape, check_fit, fits, squeeze
+from certbench.formats.samples import ClassNames, Samples, stored_samples
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
+from certbench.problem.suite import Broken
 
 Layout = Literal["channels-first", "channels-last"]
 
@@ -25,52 +26,89 @@ _MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer 
 _CHOICES = '"channels-first" or "channels-last"'
 
 
-@dataclass(frozen=True, eq=False)
-class LabelledImages:
-    pixels: NDArray[Any]  # as stored, but N × C × H × W (or N × D), since few may be selected
-    pixel_max: float
-    labels: list[int]
+@dataclass(frozen=True)
+class ImageOptions:
+    """What a suite says about its images. None leaves it to the files."""
 
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.pixels.shape[1:])
+    shape: Shape | None = None
+    layout: Layout | None = None
+    pixel_max: float | None = None
+    classes: ClassNames | None = None
+    labels: Path | None = None
+    arrays: Sequence[str] | None = None
+    framing: Framing = field(default_factory=Framing)
 
-    def values(self, index: int) -> Floats:
-        return np.ascontiguousarray(self.pixels[index], np.float64) / self.pixel_max
+
+def is_csv(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
 
 
-def read_images(
-    path: Path,
-    layout: Layout | None,
-    pixel_max: float | None,
-    shape: Shape | None,
-    network: Network,
-) -> LabelledImages:
-    """Flat images are given `shape`. Those of a CSV file take the network's by default."""
-    is_csv = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
-    pixels, labels = read_image_rows(path) if is_csv else _read_arrays(path)
-    unflattened = shape or (_image_shape(network) if is_csv else None)
+def read_images(path: Path, options: ImageOptions, network: Network) -> Samples:
+    """Flat images are given `options.shape`. Those of a CSV file take the network's by default."""
+    if path.is_dir():
+        return _read_folder(path, options, network)
+    shape, layout = options.shape, options.layout
+    if is_csv(path):
+        pixels, labels = read_image_rows(path)
+    else:
+        pixels, labels = read_arrays(path, options.labels, options.arrays)
+    unflattened = shape or (_image_shape(network) if is_csv(path) else None)
     if unflattened and pixels.ndim == 2:
         pixels, layout = _unflatten(path, pixels, unflattened, layout), "channels-first"
-        if is_csv and pixels.max() > 1 and np.array_equal(pixels, pixels.round().clip(0, 255)):
+        if (
+            is_csv(path)
+            and pixels.max() > 1
+            and np.array_equal(pixels, pixels.round().clip(0, 255))
+        ):
             pixels = pixels.astype(np.uint8)
     if not 2 <= pixels.ndim <= 4 or not pixels.size or pixels.dtype.kind not in "biuf":
         raise InputError(
             f"{path}: images must be numbers, shaped N × C × H × W, N × H × W × C, N × H × W"
             f" or N × D, not {pixels.dtype} {list(pixels.shape)}"
         )
-    if labels.shape not in ((len(pixels),), (len(pixels), 1)):
-        raise InputError(
-            f"{path}: {len(pixels)} images need one class number each,"
-            f" but labels has shape {list(labels.shape)}"
-        )
-    if labels.dtype.kind not in "biuf" or not np.all(np.isfinite(labels) & (labels == labels // 1)):
-        raise InputError(f"{path}: labels must be whole class numbers")
+    numbers = class_numbers(options.labels or path, labels, len(pixels), options.classes, network)
     pixels = _channels_first(path, pixels, layout)
     if shape and pixels.shape[1:] != shape:
         raise InputError(f"{path}: its images are {list(pixels.shape[1:])}, not {list(shape)}")
-    scale = pixel_max or _pixel_max(path, pixels)
-    return LabelledImages(pixels, scale, [int(label) for label in labels.ravel()])
+    return stored_samples(path, pixels, options.pixel_max or _pixel_max(path, pixels), numbers)
+
+
+def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples:
+    files, labels = list_images(root, options.classes, network)
+    framing = options.framing
+    shape = options.shape or _image_shape(network) or _shape_of(root / files[0], framing, network)
+    if shape[0] not in (1, 3):
+        raise InputError(f"{root}: image files give 1 or 3 channels, not the {shape[0]} needed")
+
+    def values(index: int) -> Floats | Broken:
+        path = root / files[index]
+        try:
+            image = decode(path, framing)
+        except InputError as error:
+            return Broken(str(error))
+        size = framing.crop or framing.resized((image.height, image.width))
+        if size != shape[1:]:
+            raise InputError(
+                f"{path}: its height and width come to {list(size)}, but {network.path} takes"
+                f" {list(shape[1:])}; set resize and crop as in training, such as"
+                f" resize = {list(shape[1:])}"
+            )
+        return to_values(path, image, framing, shape[0], options.pixel_max)
+
+    return Samples(shape, labels, lambda index: portable_name(files[index]), values)
+
+
+def _shape_of(path: Path, framing: Framing, network: Network) -> Shape:
+    """The shape of an image for a network that shows only how many values it takes."""
+    image = decode(path, framing)
+    size = framing.crop or framing.resized((image.height, image.width))
+    for channels in (1, 3):
+        if channels * math.prod(size) == network.input_size:
+            return channels, *size
+    raise InputError(
+        f"{path}: its height and width come to {list(size)}, which do not give the"
+        f" {network.input_size:,} values that {network.path} takes; set resize and crop"
+    )
 
 
 def takes_channels_last(path: Path, shape: Shape, network: Network, layout: Layout | None) -> bool:
@@ -108,23 +146,6 @@ def _unflatten(path: Path, rows: NDArray[Any], shape: Shape, layout: Layout | No
     if layout == "channels-first":
         return rows.reshape(-1, *shape)
     return np.moveaxis(rows.reshape(-1, *shape[1:], shape[0]), 3, 1)
-
-
-def _read_arrays(path: Path) -> tuple[NDArray[Any], NDArray[Any]]:
-    contents = io.BytesIO(read_bytes(path))
-    try:
-        with np.lib.npyio.NpzFile(contents, allow_pickle=False) as arrays:
-            if not {"images", "labels"} <= set(arrays.files):
-                raise InputError(f"{path}: expected arrays images and labels, found {arrays.files}")
-            assert arrays.zip
-            if sum(member.file_size for member in arrays.zip.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"{path}: its contents pass the limit of 2 GiB")
-            return np.asarray(arrays["images"]), np.asarray(arrays["labels"])
-    except (
-        *(EOFError, MemoryError, OSError, RuntimeError, SyntaxError, ValueError),
-        *(TokenError, zipfile.BadZipFile, zlib.error),
-    ) as error:
-        raise InputError(f"{path}: truncated or malformed .npz file ({error})") from error
 
 
 def _channels_first(path: Path, pixels: NDArray[Any], layout: Layout | None) -> NDArray[Any]:

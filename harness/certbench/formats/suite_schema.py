@@ -16,12 +16,22 @@ from certbench.problem.geometric import Interpolation
 
 MAX_SUITE_BYTES = 16 * MEBIBYTE
 
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
 Positive = Annotated[float, Field(gt=0)]
+Side = Annotated[int, Field(gt=0)]
+Sides = Annotated[list[Side], Field(min_length=1, max_length=2), BeforeValidator(_as_list)]
 Text = Annotated[str, Field(min_length=1)]
 
 _GEOMETRIC_KEYS = ("transform", "interpolation", "fill", "noise")
-_IMAGE_KEYS = ("images", "pixel_max", "image_shape", "image_layout", "network_layout")
-_TABLE_KEYS = ("table", "header", "label_column", "classes")
+_IMAGE_KEYS = (
+    *("images", "labels", "arrays", "resize", "crop"),
+    *("pixel_max", "image_shape", "image_layout", "network_layout"),
+)
+_TABLE_KEYS = ("table", "header", "label_column")
 
 
 def _ignore_case(word: Any) -> Any:
@@ -34,13 +44,8 @@ class BallTable(Table):
 
 
 class NormalizeTable(Table):
-    mean: list[float] = Field([0.0], min_length=1)
-    std: list[Positive] = Field([1.0], min_length=1)
-
-    @field_validator("mean", "std", mode="before")
-    @classmethod
-    def _accept_one_number(cls, value: Any) -> Any:
-        return value if isinstance(value, list) else [value]
+    mean: Annotated[list[float], BeforeValidator(_as_list)] = Field([0.0], min_length=1)
+    std: Annotated[list[Positive], BeforeValidator(_as_list)] = Field([1.0], min_length=1)
 
 
 class BenchmarkTable(Table):
@@ -52,6 +57,10 @@ class BenchmarkTable(Table):
     instances: Text | None = None
     network: Text | None = None
     images: Text | None = None
+    labels: Text | None = None
+    arrays: list[Text] | None = Field(None, min_length=2, max_length=2)
+    resize: Sides | None = None
+    crop: Sides | None = None
     table: Text | None = None
     header: bool | None = None
     label_column: Text | int | None = None
@@ -65,7 +74,7 @@ class BenchmarkTable(Table):
     noise: float = Field(0.0, ge=0, le=1)
     normalize: NormalizeTable = NormalizeTable()
     pixel_max: Positive | None = None
-    image_shape: list[Annotated[int, Field(gt=0)]] | None = Field(None, min_length=3, max_length=3)
+    image_shape: list[Side] | None = Field(None, min_length=3, max_length=3)
     image_layout: Layout | None = None
     network_layout: Layout | None = None
 

@@ -34,3 +34,10 @@ def write(path, contents):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
     return path
+
+
+def labelled_suite(folder, keys, shape, classes=2):
+    """A suite of balls for a network that takes `shape`. `keys` name its samples."""
+    write(folder / "n.onnx", linear(np.ones((np.prod(shape), classes)), shape))
+    head = "[[benchmark]]\nname = 'b'\nnetwork = 'n.onnx'\nball = { norm = 'l2', epsilon = 1 }\n"
+    return write(folder / "s.toml", head + keys)

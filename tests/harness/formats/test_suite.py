@@ -149,9 +149,9 @@ def test_images_reach_the_network_in_its_order(balls, stored, shape, extra, star
         ((PIXELS.astype(int), (1, 3, 5, 6)), "set pixel_max"),
         ((PIXELS, (1, 3, 6, 5)), r"shape \[3, 5, 6\], but .* takes \[1, 3, 6, 5\]"),
         ((PIXELS, (1, 3, 5, 6), "normalize = { mean = [0, 0] }"), "2 numbers"),
-        ((PIXELS, (1, 3, 5, 6), "", np.eye(2)), "one class number each"),
+        ((PIXELS, (1, 3, 5, 6), "", np.eye(2, 3)), "one class number each"),
         ((PIXELS, (1, 3, 5, 6), "", [0.5, 1]), "whole class numbers"),
-        ((PIXELS.astype(object), (1, 3, 5, 6)), "malformed"),
+        ((PIXELS.astype(object), (1, 3, 5, 6)), "never loaded"),
     ],
 )
 def test_ambiguous_or_bad_images(balls, arguments, cause):
