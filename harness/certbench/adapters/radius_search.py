@@ -15,12 +15,11 @@ from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball
 from certbench.problem.radius import Radius
 from certbench.problem.task import Task
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import DECISIONS, FAILURES, Verdict
 
 Decide = Callable[[Ball], Answer]
 Solve = Callable[[Task, Deadline, Report], Answer]
 
-_FAILURES = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED)
 _FIRST_GUESS = 0.05  # of the sample's own norm
 _LEAST_STRIDE = 4.0
 _SPAN = 1e15  # how far from the first guess, as a factor, to look for any decision at all
@@ -79,7 +78,7 @@ class _Search:
             self.lower, self.certifies = epsilon, True
             return True
         before = self.upper
-        if answer.claim in _FAILURES:
+        if answer.claim in FAILURES:
             self.failure = self.failure or Answer(answer.claim, reason=answer.reason)
         elif answer.claim is Verdict.SAT and answer.witness is not None:
             witness = np.array(answer.witness, float).ravel()
@@ -165,7 +164,7 @@ def ball_decider(solve: Solve, task: Task, deadline: Deadline, report: Report) -
         def note(given: Answer) -> None:
             """A decision is passed on at once, since the call may never return."""
             answer = replayed(given)
-            if answer.claim in (Verdict.SAT, Verdict.UNSAT):
+            if answer.claim in DECISIONS:
                 decisions.append(answer)
                 proved = ball.epsilon if answer.claim is Verdict.UNSAT else None
                 report(Answer(Verdict.BOUNDED, answer.witness, radius_lower=proved))
@@ -178,7 +177,7 @@ def ball_decider(solve: Solve, task: Task, deadline: Deadline, report: Report) -
             answer = replayed(solve(replace(task, question=ball), own, note))
         except UnsupportedError as error:  # a smaller ball may be within its limits
             answer = Answer(Verdict.UNSUPPORTED, reason=str(error))
-        if answer.claim in (Verdict.SAT, Verdict.UNSAT):
+        if answer.claim in DECISIONS:
             decisions.append(answer)
         if decisions:
             share, slowest = _TIME_SHARE, max(slowest, time.monotonic() - began)

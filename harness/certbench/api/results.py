@@ -15,7 +15,8 @@ from certbench.reporting.scoreboard import build_scoreboard
 from certbench.reporting.sheets import Board, lay_out
 from certbench.reporting.tables import WRITERS
 from certbench.reporting.text import counted
-from certbench.store.reading import Results, read_runs
+from certbench.store.merging import read_runs
+from certbench.store.reading import Results
 
 
 @dataclass(frozen=True, repr=False)

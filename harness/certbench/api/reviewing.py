@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_path, chosen_writer
-from certbench.judging.comparison import Comparison, Finding, Gate, Policy
-from certbench.judging.regression import compare_results
+from certbench.judging.regression import Comparison, Finding, Gate, Policy, compare_results
 from certbench.reporting.comparison import WRITERS
-from certbench.reporting.export import read_results
+from certbench.reporting.export_reading import read_results
 
 
 class Thresholds(TypedDict, total=False):

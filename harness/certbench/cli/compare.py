@@ -58,7 +58,7 @@ def compare(
     from certbench.judging.regression import Policy, compare_results
     from certbench.reporting.baseline import update_baseline
     from certbench.reporting.comparison import WRITERS
-    from certbench.reporting.export import read_results
+    from certbench.reporting.export_reading import read_results
 
     policy = Policy(tolerance, radius_tolerance, min_certified, min_accuracy, slowdown, strict)
     results = read_results(current)

@@ -15,6 +15,10 @@ class Nearest(NamedTuple):
     verifier: str
 
 
+def nearest_of(found: Iterable[tuple[Contents, Nearest]]) -> dict[Contents, Nearest]:
+    return dict(sorted(found, reverse=True))  # the last for each key stays
+
+
 def mark_wrong(
     rows: Iterable[Row], falsifiers: Mapping[Contents, str], nearest: Mapping[Contents, Nearest]
 ) -> list[Row]:

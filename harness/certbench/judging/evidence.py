@@ -12,7 +12,7 @@ from certbench.formats.witness_verdicts import Finding
 from certbench.judging.grading import believed
 from certbench.judging.referee import Referee
 from certbench.problem.formula import Property
-from certbench.problem.row import Replay, Row, Ruling, Witness
+from certbench.problem.row import Place, Replay, Row, Ruling, Witness
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
 from certbench.running.planning import Digests
@@ -20,10 +20,10 @@ from certbench.running.planning import Digests
 Entry = tuple[Row, Witness | None]
 
 
-def with_rulings(rows: Sequence[Row], findings: Mapping[tuple[str, int], Finding]) -> list[Row]:
+def with_rulings(rows: Sequence[Row], findings: Mapping[Place, Finding]) -> list[Row]:
     ruled = []
     for row in rows:
-        found = findings.get((row.benchmark, row.index))
+        found = findings.get(row.place)
         if found and row.answer is Verdict.SAT:
             row = replace(row, ruling=Ruling(row.verifier in found.rejected_tools, found.strict))
             if row.verifier in found.rejected_tools:
@@ -59,7 +59,7 @@ class Examiner:
         """`rows` are all of one tool's, from the file `table`."""
         names = witness_names(row for row in rows if row.index >= 0)
         for row in rows:
-            instance = self._instances.get((row.benchmark, row.index))
+            instance = self._instances.get(row.place)
             if instance is None or not isinstance(instance.question, Path):
                 yield row, None
                 continue

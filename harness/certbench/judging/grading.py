@@ -82,7 +82,7 @@ def settle(
     standing: list[Row] = []
     for row in unsats:
         refuted = (row.contradicted_by and row.contents not in graded) or any(
-            row.imported or other.imported or row.contents == other.contents for other in strict
+            map(row.asks_the_same, strict)
         )
         (wrong if refuted else standing).append(row)
     if rules.truth == "witnesses-on-conflict" and (strict or not unsats):

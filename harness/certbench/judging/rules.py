@@ -81,8 +81,6 @@ def shipped_rules() -> list[str]:
 
 def read_rules(source: str) -> Rules:
     """`source` is the name of shipped rules, or a file."""
-
-    # ruff: noqa: RUF012 (pydantic copies mutable defaults)
     path = _YEARS / f"{source}.toml" if source in shipped_rules() else Path(source)
     if not path.exists():
         raise InputError(

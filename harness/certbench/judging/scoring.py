@@ -9,6 +9,7 @@ from certbench.judging.grading import settle
 from certbench.judging.rules import Rules
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
+from certbench.reporting.text import grouped
 
 Overheads = Mapping[tuple[str, str], float]  # by tool and benchmark
 
@@ -52,9 +53,7 @@ class Scoring:
 def score(rows: Sequence[Row], probes: Sequence[Row], rules: Rules) -> Scoring:
     kept, excluded = _sifted(rows, rules)
     overheads = _overheads(chain(kept, probes), rules)
-    by_benchmark = defaultdict(list)
-    for row in kept:
-        by_benchmark[row.benchmark].append(row)
+    by_benchmark = grouped(kept, lambda row: row.benchmark)
     tables: dict[str, Scores] = {}
     correct: list[Row] = []
     penalised: list[Row] = []

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from certbench.problem.arrays import Floats
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import DECISIONS, Verdict
 
 Key = tuple[str, int, str]  # benchmark, index, verifier
+Place = tuple[str, int]  # benchmark and index
 Contents = tuple[str, str]  # the digests of networks and question: an instance under any name
-
-_DECISIONS = (Verdict.SAT, Verdict.UNSAT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +120,10 @@ class Row:
         return self.benchmark, self.index, self.verifier
 
     @property
+    def place(self) -> Place:
+        return self.benchmark, self.index
+
+    @property
     def contents(self) -> Contents:
         return self.network_digest, self.question_digest
 
@@ -138,6 +141,14 @@ class Row:
         return self.verdict is Verdict.UNSAT and not self.wrong
 
     @property
+    def solved(self) -> bool:
+        return self.verdict in DECISIONS and not self.wrong
+
+    @property
+    def proved_radius(self) -> float:
+        return 0.0 if self.wrong else self.radius_lower or 0.0
+
+    @property
     def replays(self) -> bool:
         return self.replay is not None and self.replay.valid
 
@@ -147,4 +158,8 @@ class Row:
         if self.verdict is Verdict.REJECTED:
             return Verdict.SAT
         word = self.claim if self.verdict is Verdict.TIMEOUT else self.verdict
-        return word if word in _DECISIONS else None
+        return word if word in DECISIONS else None
+
+    def asks_the_same(self, other: "Row") -> bool:
+        """For two rows in one place. An imported row may have no digests to say otherwise."""
+        return self.imported or other.imported or self.contents == other.contents

@@ -14,3 +14,7 @@ class Verdict(StrEnum):
     UNSUPPORTED = "unsupported"
     MISCLASSIFIED = "misclassified"  # the clean input is already wrong, so nothing was run
     REJECTED = "rejected"  # `sat` was claimed without a witness that replays
+
+
+DECISIONS = (Verdict.SAT, Verdict.UNSAT)
+FAILURES = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED, Verdict.REJECTED)

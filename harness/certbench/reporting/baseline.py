@@ -7,12 +7,14 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.judging.changes import TIMING_NOISE
-from certbench.judging.setups import Setups
+from certbench.judging.regression.changes import TIMING_NOISE
 from certbench.problem.row import Row, Setup
-from certbench.reporting.export import read_export, record
+from certbench.reporting.export import record
+from certbench.reporting.export_reading import read_export
+from certbench.reporting.files import replace_file
 from certbench.reporting.text import counted, listed
 from certbench.store.reading import Results
+from certbench.store.setups import Setups
 
 # In the order in which a reviewer reads a line.
 _FIELDS = (
@@ -55,11 +57,7 @@ def update_baseline(path: Path, results: Results) -> None:
         previous = read_export(path).rows if path.exists() else ()
     except InputError as error:
         raise InputError(f"{error}; to replace the file all the same, delete it") from error
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text("".join(baseline_lines(results, previous)), encoding="utf-8")
-    draft.replace(path)
+    replace_file(path.resolve(), "".join(baseline_lines(results, previous)))
 
 
 def _hardly_moved(old: Row, seconds: float) -> bool:

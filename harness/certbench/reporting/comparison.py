@@ -5,8 +5,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TextIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from certbench.judging.comparison import Comparison, Finding, Gate, Status
-from certbench.reporting.text import counted, grouped, markdown, printable
+from certbench.judging.regression import Comparison, Finding, Gate, Status
+from certbench.reporting.text import (
+    counted,
+    grouped,
+    markdown,
+    markdown_list,
+    markdown_row,
+    printable,
+)
 
 _SECTIONS = {
     Status.FAILED: "Regressions",
@@ -57,21 +64,21 @@ def write_terminal(comparison: Comparison, to: TextIO) -> None:
 def write_markdown(comparison: Comparison, to: TextIO) -> None:
     blocks = [f"**{summary(comparison)}**"]
     if comparison.notes:
-        blocks.append("\n".join(f"- {markdown(note)}" for note in comparison.notes))
+        blocks.append(markdown_list(comparison.notes))
     for title, lines in _sections(comparison):
         table = "| Benchmark | Instance | Verifier | Change | Detail |\n|:--|:--|:--|:--|:--|"
         for shown, line in enumerate(lines):
             if len(table) > _MOST_MARKDOWN:
                 table += f"\n\nAnd {len(lines) - shown:,} more, which the other formats list."
                 break
-            table += f"\n| {' | '.join(markdown(cell[:_MOST_DETAIL]) for cell in line)} |"
+            table += "\n" + markdown_row(markdown(cell[:_MOST_DETAIL]) for cell in line)
         blocks.append(f"### {title} ({len(lines):,})\n\n{table}")
     to.write("\n\n".join(blocks) + "\n")
 
 
 def write_junit(comparison: Comparison, to: TextIO) -> None:
     """A suite for each benchmark, and a case for each result and gate."""
-    checks: list[Finding | Gate] = [*comparison.gates, *comparison.findings]
+    checks = comparison.checks
     root = Element("testsuites", _totals("certbench compare", checks))
     for benchmark, own in grouped(checks, lambda check: _line(check).benchmark).items():
         suite = SubElement(root, "testsuite", _totals(benchmark, own))
@@ -103,7 +110,7 @@ WRITERS: Mapping[str, Callable[[Comparison, TextIO], None]] = {
 
 
 def _sections(comparison: Comparison) -> Iterator[tuple[str, list[_Line]]]:
-    checks: list[Finding | Gate] = [*comparison.gates, *comparison.findings]
+    checks = comparison.checks
     for status, title in _SECTIONS.items():
         if lines := [_line(check) for check in checks if check.status is status]:
             yield title, lines

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.reporting.export import read_export
+from certbench.reporting.export_reading import read_export
 from certbench.reporting.leaderboard import build_leaderboard
 from certbench.reporting.radii import rank_radii
 from certbench.reporting.sheets import Column, rankings

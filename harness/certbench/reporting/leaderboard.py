@@ -1,19 +1,18 @@
 """Counts each verifier's results, and says what a reader of the counts should know."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from statistics import mean
 
 from certbench.problem.row import Row
-from certbench.problem.verdict import Verdict
-from certbench.reporting.notes import common_notes, labelled_notes
-from certbench.reporting.radii import RadiusRanking, radius_notes, rank_radii
+from certbench.problem.verdict import FAILURES, Verdict
+from certbench.reporting.notes import common_notes, failure_notes, labelled_notes
+from certbench.reporting.radii import RadiusRanking, rank_radii
 from certbench.reporting.rates import Rate
-from certbench.reporting.text import counted, grouped
+from certbench.reporting.text import grouped
 from certbench.store.reading import Results
 
-_FAILURES = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED, Verdict.REJECTED)
 AVERAGED = ("approximation_error", "constraint_seconds", "network_seconds", "proved_share")
 
 
@@ -98,8 +97,7 @@ def build_leaderboard(results: Results, relative_to: str | None = None) -> Leade
         benchmarks[benchmark] = _ranked(standings)
         for name, standing in standings.items():
             overall[name] += standing
-    notes = [*common_notes(results), *labelled_notes(results.rows), *_failures(results.rows)]
-    notes += radius_notes(results.rows)
+    notes = [*common_notes(results), *labelled_notes(results.rows), *failure_notes(results.rows)]
     radii = rank_radii(results, relative_to)
     return Leaderboard(benchmarks, _ranked(overall), results, notes, radii)
 
@@ -112,7 +110,7 @@ def _count(rows: Sequence[Row], labelled: bool) -> Standing:
         falsified=verdicts[Verdict.SAT],
         unknown=verdicts[Verdict.UNKNOWN],
         timeouts=verdicts[Verdict.TIMEOUT],
-        errors=sum(verdicts[verdict] for verdict in _FAILURES),
+        errors=sum(verdicts[verdict] for verdict in FAILURES),
         wrong=len(rows) - verdicts.total(),
         misclassified=verdicts[Verdict.MISCLASSIFIED],
         memouts=verdicts[Verdict.MEMOUT],
@@ -139,14 +137,3 @@ def _ranked(standings: Mapping[str, Standing]) -> Ranking:
         return own.wrong, -own.certified - own.falsified, own.seconds, name
 
     return {name: standings[name] for name in sorted(standings, key=place)}
-
-
-def _failures(rows: Iterable[Row]) -> Iterator[str]:
-    failed = grouped((row for row in rows if row.verdict in _FAILURES), lambda row: row.verdict)
-    for verdict, own in failed.items():
-        first = own[0]
-        reason = " ".join(first.reason.split())[:300]
-        yield (
-            f"{counted(len(own), f'{verdict} row')}{', the first' if len(own) > 1 else ''}: "
-            f"{first.verifier} on {first.benchmark} {first.index}{reason and ': '}{reason}"
-        )

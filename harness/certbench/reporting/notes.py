@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from certbench.problem.arrays import Floats
 from certbench.problem.row import Geometry, Row
-from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted, grouped, listed
+from certbench.problem.verdict import FAILURES, Verdict
+from certbench.reporting.text import abridged, counted, grouped, listed
 from certbench.store.reading import Results
 
 _MOST_LISTED = 5
-_VALUES_SHOWN = 6
+_VALUES_SHOWN = 4
+_REASON_SHOWN = 300  # characters
 _FEWEST_FOR_ACCURACY = 5
 _NEAR_CHANCE = 0.15  # of the way from guessing to a perfect score
 
@@ -33,6 +33,26 @@ def labelled_notes(rows: Sequence[Row]) -> Iterator[str]:
                     "normalisation (normalize, pixel_max) or channel order (image_layout, "
                     "network_layout, RGB or BGR)."
                 )
+
+
+def failure_notes(rows: Sequence[Row]) -> Iterator[str]:
+    failed = grouped((row for row in rows if row.verdict in FAILURES), lambda row: row.verdict)
+    for verdict, own in failed.items():
+        which = ", the first" if len(own) > 1 else ""
+        yield f"{counted(len(own), f'{verdict} row')}{which}: {_failure(own[0])}"
+    # A failure must not hide behind the bounds that came before it.
+    marks = (Verdict.ERROR, Verdict.MEMOUT, "crashed")
+    bounded = (row for row in rows if row.verdict is Verdict.BOUNDED)
+    if late := [row for row in bounded if row.claim in marks or row.ending in marks]:
+        yield (
+            f"{counted(len(late), 'job')} failed after reporting bounds, which count; the first: "
+            f"{_failure(late[0])}"
+        )
+
+
+def _failure(row: Row) -> str:
+    reason = " ".join(row.reason.split())[:_REASON_SHOWN]
+    return f"{row.verifier} on {row.benchmark} {row.index}{reason and ': '}{reason}"
 
 
 def _describe(geometry: Geometry) -> str:
@@ -61,10 +81,17 @@ def _wrong(results: Results) -> Iterator[str]:
         if row.contradicted_by:
             cause = f"a witness from {row.contradicted_by} replays"
         if row.radius_norm:
-            deed = f"certified a radius of {row.radius_lower} on"
-            cause += f" at distance {results.nearest[row.contents].distance}"
+            claimed, found = _told_apart(
+                row.radius_lower or 0, results.nearest[row.contents].distance
+            )
+            deed = f"certified a radius of {claimed} on"
+            cause += f" at distance {found}"
         if witness := results.refutation(row):
-            cause += f": inputs {_vector(witness.inputs)} give outputs {_vector(witness.outputs)}"
+            inputs, outputs = (
+                abridged(values.tolist(), _VALUES_SHOWN, ".3g")
+                for values in (witness.inputs, witness.outputs)
+            )
+            cause += f": inputs [{inputs}] give outputs [{outputs}]"
         yield f"WRONG: {row.verifier} {deed} {_place(row)}, but {cause}."
     if len(rows) > _MOST_LISTED:
         yield f"The export lists all {len(rows):,} wrong answers."
@@ -78,6 +105,12 @@ def _wrong(results: Results) -> Iterator[str]:
             f"The expected verdict is unsat on {listed(list(outranked))}, but a witness replays "
             "exactly, which outranks it."
         )
+
+
+def _told_apart(first: float, second: float) -> tuple[str, str]:
+    """To four digits, or as many more as it takes to show that they differ."""
+    digits = next((n for n in range(4, 17) if f"{first:.{n}g}" != f"{second:.{n}g}"), 17)
+    return f"{first:.{digits}g}", f"{second:.{digits}g}"
 
 
 def _origin(rows: Sequence[Row]) -> Iterator[str]:
@@ -131,8 +164,3 @@ def _files(row: Row) -> list[str]:
 
 def _place(row: Row) -> str:
     return f"{row.benchmark} {row.index} ({row.instance})"
-
-
-def _vector(values: Floats) -> str:
-    more = f", ... ({values.size:,} in all)" if values.size > _VALUES_SHOWN else ""
-    return f"[{', '.join(map(str, values[:_VALUES_SHOWN].tolist()))}{more}]"

@@ -1,13 +1,11 @@
 """Verifiers instance by instance: conflicts, the virtual best, and what only one solves."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from certbench.problem.row import Row
+from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
-
-Place = tuple[str, int]  # benchmark and index
+from certbench.reporting.text import grouped
 
 
 @dataclass(frozen=True)
@@ -18,24 +16,13 @@ class Portfolio:
     best: Sequence[Row]  # the virtual best verifier: the fastest solution to each instance
 
 
-def solves(row: Row) -> bool:
-    return row.verdict in (Verdict.SAT, Verdict.UNSAT) and not row.wrong
-
-
-def by_place(rows: Iterable[Row]) -> dict[Place, list[Row]]:
-    places = defaultdict(list)
-    for row in rows:
-        places[row.benchmark, row.index].append(row)
-    return places
-
-
 def build_portfolio(rows: Sequence[Row]) -> Portfolio:
     solved: dict[str, list[Row]] = {row.verifier: [] for row in rows}
     alone: dict[str, list[Row]] = {name: [] for name in solved}
     best = []
-    places = by_place(rows)
+    places = grouped(rows, lambda row: row.place)
     for rivals in places.values():
-        solutions = list(filter(solves, rivals))
+        solutions = [row for row in rivals if row.solved]
         for row in solutions:
             solved[row.verifier].append(row)
         if solutions:
@@ -47,12 +34,12 @@ def build_portfolio(rows: Sequence[Row]) -> Portfolio:
 
 def conflicts(rows: Iterable[Row]) -> dict[Place, list[Row]]:
     """Instances called both `sat` and `unsat` where nothing shows who is wrong."""
+    solutions = grouped((row for row in rows if row.solved), lambda row: row.place)
     return {
         place: answers
-        for place, answers in by_place(filter(solves, rows)).items()
+        for place, answers in solutions.items()
         if any(
-            # An imported row has no digests, so only its position says what it is about.
-            sat.imported or unsat.imported or sat.contents == unsat.contents
+            sat.asks_the_same(unsat)
             for sat in answers
             if sat.verdict is Verdict.SAT
             for unsat in answers

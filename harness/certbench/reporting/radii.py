@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_high
 
@@ -10,7 +10,7 @@ from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError
 from certbench.problem.row import Contents, Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted, grouped
+from certbench.reporting.text import grouped
 from certbench.store.reading import Results
 
 
@@ -49,7 +49,9 @@ def rank_radii(results: Results, relative_to: str | None) -> dict[str, RadiusRan
     rankings: dict[str, RadiusRanking] = {}
     for benchmark, shared in grouped(rows, lambda row: row.benchmark).items():
         by_verifier = grouped(shared, lambda row: row.verifier)
-        reference = {row.contents: _lower(row) for row in by_verifier.get(relative_to or "", ())}
+        reference = {
+            row.contents: row.proved_radius for row in by_verifier.get(relative_to or "", ())
+        }
         standings = {
             name: _standing(own, results, relative_to, reference)
             for name, own in by_verifier.items()
@@ -58,28 +60,8 @@ def rank_radii(results: Results, relative_to: str | None) -> dict[str, RadiusRan
     return rankings
 
 
-def radius_notes(rows: Sequence[Row]) -> Iterator[str]:
-    """A failure must not hide behind the bounds that came before it."""
-    failures = (Verdict.ERROR, Verdict.MEMOUT, "crashed")
-    failed = [
-        row
-        for row in rows
-        if row.verdict is Verdict.BOUNDED and (row.claim in failures or row.ending in failures)
-    ]
-    for first in failed[:1]:
-        yield (
-            f"{counted(len(failed), 'job')} failed after reporting bounds, which count; the first: "
-            f"{first.verifier} on {first.benchmark} {first.index}: "
-            f"{' '.join(first.reason.split())[:300]}"
-        )
-
-
 def _place(own: RadiusStanding) -> tuple[float, ...]:
     return own.wrong, -(own.mean_lower or 0), own.mean_upper or math.inf, own.seconds
-
-
-def _lower(row: Row) -> float:
-    return 0.0 if row.wrong else row.radius_lower or 0.0
 
 
 def _standing(
@@ -90,7 +72,7 @@ def _standing(
 ) -> RadiusStanding:
     verdicts = Counter(row.verdict for row in rows if not row.wrong)
     apart = (Verdict.BOUNDED, Verdict.UNKNOWN, Verdict.TIMEOUT, Verdict.MISCLASSIFIED)
-    lowers = [(r.contents, _lower(r)) for r in rows if r.verdict is not Verdict.MISCLASSIFIED]
+    lowers = [(r.contents, r.proved_radius) for r in rows if r.verdict is not Verdict.MISCLASSIFIED]
     uppers = [row.radius_upper for row in rows if row.radius_upper is not None]
     brackets = [(low, results.nearest[at].distance) for at, low in lowers if at in results.nearest]
     best_uppers = sum(upper for _, upper in brackets)

@@ -8,7 +8,7 @@ from certbench.reporting.export import FORMAT, record, refutation_fields
 from certbench.reporting.latex import write_latex
 from certbench.reporting.sheets import Board, lay_out
 from certbench.reporting.terminal import write_table
-from certbench.reporting.text import markdown, write_csv
+from certbench.reporting.text import markdown, markdown_list, markdown_row, write_csv
 
 
 def write_markdown(board: Board, to: TextIO) -> None:
@@ -16,10 +16,10 @@ def write_markdown(board: Board, to: TextIO) -> None:
     for title, (names, *columns) in sheet.tables:
         heading, *body = zip(map(markdown, names), *columns, strict=True)
         rule = [":--", *["--:"] * (len(heading) - 1)]
-        table = "\n".join(f"| {' | '.join(cells)} |" for cells in (heading, rule, *body))
+        table = "\n".join(map(markdown_row, (heading, rule, *body)))
         blocks.append(f"### {markdown(title)}\n\n{table}")
     if sheet.notes:
-        blocks.append("\n".join(f"- {markdown(note)}" for note in sheet.notes))
+        blocks.append(markdown_list(sheet.notes))
     to.write("\n\n".join(blocks) + "\n")
 
 

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
 
 _Item = TypeVar("_Item")
+_Key = TypeVar("_Key", bound=Hashable)
 _MOST_NAMED = 8
 
 
@@ -23,6 +24,20 @@ def markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~$@]", r"\\\g<0>", printable(text))
 
 
+def markdown_row(cells: Iterable[str]) -> str:
+    """The cells are Markdown already."""
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown_list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown(item)}" for item in items)
+
+
+def abridged(values: Sequence[float], most: int, form: str = "") -> str:
+    more = f", … ({len(values):,} in all)" if len(values) > most else ""
+    return ", ".join(format(value, form) for value in values[:most]) + more
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -32,7 +47,7 @@ def listed(names: Sequence[str], separator: str = ", ") -> str:
     return separator.join(names[:_MOST_NAMED]) + more
 
 
-def grouped(items: Iterable[_Item], by: Callable[[_Item], str]) -> dict[str, list[_Item]]:
+def grouped(items: Iterable[_Item], by: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[by(item)].append(item)

@@ -1,7 +1,6 @@
 """Writes a run as VNN-COMP's organisers archive theirs."""
 
 import gzip
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -17,9 +16,9 @@ from certbench.formats.witness_verdicts import COLUMNS
 from certbench.judging.grading import Grade, believed, grade
 from certbench.judging.rules import Rules
 from certbench.problem.formula import And, Declaration, Property
-from certbench.problem.row import Key, Row, Witness
+from certbench.problem.row import Key, Place, Row, Witness
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import write_csv, write_lines
+from certbench.reporting.text import grouped, write_csv, write_lines
 from certbench.store.reading import Results
 
 _DECLARATIONS = TypeAdapter(tuple[Declaration, ...])
@@ -37,10 +36,8 @@ def export_vnncomp(
         raise InputError(f"{folder}: it is not empty; remove it, or choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
     year = rules.year or date.today().year
-    tools = defaultdict(list)
-    for row in (*results.rows, *reversed(results.probes)):
-        tools[row.verifier].append(row)
-    known = {(row.benchmark, row.index): row for row in results.rows}
+    tools = grouped((*results.rows, *reversed(results.probes)), lambda row: row.verifier)
+    known = {row.place: row for row in results.rows}
     sizes = {benchmark: index + 1 for benchmark, index in sorted(known)}
     for tool, rows in tools.items():
         home = folder / component(tool)
@@ -60,12 +57,10 @@ def export_vnncomp(
 
 
 def _lines(
-    rows: Sequence[Row], known: Mapping[tuple[str, int], Row], sizes: Mapping[str, int]
+    rows: Sequence[Row], known: Mapping[Place, Row], sizes: Mapping[str, int]
 ) -> Iterator[list[object]]:
-    benchmarks: defaultdict[str, dict[int, Row]] = defaultdict(dict)
-    for row in rows:
-        benchmarks[row.benchmark][row.index] = row
-    for benchmark, own in benchmarks.items():
+    for benchmark, listed in grouped(rows, lambda row: row.benchmark).items():
+        own = {row.index: row for row in listed}
         for index in range(sizes.get(benchmark, 0)):
             if index in own:
                 yield result_cells(own[index])
@@ -85,11 +80,8 @@ def _text(row: Row, witness: Witness) -> str:
 
 
 def _findings(rows: Sequence[Row], rules: Rules) -> Iterator[dict[str, object]]:
-    claims = defaultdict(list)
-    for row in rows:
-        if row.answer is Verdict.SAT and not believed(row):
-            claims[row.benchmark, row.index].append(row)
-    for (benchmark, index), own in claims.items():
+    claims = (row for row in rows if row.answer is Verdict.SAT and not believed(row))
+    for (benchmark, index), own in grouped(claims, lambda row: row.place).items():
         grades = {row.verifier: grade(row, rules.witness) for row in own}
         failed = (Grade.REJECTED, Grade.UNCHECKABLE)
         ours = [grades[row.verifier] for row in own if row.ruling is None]

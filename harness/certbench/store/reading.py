@@ -1,20 +1,19 @@
-"""Reads runs, finished or not."""
+"""Reads a run, finished or not."""
 
 import fcntl
 import gc
 import json
 import sqlite3
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from certbench.errors import InputError
-from certbench.judging.conflicts import Nearest, mark_wrong
+from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.problem.task import Labelled
@@ -50,15 +49,6 @@ class Results:
     def refutation(self, row: Row) -> Witness | None:
         """The witness that shows this row to be wrong."""
         return self.refutations.get(row.contents) if row.contradicted_by else None
-
-
-@dataclass(frozen=True)
-class Part:
-    """One of several runs that are read together."""
-
-    folder: Path
-    results: Results
-    names: Mapping[str, str]  # what its verifiers are called among the others, where that differs
 
 
 @contextmanager
@@ -116,65 +106,9 @@ def read_run(folder: Path) -> Results:
         pending,
         falsifiers,
         list(invocations.values()),
-        _refutations(folder, marked, nearest),
+        read_refutations(folder, marked, nearest),
         [row for row in rows if row.index < 0],
         frozenset(invocations[number].get("limits", {}).get("timeout") for number in used),
-        nearest,
-    )
-
-
-def read_runs(folders: Sequence[Path]) -> Results:
-    """Several runs as one. A witness in any of them counts against certificates in all.
-
-    Runs of different instances add up. A verifier that answered the same instance in two of them
-    is listed once for each, with the folder after its name.
-    """
-    return merge_parts(read_parts(folders))
-
-
-def read_parts(folders: Sequence[Path]) -> list[Part]:
-    distinct = {folder.resolve(): folder for folder in folders}.values()
-    runs = {folder: read_run(folder) for folder in distinct}
-    counts = Counter(row.key for run in runs.values() for row in run.rows)
-    repeated = {verifier for (_, _, verifier), count in counts.items() if count > 1}
-    names_differ = len({folder.name for folder in runs}) == len(runs)
-    return [
-        Part(at, run, {name: f"{name} ({at.name if names_differ else at})" for name in repeated})
-        for at, run in runs.items()
-    ]
-
-
-def merge_parts(parts: Sequence[Part]) -> Results:
-    if len(parts) == 1:
-        return parts[0].results
-    runs = {part.folder: part.results for part in parts}
-    rows: list[Row] = []
-    probes: list[Row] = []
-    pending: dict[Key, str] = {}
-    falsifiers: dict[Contents, str] = {}
-    nearest: dict[Contents, Nearest] = {}
-    for part in parts:
-        run, names = part.results, part.names
-        rows += _renamed(run.rows, names)
-        probes += _renamed(run.probes, names)
-        pending |= {(b, i, names.get(v, v)): mark for (b, i, v), mark in run.pending.items()}
-        falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
-        for contents, (distance, verifier) in run.nearest.items():
-            found = Nearest(distance, names.get(verifier, verifier))
-            nearest[contents] = min(found, nearest.get(contents, found))
-    rows = mark_wrong(sorted(rows, key=lambda row: row.key), falsifiers, nearest)
-    return Results(
-        rows,
-        pending,
-        falsifiers,
-        [invocation for run in runs.values() for invocation in run.invocations],
-        {
-            key: found
-            for folder in runs
-            for key, found in _refutations(folder, rows, nearest).items()
-        },
-        probes,
-        frozenset(limit for run in runs.values() for limit in run.time_limits),
         nearest,
     )
 
@@ -210,22 +144,16 @@ def read_questions(folder: Path) -> dict[str, Labelled]:
         return select_questions(database) if database else {}
 
 
-def _renamed(rows: Sequence[Row], names: Mapping[str, str]) -> list[Row]:
-    return [
-        replace(row, verifier=names[row.verifier]) if row.verifier in names else row for row in rows
-    ]
-
-
 def _nearest(database: sqlite3.Connection) -> dict[Contents, Nearest]:
     query = (
         "SELECT network_digest, question_digest, distance, verifier "
-        "FROM distances JOIN witnesses USING (id) ORDER BY distance DESC, verifier DESC"
+        "FROM distances JOIN witnesses USING (id)"
     )
     found = database.execute(query) if has_table(database, "distances") else ()
-    return {(network, question): Nearest(*rest) for network, question, *rest in found}
+    return nearest_of(((network, question), Nearest(*rest)) for network, question, *rest in found)
 
 
-def _refutations(
+def read_refutations(
     folder: Path, rows: Sequence[Row], nearest: Mapping[Contents, Nearest]
 ) -> dict[Contents, Witness]:
     """Those of the witnesses against these rows that the folder holds."""

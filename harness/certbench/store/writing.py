@@ -48,7 +48,7 @@ class Writer:
         self, record: Mapping[str, object], pending: Mapping[Key, str], reused: Iterable[Key]
     ) -> None:
         """Record an invocation, and the fingerprints of the rows that it is going to add."""
-        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+        with self._transaction() as database:
             [(self._invocation,)] = database.execute(
                 "INSERT INTO invocations (record) VALUES (?) RETURNING id",
                 [json.dumps(record, default=str)],
@@ -71,14 +71,14 @@ class Writer:
         The old row's witness stays: a rerun must not make a refuted certificate look right.
         A labelled question is kept with a valid witness, so that the two can be shown together.
         """
-        with self._lock, explained(self.folder / FILE_NAME), self._connection:
+        with self._transaction() as database:
             self._insert(row, witness, unproved)
             if row.replays and isinstance(question, Labelled):
-                insert_question(self._connection, row.question_digest, question)
+                insert_question(database, row.question_digest, question)
 
     def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
         """Remove some rows and store others, all or nothing."""
-        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+        with self._transaction() as database:
             database.executemany(
                 "DELETE FROM results WHERE (benchmark, position, verifier) = (?, ?, ?)", old
             )
@@ -87,12 +87,17 @@ class Writer:
 
     def relabel(self, expected: Mapping[Key, Verdict | None]) -> None:
         """Change expected verdicts in place, so that rows keep their witnesses and invocations."""
-        with self._lock, explained(self.folder / FILE_NAME), self._connection as database:
+        with self._transaction() as database:
             database.executemany(
                 "UPDATE results SET record = json_set(record, '$.expected', ?) "
                 "WHERE (benchmark, position, verifier) = (?, ?, ?)",
                 ((verdict and verdict.value, *key) for key, verdict in expected.items()),
             )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, explained(self.folder / FILE_NAME), self._connection:
+            yield self._connection
 
     def _insert(self, row: Row, witness: Witness | None, unproved: Floats | None = None) -> None:
         # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.

@@ -142,6 +142,7 @@ def test_solve_prepares_anew_for_each_task(tmp_path):
         ("command", {"command": ["no-such-solver"]}, "there is no program 'no-such-solver'"),
         ("command", {"command": ["echo", "{netwrk}"]}, "did you mean 'network'"),
         ("command", {"command": ["echo"], "answers": {"sat": "("}}, "bad regular expression"),
+        ("command", {"command": ["echo"], "answers": {"unsat": "safe|"}}, "says nothing"),
         ("vnnlib", {"command": "solver --fast"}, "valid list"),
         ("vnncomp", {"folder": "absent"}, "absent: there is no such folder"),
         ("vnncomp", {"folder": ".", "allow_unconfined": True}, "has no prepare_instance.sh"),

@@ -12,7 +12,8 @@ from certbench.running.executor import Executor
 from certbench.running.operations import Request, run_suite
 from certbench.running.options import Options
 from certbench.running.progress import Observer
-from certbench.store.reading import is_run, read_run, read_runs, read_witnesses
+from certbench.store.merging import read_runs
+from certbench.store.reading import is_run, read_run, read_witnesses
 from tests.harness.cli.pacing import PACED, RUN, family, send, stall, starts, wait_for
 
 VERDICTS = ["sat", "rejected", "sat"]

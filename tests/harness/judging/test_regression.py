@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import binomtest
 
 from certbench.errors import InputError
-from certbench.judging.gates import sign_test
 from certbench.judging.regression import Policy, compare_results
+from certbench.judging.regression.gates import sign_test
 from certbench.problem.row import Replay, Setup
 from certbench.problem.verdict import Verdict
 from certbench.store.reading import Results
@@ -240,6 +240,13 @@ def test_floors_count_every_input_and_any_verifier():
     assert not compared(rows, rows, min_accuracy=76).passed
     with pytest.raises(InputError, match="no benchmark"):
         compared([radius(1)], [radius(1)], min_certified=50)
+
+
+def test_a_run_cut_short_does_not_pass_a_floor_on_its_first_inputs():
+    rows = inputs("n", "cc")
+    partial = Results(rows, {("toy", index, "a"): "" for index in (2, 3, 4)})
+    comparison = compare_results(Results(rows), partial, Policy(min_certified=50))
+    assert [(gate.after, gate.status) for gate in comparison.gates] == [(2 / 5, "failed")]
 
 
 @pytest.mark.parametrize(("second", "status"), [(1.47, "passed"), (1.45, "failed")])

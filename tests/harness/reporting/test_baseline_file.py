@@ -8,7 +8,8 @@ from certbench.errors import InputError
 from certbench.judging.regression import compare_results
 from certbench.problem.row import Replay, Setup
 from certbench.reporting.baseline import update_baseline
-from certbench.reporting.export import export_jsonl, read_export
+from certbench.reporting.export import export_jsonl
+from certbench.reporting.export_reading import read_export
 from certbench.store.reading import Results
 from tests.harness.toy import make_row
 

@@ -2,13 +2,16 @@ import csv
 import io
 import json
 
+import numpy as np
 import pytest
 
-from certbench.problem.row import Replay
+from certbench.judging.conflicts import Nearest
+from certbench.problem.row import Replay, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.leaderboard import build_leaderboard
 from certbench.reporting.tables import WRITERS
-from certbench.store.reading import Results, read_runs
+from certbench.store.merging import read_runs
+from certbench.store.reading import Results
 from certbench.store.writing import open_run
 from tests.harness.toy import make_row
 
@@ -44,6 +47,20 @@ def test_a_wrong_verifier_ranks_last_and_is_named():
     board = build_leaderboard(Results(rows))
     assert list(board.overall) == ["c", "a"]
     assert board.notes[0].startswith("WRONG: a certified toy 0")
+
+
+def test_a_wrong_note_is_short_but_shows_that_the_bound_is_too_large():
+    row = make_row(0, "a", "bounded", radius_norm="l2", radius_lower=0.1234567, contradicted_by="b")
+    results = Results(
+        [row],
+        refutations={row.contents: Witness(np.full(784, 1 / 3), np.array([-2 / 3, 1e-9]))},
+        nearest={row.contents: Nearest(0.1234512, "b")},
+    )
+    assert build_leaderboard(results).notes[0] == (
+        "WRONG: a certified a radius of 0.12346 on toy 0 (instance 0), but a witness from b "
+        "replays at distance 0.12345: inputs [0.333, 0.333, 0.333, 0.333, … (784 in all)] give "
+        "outputs [-0.667, 1e-09]."
+    )
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,6 @@ def test_nothing_is_drawn_as_proved_without_grounds():
     falsified = make_row(verdict="sat", replay=Replay(True), **turn)
     assert range_plot(falsified, boxes, Witness(np.array([1.5]), np.empty(0)))
     assert range_plot(falsified, boxes, Witness(np.array([5.0]), np.empty(0))) is None
+    undecided = make_row(verdict="timeout", **turn)
+    assert range_plot(undecided, boxes, None, [np.array([1.5])])
+    assert range_plot(undecided, boxes, None, [np.array([1.5]), np.array([5.0])]) is None

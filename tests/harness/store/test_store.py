@@ -11,7 +11,8 @@ import pytest
 from certbench.errors import InputError
 from certbench.problem.row import Replay, Witness
 from certbench.problem.verdict import Verdict
-from certbench.store.reading import read_run, read_runs, read_witnesses
+from certbench.store.merging import read_runs
+from certbench.store.reading import read_run, read_witnesses
 from certbench.store.writing import log_name, open_run
 from tests.harness.toy import make_row
 

@@ -12,7 +12,7 @@ from certbench.adapters.external.templates import check_placeholders, placeholde
 from certbench.adapters.external.tool import Tool, failure
 from certbench.errors import InputError
 from certbench.problem.answer import Answer
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import DECISIONS, Verdict
 
 _UNTIMED = ("network", "property", "category", "seed", "device", "folder", "suite")
 _TIMED = (*_UNTIMED, "result", "timeout")
@@ -39,7 +39,9 @@ class Command(Tool):
         for command, known in ((self.prepare_command, _UNTIMED), (self.command, _TIMED)):
             for word in command:
                 check_placeholders(word, known)
-        self._patterns()
+        for claim, pattern in self._patterns().items():
+            if claim in DECISIONS and pattern.search(""):
+                raise InputError(f"`answers` would find {claim} even where the tool says nothing")
 
     def commands(self) -> tuple[Sequence[str], Sequence[str]]:
         return self.prepare_command, self.command

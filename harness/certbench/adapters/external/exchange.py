@@ -52,13 +52,13 @@ def write_files(task: Task, folder: Path, version: str) -> Files:
     declarations: tuple[Declaration, ...] = (declare(first, version),)
     if isinstance(question, Ball):
         specification = _place(folder / "vnnlib", Path("ball.vnnlib"))
-        specification.write_text(write_ball(question, first, version))
+        specification.write_text(write_ball(question, first, version), encoding="utf-8")
     else:
         assert isinstance(question, Property)  # `supports` refuses the rest
         specification = _place(folder / "vnnlib", question.path)
         if (question.version, version) == ("1.0", "2.0"):
             text = read_text(question.path, MAX_FILE_BYTES, errors="replace")
-            specification.write_text(upgrade(text, first))
+            specification.write_text(upgrade(text, first), encoding="utf-8")
         else:
             declarations = question.declarations
             specification.write_bytes(read_bytes(question.path))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from certbench.judging.rules import Rules
-from certbench.problem.row import Row
+from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.history import Trend
 from certbench.reporting.html.jobs import Job, describe_jobs
@@ -12,11 +12,12 @@ from certbench.reporting.leaderboard import build_leaderboard
 from certbench.reporting.plots.curves import accuracy_plots, cactus, history_plot
 from certbench.reporting.plots.scatter import Scatter, scatters
 from certbench.reporting.plots.style import Plot
-from certbench.reporting.portfolio import Place, Portfolio, build_portfolio, conflicts
+from certbench.reporting.portfolio import Portfolio, build_portfolio, conflicts
 from certbench.reporting.scoreboard import build_scoreboard
 from certbench.reporting.sheets import Column, Table, lay_out
 from certbench.reporting.text import duration, grouped
-from certbench.store.reading import Part, Results, merge_parts
+from certbench.store.merging import Part, merge_parts
+from certbench.store.reading import Results
 
 _IN_GALLERY = 6  # of each kind of picture
 
@@ -41,7 +42,7 @@ class Contents:
         having.sort(key=lambda at: rows[at].verdict is Verdict.UNSAT)  # whole ranges show least
         places: dict[Place, int] = {}
         for at in having:
-            places.setdefault((rows[at].benchmark, rows[at].index), at)
+            places.setdefault(rows[at].place, at)
         groups = grouped(places.values(), lambda at: rows[at].benchmark).values()
         turns = sorted((turn, at) for group in groups for turn, at in enumerate(group))
         return [at for _, at in turns[:_IN_GALLERY]]

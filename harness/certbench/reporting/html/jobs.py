@@ -1,19 +1,22 @@
 """What the page shows of one job: its facts, settings, witness, pictures and log."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from certbench.problem.arrays import Floats
-from certbench.problem.row import Key, Row, Witness
+from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.problem.task import Labelled
 from certbench.reporting.export import record
 from certbench.reporting.html.pictures import pictures
 from certbench.reporting.plots.ranges import range_plot
-from certbench.reporting.text import printable_lines
-from certbench.store.reading import Part, Results, read_questions, read_unproved, read_witnesses
+from certbench.reporting.text import abridged, printable_lines
+from certbench.store.merging import Part
+from certbench.store.reading import Results, read_questions, read_unproved, read_witnesses
+from certbench.store.setups import configuration
 
 _LOG_BYTES = 4096
 _VALUES_SHOWN = 64
@@ -26,7 +29,7 @@ Job = dict[str, Any]
 @dataclass(frozen=True)
 class _Source:
     folder: Path
-    invocations: Sequence[Mapping[str, Any]]
+    run: Results
     witnesses: Mapping[Key, Witness]
     unproved: Mapping[Key, Floats]
 
@@ -35,14 +38,17 @@ def describe_jobs(parts: Sequence[Part], results: Results) -> Iterator[Job]:
     """One for each of the merged rows, in their order."""
     origins: dict[Key, tuple[_Source, Key]] = {}
     questions: dict[str, Labelled] = {}
+    violations: defaultdict[Contents, list[Floats]] = defaultdict(list)
     for part in parts:
         folder = part.folder
         witnesses, unproved = read_witnesses(folder), read_unproved(folder)
-        source = _Source(folder.resolve(), part.results.invocations, witnesses, unproved)
+        source = _Source(folder.resolve(), part.results, witnesses, unproved)
         questions |= read_questions(folder)
         for row in part.results.rows:
             name = part.names.get(row.verifier, row.verifier)
             origins[row.benchmark, row.index, name] = source, row.key
+            if row.geometry and row.replays and row.key in witnesses:
+                violations[row.contents].append(witnesses[row.key].inputs)
     for row in results.rows:
         source, key = origins[row.key]
         own, against = source.witnesses.get(key) if row.replay else None, results.refutation(row)
@@ -51,11 +57,11 @@ def describe_jobs(parts: Sequence[Part], results: Results) -> Iterator[Job]:
         valid = against or (own if row.replays else None)
         job = {
             "facts": _facts(row),
-            "settings": _settings(source.invocations, row, key[2]),
+            "settings": _settings(source.run, row, key[2]),
             "witness": witness and _witness(row, witness, question),
             "refuter": against and row.contradicted_by,
             "pictures": valid and question and pictures(question, valid),
-            "range": range_plot(row, source.unproved.get(key), own),
+            "range": range_plot(row, source.unproved.get(key), own, violations[row.contents]),
             "log": row.log and _tail(source.folder, row.log),
         }
         yield {name: part for name, part in job.items() if part}
@@ -70,14 +76,10 @@ def _facts(row: Row) -> dict[str, str]:
     }
 
 
-def _settings(invocations: Sequence[Mapping[str, Any]], row: Row, name: str) -> dict[str, object]:
-    if not 0 < row.invocation <= len(invocations):
+def _settings(run: Results, row: Row, name: str) -> dict[str, object]:
+    entry, limits = configuration(run, row.invocation, name, row.benchmark)
+    if not entry:
         return {}
-    invocation = invocations[row.invocation - 1]
-    if not (entry := invocation.get("verifiers", {}).get(name)):
-        return {}
-    entry = entry | entry["benchmarks"].get(row.benchmark, {})
-    limits = invocation.get("limits", {})
     shown = {
         "verifier": f"{entry.get('name', name)} {entry.get('version', '')}",
         **{f"--{option}": limits.get(option) for option in ("seed", "budget", "device")},
@@ -97,8 +99,7 @@ def _witness(row: Row, witness: Witness, question: Labelled | None) -> dict[str,
 
 
 def _vector(values: Floats) -> str:
-    more = f", … ({values.size:,} in all)" if values.size > _VALUES_SHOWN else ""
-    return ", ".join(map(str, values[:_VALUES_SHOWN].tolist())) + more
+    return abridged(values.tolist(), _VALUES_SHOWN)
 
 
 def _tail(folder: Path, log: str) -> str:

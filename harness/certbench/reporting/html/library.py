@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import vl_convert
 from platformdirs import user_cache_path
 
+from certbench.reporting.files import replace_file
 from certbench.reporting.plots.style import VEGA_LITE
 
 
@@ -22,12 +21,3 @@ def plotting_script() -> str:
     with suppress(OSError):
         replace_file(kept, script)
     return script
-
-
-def replace_file(path: Path, text: str) -> None:
-    """All or nothing."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent, prefix=".certbench-") as scratch:
-        draft = Path(scratch, "draft")
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path)

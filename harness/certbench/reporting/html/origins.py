@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from certbench.store.reading import Part
+from certbench.store.merging import Part
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,15 @@ from jinja2 import Environment, StrictUndefined
 
 from certbench.errors import InputError
 from certbench.judging.rules import read_rules
+from certbench.reporting.files import replace_file
 from certbench.reporting.history import read_history
 from certbench.reporting.html.contents import Contents, gather
-from certbench.reporting.html.library import plotting_script, replace_file
+from certbench.reporting.html.library import plotting_script
 from certbench.reporting.html.origins import describe_origins
 from certbench.reporting.plots.files import write_plots
 from certbench.reporting.text import counted, printable, printable_lines
-from certbench.store.reading import Part, collector_paused, is_running, read_parts
+from certbench.store.merging import Part, read_parts
+from certbench.store.reading import collector_paused, is_running
 
 _CHUNK = 256  # jobs that are compressed together, and unpacked when one of them is opened
 
@@ -79,7 +81,7 @@ def _render(parts: Sequence[Part], contents: Contents) -> str:
         contents=contents,
         name=", ".join(part.folder.resolve().name for part in parts),
         running=[part.folder.resolve().name for part in parts if is_running(part.folder)],
-        instances=len({(row.benchmark, row.index) for row in rows}),
+        instances=len({row.place for row in rows}),
         benchmarks=list(dict.fromkeys(row.benchmark for row in rows)),
         verifiers=sorted({row.verifier for row in rows}),
         wrong=[(at, row) for at, row in enumerate(rows) if row.wrong],

@@ -7,11 +7,11 @@ from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.history import Trend
 from certbench.reporting.plots.style import Plot, line_chart
-from certbench.reporting.portfolio import Portfolio, by_place
+from certbench.reporting.portfolio import Portfolio
 from certbench.reporting.text import grouped, printable
 from certbench.store.reading import Results
 
-SHORTEST = 1e-3  # seconds; a logarithmic axis has no place for zero
+_SHORTEST = 1e-3  # seconds; a logarithmic axis has no place for zero
 _MOST_POINTS = 400
 _SHARE = {"scale": {"domain": [0, 1]}, "axis": {"format": "%", "tickCount": 5}}
 
@@ -43,8 +43,12 @@ def cactus(name: str, title: str, portfolio: Portfolio, verifiers: Sequence[str]
     return Plot(name, title, line_chart(title, verifiers, lines, axes, mark, "virtual best"))
 
 
+def plotted_seconds(row: Row) -> float:
+    return max(round(row.seconds, 4), _SHORTEST)
+
+
 def _solved_within(rows: Iterable[Row]) -> Line:
-    times = sorted(max(round(row.seconds, 4), SHORTEST) for row in rows)
+    times = sorted(map(plotted_seconds, rows))
     # Each step is drawn at the height of its last instance, so thinning never flatters.
     kept = _thinned(list(enumerate(times, 1)))
     starts = [0, *(count for count, _ in kept)]
@@ -59,7 +63,7 @@ def _thinned(line: Line) -> Line:
 def accuracy_plots(results: Results, verifiers: Sequence[str]) -> Iterator[Plot]:
     radii = (row for row in results.rows if row.radius_norm)
     for benchmark, rows in grouped(radii, lambda row: row.benchmark).items():
-        places = by_place(rows)
+        places = grouped(rows, lambda row: row.place)
         own = grouped(rows, lambda row: row.verifier)
         lines = {
             at: _share_beyond(_certified(own[verifier]), len(places))
@@ -86,7 +90,7 @@ def accuracy_plots(results: Results, verifiers: Sequence[str]) -> Iterator[Plot]
 
 
 def _certified(rows: Iterable[Row]) -> list[float]:
-    return [row.radius_lower for row in rows if row.radius_lower and not row.wrong]
+    return [row.proved_radius for row in rows if row.proved_radius]
 
 
 def _nearest(results: Results, row: Row) -> float:

@@ -1,5 +1,7 @@
 """The parts of a geometric instance's parameter range that were proved."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from certbench.problem.arrays import Floats
@@ -12,8 +14,13 @@ _CELLS = 256  # along each axis
 _COLOURS = {"proved": "#7cc7ae", "not proved": "#e69f00", "counterexample": INK}
 
 
-def range_plot(row: Row, unproved: Floats | None, witness: Witness | None) -> Spec | None:
-    """None unless the verifier said what it proved. Green is proved for all hidden parameters."""
+def range_plot(
+    row: Row, unproved: Floats | None, witness: Witness | None, violations: Sequence[Floats] = ()
+) -> Spec | None:
+    """None unless the verifier said what it proved. Green is proved for all hidden parameters.
+
+    `violations` are any verifier's valid witnesses for the same question.
+    """
     if not row.geometry or row.wrong or (unproved is None and row.verdict is not Verdict.UNSAT):
         return None
     names = list(row.geometry.parameters)
@@ -23,8 +30,10 @@ def range_plot(row: Row, unproved: Floats | None, witness: Witness | None) -> Sp
         return None
     boxes = np.empty((0, *whole.shape)) if unproved is None else unproved
     point = witness.inputs[: len(names)] if witness and row.replays else None
-    if point is not None and not ((boxes[:, 0] <= point) & (point <= boxes[:, 1])).all(1).any():
-        return None  # the witness refutes the boxes
+    for known in violations if point is None else (point, *violations):
+        values = known[: len(names)]
+        if not ((boxes[:, 0] <= values) & (values <= boxes[:, 1])).all(1).any():
+            return None  # a witness refutes the boxes
     whole = whole[:, shown]
     boxes = _widened(boxes[:, :, shown], whole)
     channels = list(zip("xy", shown, strict=False))

@@ -6,10 +6,9 @@ from itertools import combinations
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.plots.curves import SHORTEST
+from certbench.reporting.plots.curves import plotted_seconds
 from certbench.reporting.plots.style import INK, Plot, Spec, chart
-from certbench.reporting.portfolio import by_place, solves
-from certbench.reporting.text import printable
+from certbench.reporting.text import grouped, printable
 
 _GAP = 3  # the factor between the last result and the line for those with none
 
@@ -33,10 +32,10 @@ class Scatter:
 
 def scatters(rows: Sequence[Row], verifiers: Sequence[str]) -> list[Scatter]:
     def seconds(row: Row) -> float | None:
-        return max(round(row.seconds, 4), SHORTEST) if solves(row) else None
+        return plotted_seconds(row) if row.solved else None
 
     def radius(row: Row) -> float | None:
-        return None if row.wrong else row.radius_lower or None
+        return row.proved_radius or None
 
     asked = [row for row in rows if row.verdict is not Verdict.MISCLASSIFIED]
     both = (
@@ -58,7 +57,7 @@ def _scatter(
     missing = max(measured) * _GAP if timed else min(measured) / _GAP
     limits = [min(*measured, missing) / 1.5, max(*measured, missing) * 1.5]
     points = []
-    for (benchmark, index), rivals in by_place(rows).items():
+    for (benchmark, index), rivals in grouped(rows, lambda row: row.place).items():
         own = {row.verifier: measure(row) or missing for row in rivals}
         values = [own.get(name) for name in verifiers]
         points.append({"instance": printable(f"{benchmark} {index}"), "values": values})

@@ -1,15 +1,16 @@
 """Holds a retrained network to its accuracies and mean radius, and any network to its floors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import attrgetter
 from statistics import fmean
 
 from scipy.special import bdtr
 
 from certbench.errors import InputError
-from certbench.judging.changes import blames_clock, proved_radius
-from certbench.judging.comparison import Gate, Policy, Status
-from certbench.judging.pairing import Pair
-from certbench.problem.row import Row
+from certbench.judging.regression.changes import blames_clock
+from certbench.judging.regression.findings import Gate, Policy, Status
+from certbench.judging.regression.pairing import Pair
+from certbench.problem.row import Key, Row
 from certbench.reporting.text import grouped
 
 _ROUNDING = 1e-9  # so that a drop of exactly the tolerance passes
@@ -27,14 +28,14 @@ def drop_gates(pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
     retrained = (pair for pair in pairs if pair.retrained)
     for benchmark, shared in grouped(retrained, lambda pair: pair.new.benchmark).items():
         if shared[0].new.labelled:
-            inputs = grouped(shared, lambda pair: str(pair.new.index)).values()
+            inputs = grouped(shared, lambda pair: pair.new.index).values()
             before = [float(any(old.classified for old, _ in each)) for each in inputs]
             after = [float(any(new.classified for _, new in each)) for each in inputs]
             yield _drop(benchmark, "", "clean accuracy", before, after, after, policy)
-        value: Callable[[Row], float] = lambda row: float(row.certified)  # noqa: E731
+        value: Callable[[Row], float] = attrgetter("certified")
         measure = "certified accuracy" if shared[0].new.labelled else "certified share"
         if shared[0].new.radius_norm:
-            value, measure = proved_radius, "mean radius"
+            value, measure = attrgetter("proved_radius"), "mean radius"
         for verifier, own in grouped(shared, lambda pair: pair.new.verifier).items():
             before, after = [value(old) for old, _ in own], [value(new) for _, new in own]
             hoped = [max(map(value, p)) if blames_clock(p) else value(p.new) for p in own]
@@ -42,7 +43,9 @@ def drop_gates(pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
                 yield _drop(benchmark, verifier, measure, before, after, hoped, policy)
 
 
-def floor_gates(rows: Sequence[Row], pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
+def floor_gates(
+    rows: Sequence[Row], pending: Collection[Key], pairs: Sequence[Pair], policy: Policy
+) -> Iterator[Gate]:
     """A floor is about the network, so any verifier's certificate counts."""
     unlucky = {pair.new.key for pair in pairs if pair.old.certified and blames_clock(pair)}
     if policy.min_certified is not None:
@@ -50,29 +53,32 @@ def floor_gates(rows: Sequence[Row], pairs: Sequence[Pair], policy: Policy) -> I
             "certified accuracy",
             policy.min_certified,
             [row for row in rows if not row.radius_norm],
+            pending,
             lambda row: row.certified,
             lambda row: row.certified or row.key in unlucky,
         )
     if policy.min_accuracy is not None:
         labelled = [row for row in rows if row.labelled]
-        yield from _floors("clean accuracy", policy.min_accuracy, labelled, _correct, _correct)
-
-
-def _correct(row: Row) -> bool:
-    return row.classified
+        correct = attrgetter("classified")
+        yield from _floors(
+            "clean accuracy", policy.min_accuracy, labelled, pending, correct, correct
+        )
 
 
 def _floors(
     measure: str,
     floor: float,
     rows: Sequence[Row],
+    pending: Collection[Key],
     counts: Callable[[Row], bool],
     might_count: Callable[[Row], bool],
 ) -> Iterator[Gate]:
     if not rows:
         raise InputError(f"there is a floor on {measure}, which no benchmark of this run has")
     for benchmark, own in grouped(rows, lambda row: row.benchmark).items():
-        total = len({row.index for row in own})
+        # Inputs still to come count too, or a run cut short could pass on its first few.
+        awaited = {index for name, index, _ in pending if name == benchmark}
+        total = len(awaited.union(row.index for row in own))
         count = len({row.index for row in own if counts(row)})
         hoped = len({row.index for row in own if might_count(row)})
         status = _status(count / total, hoped / total, floor / 100)

@@ -2,15 +2,14 @@
 
 import math
 
-from certbench.judging.comparison import Change, Finding, Policy, Status
-from certbench.judging.pairing import Pair
+from certbench.judging.regression.findings import Change, Finding, Policy, Status
+from certbench.judging.regression.pairing import Pair
 from certbench.problem.row import Row
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import FAILURES, Verdict
 
 TIMING_NOISE = 1.0  # seconds
 _CLOSE_TO_LIMIT = 0.5  # a busy machine easily takes twice as long
 _AT_LIMIT = 0.9  # some tools stop a little early, and say `unknown`
-_ERRORS = (Verdict.ERROR, Verdict.MEMOUT, Verdict.UNSUPPORTED, Verdict.REJECTED)
 
 
 def judge_added(row: Row) -> Finding:
@@ -55,12 +54,8 @@ def blames_clock(pair: Pair) -> bool:
 
 def is_slower(pair: Pair, factor: float) -> bool:
     old, new = pair
-    was_timed = old.verdict not in (*_ERRORS, Verdict.TIMEOUT, Verdict.MISCLASSIFIED)
+    was_timed = old.verdict not in (*FAILURES, Verdict.TIMEOUT, Verdict.MISCLASSIFIED)
     return was_timed and new.seconds > max(factor * old.seconds, old.seconds + TIMING_NOISE)
-
-
-def proved_radius(row: Row) -> float:
-    return 0.0 if row.wrong else row.radius_lower or 0.0
 
 
 def _fault(old: Row | None, new: Row) -> Finding | None:
@@ -89,14 +84,14 @@ def _is_new_error(old: Row | None, new: Row) -> bool:
 
 def _is_error(row: Row) -> bool:
     """A radius keeps its bounds when its job crashes."""
-    return row.verdict in _ERRORS or (row.verdict is Verdict.BOUNDED and row.ending == "crashed")
+    return row.verdict in FAILURES or (row.verdict is Verdict.BOUNDED and row.ending == "crashed")
 
 
 def _contradict(old: Row, new: Row) -> bool:
     if old.wrong:
         return False
     opposite = {old.verdict, new.verdict} == {Verdict.SAT, Verdict.UNSAT}
-    return opposite or proved_radius(old) > _upper(new) or proved_radius(new) > _upper(old)
+    return opposite or old.proved_radius > _upper(new) or new.proved_radius > _upper(old)
 
 
 def _loss(pair: Pair, policy: Policy) -> Change | None:
@@ -106,7 +101,7 @@ def _loss(pair: Pair, policy: Policy) -> Change | None:
         return Change.LOST_CERTIFICATE
     if new.verdict is Verdict.MISCLASSIFIED and old.verdict is not Verdict.MISCLASSIFIED:
         return Change.LOST_CERTIFICATE
-    if proved_radius(new) < kept * proved_radius(old):
+    if new.proved_radius < kept * old.proved_radius:
         return Change.SMALLER_RADIUS
     if pair.retrained:  # the old counterexamples may be gone
         return None
@@ -122,7 +117,7 @@ def _gain(pair: Pair, policy: Policy) -> Change | None:
         return Change.NEW_CERTIFICATE
     if old.wrong or (_is_error(old) and not _is_error(new)):
         return Change.FIXED
-    if kept * proved_radius(new) > proved_radius(old):
+    if kept * new.proved_radius > old.proved_radius:
         return Change.LARGER_RADIUS
     if pair.retrained:
         return None

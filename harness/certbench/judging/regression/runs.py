@@ -5,17 +5,15 @@ from dataclasses import replace
 from typing import TypeVar
 
 from certbench.errors import InputError
-from certbench.judging.changes import is_slower, judge_added, judge_pair
-from certbench.judging.comparison import Change, Comparison, Finding, Gate, Policy, Status
-from certbench.judging.conflicts import Nearest, mark_wrong
-from certbench.judging.gates import drop_gates, floor_gates
-from certbench.judging.pairing import Pair, pair_rows
-from certbench.judging.setups import Setups
+from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
+from certbench.judging.regression.changes import is_slower, judge_added, judge_pair
+from certbench.judging.regression.findings import Change, Comparison, Finding, Gate, Policy, Status
+from certbench.judging.regression.gates import drop_gates, floor_gates
+from certbench.judging.regression.pairing import Pair, pair_rows
 from certbench.problem.row import Contents, Row
 from certbench.reporting.text import counted, listed
 from certbench.store.reading import Results
-
-__all__ = ["Change", "Comparison", "Finding", "Gate", "Policy", "Status", "compare_results"]
+from certbench.store.setups import Setups
 
 _Check = TypeVar("_Check", Finding, Gate)
 _NOTABLE_SLOWDOWN = 2.0
@@ -36,7 +34,7 @@ def compare_results(
         fate = "has not finished" if row.key in current.pending else "is not in the new run"
         findings.append(Finding(row, Status.FAILED, Change.MISSING, f"it {fate}"))
     findings.sort(key=lambda finding: finding.row.key)
-    gates = [*drop_gates(pairs, policy), *floor_gates(rows, pairs, policy)]
+    gates = [*drop_gates(pairs, policy), *floor_gates(rows, current.pending, pairs, policy)]
     if policy.strict:
         findings, gates = list(map(_strictly, findings)), list(map(_strictly, gates))
     return Comparison(findings, gates, list(_notes(baseline, current, pairs, policy)))
@@ -45,15 +43,14 @@ def compare_results(
 def _refuted(rows: Sequence[Row], baseline: Sequence[Row]) -> list[Row]:
     """The baseline's witnesses still refute, even if no verifier finds them any more."""
     falsifiers: dict[Contents, str] = {}
-    nearest: dict[Contents, Nearest] = {}
+    distances = []
     for row in baseline:
         if row.replays and all(row.contents):
             name = f"the baseline's {row.verifier}"
             if row.radius_upper is not None:
-                found = Nearest(row.radius_upper, name)
-                nearest[row.contents] = min(found, nearest.get(row.contents, found))
+                distances.append((row.contents, Nearest(row.radius_upper, name)))
             falsifiers.setdefault(row.contents, name)
-    return mark_wrong(rows, falsifiers, nearest)
+    return mark_wrong(rows, falsifiers, nearest_of(distances))
 
 
 def _strictly(check: _Check) -> _Check:

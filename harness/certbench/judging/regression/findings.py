@@ -92,6 +92,10 @@ class Comparison:
     notes: Sequence[str]
 
     @property
+    def checks(self) -> list[Finding | Gate]:
+        return [*self.gates, *self.findings]
+
+    @property
     def failures(self) -> list[Finding | Gate]:
         checks: list[Finding | Gate] = [*self.findings, *self.gates]
         return [check for check in checks if check.status is Status.FAILED]
