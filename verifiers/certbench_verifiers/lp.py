@@ -1,9 +1,8 @@
 from certbench.sdk import Answer, Deadline, Report, Task, UnsupportedError
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Affine
 from certbench_verifiers.programs.clauses import Domain, decide
-from certbench_verifiers.programs.layers import count_neurons
+from certbench_verifiers.programs.layers import count_connections, count_neurons
 from certbench_verifiers.programs.linear.solvers import SolverName, open_backend
 from certbench_verifiers.programs.linear.triangles import Triangles, tightened
 from certbench_verifiers.search.effort import Effort
@@ -36,11 +35,7 @@ class LP(GraphVerifier):
 
 def _check_size(graph: Graph) -> None:
     neurons = count_neurons(graph)
-    connections = sum(
-        node.size * node.operation.fan[0]
-        for node in graph.nodes
-        if isinstance(node.operation, Affine)
-    )
+    connections = count_connections(graph)
     if neurons > _MOST_NEURONS or connections > _MOST_CONNECTIONS:
         raise UnsupportedError(
             f"lp takes up to {_MOST_NEURONS:,} neurons and {_MOST_CONNECTIONS:,} connections, and"

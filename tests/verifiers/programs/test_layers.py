@@ -6,12 +6,13 @@ from certbench.sdk import Runtime, UnsupportedError
 from certbench_verifiers.network.lowering import lower
 from certbench_verifiers.programs.definite import is_semidefinite
 from certbench_verifiers.programs.layers import layers_of
-from tests.verifiers.models import operator_model
+from tests.verifiers.models import OPERATORS, operator_model
 
 
 @pytest.mark.parametrize(
     "name",
-    ["residual", "leaky-relu", "leaky-relu-steep", "concat", "conv-batch-norm", "average-pool"],
+    ["residual", "leaky-relu", "leaky-relu-steep", "concat", "average-pool"]
+    + [name for name in OPERATORS if name.startswith("conv")],
 )
 def test_the_matrices_compute_what_onnxruntime_does(name):
     network = operator_model(name).network()

@@ -10,7 +10,7 @@ from scipy import sparse
 from certbench.sdk import UnsupportedError
 from certbench_verifiers.programs.gurobi import gurobi_session
 from certbench_verifiers.programs.linear.solvers import Highs, Solution, open_backend
-from certbench_verifiers.programs.linear.triangles import refute_leaf, tightened
+from certbench_verifiers.programs.linear.triangles import Triangles, refute_leaf, tightened
 from tests.verifiers.exact import least_greatest
 from tests.verifiers.models import perceptron
 from tests.verifiers.programs.domains import ball_domain, dense
@@ -130,3 +130,15 @@ def test_gurobis_absence_and_size_limit_are_explained(monkeypatch):
     with pytest.raises(UnsupportedError, match=r"pip install 'certbench\[gurobi\]'"):  # noqa: SIM117
         with gurobi_session():
             pass
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("rows", [[1], [0, 1, 2]])
+@pytest.mark.parametrize(("norm", "epsilon"), [("linf", 0.3), ("l2", 0.5)])
+def test_guesses_change_no_answer(backend, norm, epsilon, rows, seed):
+    domain, effort, _ = ball_domain(perceptron([8, 10, 10, 4], seed=seed), norm, epsilon)
+    optimum, triangles = conic_optimum(domain, rows), Triangles(domain, effort, backend)
+    for change in (10, -1e-4, 1e-6, -1):
+        outcome = triangles.refute(np.array(rows), np.full(len(rows), optimum + change))
+        assert outcome.refuted == (change < 0)
+        assert (effort.spent == 0) == (change == 10)  # far off, no solve is needed

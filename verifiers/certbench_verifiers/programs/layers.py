@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.network.builder import is_moderate
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Affine
+from certbench_verifiers.network.operations.convolution import Convolution
 from certbench_verifiers.network.operations.piecewise import Rectifier
 
 
@@ -91,6 +93,14 @@ def count_neurons(graph: Graph) -> int:
     return sum(node.size for node in graph.nodes if isinstance(node.operation, Rectifier))
 
 
+def count_connections(graph: Graph) -> int:
+    return sum(
+        node.size * node.operation.fan[0]
+        for node in graph.nodes
+        if isinstance(node.operation, Affine)
+    )
+
+
 def layers_of(graph: Graph) -> Layers:
     """From a float64 graph on the CPU."""
     inputs = graph.nodes[0].size
@@ -152,11 +162,25 @@ def _check_moderate(numbers: Floats) -> None:
 
 def _matrices(operation: Affine, widest: int) -> list[sparse.csr_array]:
     """The operation's stored matrix for each source. Rows of the identity read it off exactly."""
-    chunks = torch.arange(len(operation.bias))[None].split(max(1, 2**22 // widest), 1)
-    parts = [
-        [sparse.csr_array(part[0].numpy()) for part in operation.rows(chunk)] for chunk in chunks
-    ]
-    matrices = [sparse.vstack(column, format="csr") for column in zip(*parts, strict=True)]
+    if isinstance(operation, Convolution) and len(operation.bias) == prod(operation.output_shape):
+        matrices = [_convolution_matrix(operation)]
+    else:
+        chunks = torch.arange(len(operation.bias))[None].split(max(1, 2**22 // widest), 1)
+        parts = [[sparse.csr_array(p[0].numpy()) for p in operation.rows(c)] for c in chunks]
+        matrices = [sparse.vstack(column, format="csr") for column in zip(*parts, strict=True)]
     for matrix in matrices:
         _check_moderate(matrix.data)
     return matrices
+
+
+def _convolution_matrix(operation: Convolution) -> sparse.csr_array:
+    """On one image. Its windows on an image of positions, from 1, say what each weight meets."""
+    size, weight = prod(operation.input_shape), operation.weight.flatten(1)
+    positions = torch.arange(1, size + 1, dtype=torch.float64).view(1, *operation.input_shape)
+    windows = torch.nn.functional.unfold(positions, *operation.window).long()
+    columns = windows.view(operation.groups, weight.shape[1], -1).mT
+    columns = columns.repeat_interleave(len(weight) // operation.groups, 0).flatten(0, 1)
+    values = weight.repeat_interleave(windows.shape[2], 0)
+    kept = (columns > 0) & (values != 0)
+    parts = values[kept].numpy(), (columns[kept] - 1).numpy(), np.r_[0, kept.sum(1).cumsum(0)]
+    return sparse.csr_array(parts, (len(columns), size))

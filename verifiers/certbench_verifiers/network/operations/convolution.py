@@ -29,7 +29,7 @@ class Convolution(Affine):
         return inputs * height * width, outputs // self.groups * height * width
 
     @property
-    def _window(self) -> tuple[tuple[int, ...], Pair, Pair, Pair]:
+    def window(self) -> tuple[tuple[int, ...], Pair, Pair, Pair]:
         return tuple(self.weight.shape[2:]), self.dilation, self.padding, self.stride
 
     def _as_matrices(self, weight: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class Convolution(Affine):
             )
         else:
             # `unfold` loops over a batch but not over channels, so the batch goes in as those.
-            windows = functional.unfold(images.flatten(0, 1)[None], *self._window)
+            windows = functional.unfold(images.flatten(0, 1)[None], *self.window)
             matrices = self._as_matrices(weight)
             result = matrices @ windows.view(-1, self.groups, matrices.shape[2], windows.shape[2])
         return result.reshape(*values[0].shape[:-1], -1)
@@ -59,7 +59,7 @@ class Convolution(Affine):
             spare = [
                 (size + 2 * padding - dilation * (cells - 1) - 1) % stride
                 for size, cells, dilation, padding, stride in zip(
-                    self.input_shape[1:], *self._window, strict=True
+                    self.input_shape[1:], *self.window, strict=True
                 )
             ]
             result = functional.conv_transpose2d(
@@ -76,7 +76,7 @@ class Convolution(Affine):
             matrices = self._as_matrices(self.weight)
             windows = matrices.mT @ images.reshape(len(images), *matrices.shape[:2], -1)
             windows = windows.reshape(1, -1, windows.shape[-1])
-            result = functional.fold(windows, self.input_shape[1:], *self._window)
+            result = functional.fold(windows, self.input_shape[1:], *self.window)
         return (result.reshape(*coefficients.shape[:-1], -1),)
 
     def scaled(self, factor: Tensor) -> Self | None:

@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 from scipy import sparse
 
-from certbench.sdk import Floats
+from certbench.sdk import Floats, Indices
 from certbench_verifiers.programs.gurobi import gurobi_session
 
 SolverName = Literal["highs", "gurobi"]
@@ -35,7 +35,18 @@ class Solution:
     multipliers: Floats  # then, a ray
 
 
+@dataclass(frozen=True, eq=False)
+class Vertex:
+    """For each variable and each row: −1 at its lower limit, 1 at its upper, and 0 if basic."""
+
+    columns: Indices
+    rows: Indices
+
+
 class Solver(Protocol):
+    def start_at(self, vertex: Vertex) -> None:
+        """Replace the basis."""
+
     def aim(self, cost: Floats, last_limits: Floats) -> None:
         """Set the cost of the program's own columns, and the limits of its last rows."""
 
@@ -55,6 +66,8 @@ class Highs:
         self._highs = highs
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("presolve", "off")  # it would lose the basis and the ray
+        # Devex pricing. Steepest edges would cost a solve for each row of a basis that we set.
+        highs.setOptionValue("simplex_dual_edge_weight_strategy", 1)
         matrix = program.matrix
         floors = program.limits.copy()
         floors[program.equalities :] = -np.inf
@@ -72,6 +85,14 @@ class Highs:
             ),
         )
         self._is_whole = highspy.HighsStatus.kError not in statuses
+
+    def start_at(self, vertex: Vertex) -> None:
+        basis, codes = highspy.HighsBasis(), highspy.HighsBasisStatus
+        statuses = codes.kBasic, codes.kUpper, codes.kLower
+        basis.col_status = [statuses[side] for side in vertex.columns.tolist()]
+        basis.row_status = [statuses[side] for side in vertex.rows.tolist()]
+        basis.valid, basis.alien = True, False
+        self._highs.setBasis(basis)
 
     def aim(self, cost: Floats, last_limits: Floats) -> None:
         self._highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
@@ -107,6 +128,12 @@ class Gurobi:
         self._own = model.addMVar(len(program.lower), program.lower, program.upper)
         senses = np.where(np.arange(len(program.limits)) < program.equalities, "=", "<")
         self._rows = model.addMConstr(program.matrix, self._own, senses, program.limits).tolist()
+
+    def start_at(self, vertex: Vertex) -> None:
+        self._model.update()
+        codes = np.array([0, -2, -1])[vertex.columns]
+        self._model.setAttr("VBasis", self._model.getVars(), codes.tolist())
+        self._model.setAttr("CBasis", self._rows, (-abs(vertex.rows)).tolist())
 
     def aim(self, cost: Floats, last_limits: Floats) -> None:
         self._own.Obj = cost

@@ -12,7 +12,8 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import BallInBox, Box, Region
 from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
-from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program
+from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
+from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program, Vertex
 from certbench_verifiers.search.effort import Effort
 
 _MOST_ROUNDS = 300  # of adding a point of the sphere, for one objective
@@ -31,7 +32,7 @@ def refute_leaf(
         return Outcome(True, math.inf)
     if not domain.is_finite:
         return Outcome(False, -math.inf)
-    return Triangles(domain, effort, backend).refute(rows, limits)
+    return Triangles(domain, effort, backend).least_excess(rows, limits)
 
 
 def tightened(domain: Domain, effort: Effort, backend: Backend) -> Domain:
@@ -81,6 +82,28 @@ class Triangles:
         self._add_point(np.zeros(self._inputs))
 
     def refute(self, rows: Indices, limits: Floats) -> Outcome:
+        """As `least_excess`, but a feasible point that shows it to be negative ends the matter."""
+        corner, is_met = Guesses(self._domain).search(rows, self._domain.row_limits(rows, limits))
+        if is_met:
+            return Outcome(False, -math.inf)
+        self._start_at(corner, int(rows[0]))
+        return self.least_excess(rows, limits)
+
+    def _start_at(self, corner: Corner, row: int) -> None:
+        """CROWN's bound is the objective at a basis that the dual simplex can go on from."""
+        domain, is_undecided = self._domain, (self._domain.lower < 0) & (self._domain.upper > 0)
+        on_ramp, on_chord = corner.on_ramp[is_undecided], corner.on_chord[is_undecided]
+        columns = np.r_[0 * self._kept, np.where(on_ramp | on_chord, 0, -1), 0]
+        is_row = np.arange(len(domain.layers.row_bias)) == row
+        rows = np.r_[np.ones_like(self._kept), on_ramp, on_chord, is_row]
+        if domain.sphere is None:
+            columns = np.r_[np.where(corner.slope < 0, 1, -1), columns]
+        else:
+            self._add_point(corner.slope)
+            columns, rows = np.r_[columns, np.full(len(self._points) - 1, -1), 0], np.r_[1, rows]
+        self._solver.start_at(Vertex(columns, rows))
+
+    def least_excess(self, rows: Indices, limits: Floats) -> Outcome:
         """Minimises the excess t. The bound is taken at t = 0, so a positive one is absurd."""
         row_limits = np.full(len(self._domain.layers.row_bias), np.inf)
         row_limits[rows] = self._domain.row_limits(rows, limits)
@@ -150,25 +173,12 @@ class Triangles:
 
     def _add_point(self, slope: Floats) -> bool:
         """Offers the solver the region's point that minimises slope·x, if it is a new one."""
-        point = _lowest_point(self._domain, slope)
+        point = lowest_point(self._domain, slope)
         if self._points and np.array_equal(point, self._points[-1]):
             return False
         self._points.append(point)
         self._solver.add_column(np.r_[1.0, self._on_inputs @ point])
         return True
-
-
-def _lowest_point(domain: Domain, slope: Floats) -> Floats:
-    """It is centre − step·slope, clamped to the box, at the longest step that stays in the ball."""
-    assert domain.sphere is not None
-    centre, radius = domain.sphere.centre.numpy(), domain.sphere.radius
-    low, high = domain.input_lower - centre, domain.input_upper - centre
-    direction = -slope * (radius / max(float(np.linalg.norm(slope)), 1e-150))
-    exponent = -32.0
-    for change in 32 * 0.5 ** np.arange(32):
-        if np.linalg.norm((2 ** (exponent + change) * direction).clip(low, high)) <= radius:
-            exponent += change
-    return centre + (2**exponent * direction).clip(low, high)
 
 
 def _program(domain: Domain, kept: Indices) -> Program:

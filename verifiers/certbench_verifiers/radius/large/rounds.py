@@ -8,9 +8,8 @@ import numpy as np
 from certbench.sdk import Floats, Network, Radius, UnsupportedError
 from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Affine
 from certbench_verifiers.network.operations.piecewise import Rectifier
-from certbench_verifiers.programs.layers import count_neurons, layers_of
+from certbench_verifiers.programs.layers import count_connections, count_neurons, layers_of
 from certbench_verifiers.radius.large.ascent import Ascent
 from certbench_verifiers.radius.large.certificate import Certifier
 from certbench_verifiers.radius.large.scope import scope_of
@@ -30,15 +29,10 @@ def suits(graph: Graph) -> bool:
     except UnsupportedError:
         return False
     widest = max(node.size for node in graph.nodes if isinstance(node.operation, Rectifier | None))
-    connections = sum(
-        node.size * node.operation.fan[0]
-        for node in graph.nodes
-        if isinstance(node.operation, Affine)
-    )
     return (
         variables <= _MOST_VARIABLES
         and variables - widest <= _MOST_FACTORED
-        and connections <= _MOST_CONNECTIONS
+        and count_connections(graph) <= _MOST_CONNECTIONS
     )
 
 
