@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from certbench.adapters.discovery import suggestion
 from certbench.api.arguments import AnyPath, as_names, as_path, make_options, plain
 from certbench.errors import InputError
+from certbench.formats.selection import parse_selection
+from certbench.running.choosing import choose_instances, choose_verifiers
+from certbench.running.executor import Executor
+from certbench.running.shards import parse_shard
 
 if TYPE_CHECKING:
-    from certbench.running.executor import Executor
     from certbench.running.operations import Request
 
 
@@ -23,7 +27,7 @@ class RunOptions(TypedDict, total=False):
     out: AnyPath | None
     settings: Mapping[str, Mapping[str, Any]]  # by verifier
     timeout: float | None
-    jobs: int
+    jobs: int | None
     memory: str | None
     seed: int
     budget: int | None
@@ -74,17 +78,11 @@ def open_request(
     source: AnyPath, verifiers: AnyPath | Iterable[AnyPath], **given: Unpack[RunOptions]
 ) -> Iterator[tuple[Request, Executor]]:
     """Work out what to run, and start the verifiers."""
-    from certbench.adapters.discovery import suggestion
-    from certbench.formats.selection import parse_selection
-    from certbench.formats.suite import read_suite
-    from certbench.running.choosing import choose_instances, choose_verifiers
-    from certbench.running.executor import Executor
-    from certbench.running.shards import parse_shard
-
     for key in given.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"unknown option {key!r}: {suggestion(key, RunOptions.__annotations__)}")
     limits = ("timeout", "jobs", "seed", "budget", "device", "scheduler")
-    options = make_options(given.get("memory"), **{k: v for k, v in given.items() if k in limits})
+    stated = {key: value for key, value in given.items() if key in limits and value is not None}
+    options = make_options(given.get("memory"), **stated)
     shard, select = given.get("shard"), given.get("select")
     part = None if shard is None else parse_shard(shard)
     selection = None if select is None else parse_selection(str(select))
@@ -92,19 +90,28 @@ def open_request(
         as_path(path) if path else None
         for path in (given.get("out"), given.get("network"), given.get("images"))
     )
-    suite = read_suite(os.path.expanduser(source), network, images)  # noqa: PTH111 (may be a name)
-    settings = plain(given.get("settings", {}))
-    entries = choose_verifiers(as_names(verifiers) or suite.chosen, suite.verifiers, settings)
-    benchmarks = as_names(given.get("benchmarks", ()))
-    instances = choose_instances(suite, benchmarks, selection, given.get("sample"), options.seed)
-    suffix = ""
-    if part:
-        instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
-    with Executor(entries) as executor:
+    with Executor() as executor:  # it imports NumPy and onnx while we do
+        from certbench.formats.suite import read_suite
+
+        suite = read_suite(os.path.expanduser(source), network, images)  # noqa: PTH111
+        settings = plain(given.get("settings", {}))
+        entries = choose_verifiers(as_names(verifiers) or suite.chosen, suite.verifiers, settings)
+        executor.expect(entries)
+        benchmarks = as_names(given.get("benchmarks", ()))
+        instances = choose_instances(
+            suite, benchmarks, selection, given.get("sample"), options.seed
+        )
+        suffix = ""
+        if part:
+            instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
+
+        from certbench.running.concurrency import default_jobs
         from certbench.running.grids import expand_grid
         from certbench.running.operations import Request
         from certbench.store.writing import folder_name
 
+        if "jobs" not in stated:  # by the whole suite, so that every part of it runs alike
+            options = replace(options, jobs=default_jobs(suite.instances, options))
         folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
         grids = {entry.name: list(expand_grid(entry, executor.introduce)) for entry in entries}
         entries = [point for grid in grids.values() for point in grid]

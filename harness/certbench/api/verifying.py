@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_path, make_options, plain
+from certbench.api.standby import Standby
 from certbench.errors import InputError, UnsupportedError
+from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
-from certbench.running.executor import Executor
+from certbench.running.choosing import choose_verifier
+from certbench.running.executor import Cancelled, Executor
 
 if TYPE_CHECKING:
     from certbench.api.regions import Region
     from certbench.problem.arrays import Floats
-    from certbench.problem.suite import Instance
     from certbench.running.operations import Verification
 
 Networks = AnyPath | Mapping[str, AnyPath]
+_STANDBY = Standby()
 
 
 class Limits(TypedDict, total=False):
@@ -74,15 +78,21 @@ class Engine:
         budget: int | None = None,
         device: str = "cpu",
     ) -> None:
-        from certbench.running.choosing import choose_verifier
-
         self._timeout = timeout
         self._options = make_options(
             memory, timeout=timeout, seed=seed, budget=budget, device=device
         )
         self._entry = choose_verifier(os.fspath(verifier), plain(dict(settings or {})))
-        self._executor = Executor([self._entry])
         self._closed = False
+        self._held = ExitStack()
+        self._start()
+
+    def _start(self) -> None:
+        self._executor = self._held.enter_context(self._new_executor())
+        self._executor.expect([self._entry])
+
+    def _new_executor(self) -> AbstractContextManager[Executor]:
+        return Executor()
 
     def __enter__(self) -> Self:
         return self
@@ -92,7 +102,7 @@ class Engine:
 
     def close(self) -> None:
         self._closed = True
-        self._executor.close()
+        self._held.close()
 
     def verify(self, network: Networks, question: AnyPath | Region) -> Result:
         """`question` is a VNN-LIB file, or what `ball`, `geometric` or `radius` returns."""
@@ -132,7 +142,6 @@ class Engine:
 
     def instance(self, network: Networks, question: AnyPath | Region) -> Instance:
         from certbench.api.regions import Region
-        from certbench.problem.suite import Instance
 
         # The verifier's process stays in the folder in which it was started.
         named = network if isinstance(network, Mapping) else {"": network}
@@ -152,10 +161,19 @@ class Engine:
             raise InputError("this Engine is closed")
         try:
             return verify_instance(instance, self._entry, self._options, self._executor)
-        except KeyboardInterrupt:  # it may have left a reply unread, and a notebook carries on
-            self._executor.close()
-            self._executor = Executor([self._entry])
+        except (InputError, Cancelled):
             raise
+        except BaseException:  # an interrupt may leave a reply unread, and a notebook carries on
+            self._executor.close()
+            self._held.close()
+            self._start()
+            raise
+
+
+class _Borrower(Engine):
+    def _new_executor(self) -> AbstractContextManager[Executor]:
+        """An adapter's file is imported afresh, as it may be edited between calls."""
+        return Executor() if self._entry.use.endswith(".py") else _STANDBY.lend()
 
 
 def verify(
@@ -165,6 +183,6 @@ def verify(
     settings: Mapping[str, Any] | None = None,
     **limits: Unpack[Limits],
 ) -> Result:
-    """Answer one question about an ONNX file, and store nothing. For many, use an `Engine`."""
-    with Engine(verifier, settings, **limits) as engine:
+    """Answer one question about an ONNX file, and store nothing."""
+    with _Borrower(verifier, settings, **limits) as engine:
         return engine.verify(network, question)

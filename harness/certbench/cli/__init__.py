@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import gc
 import io
 import os
 import signal
@@ -76,12 +77,14 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # modules and rows are no garbage, and searching them is slow
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app(prog_name="certbench")
         finally:
+            gc.freeze()  # spares the exit its collections
             sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

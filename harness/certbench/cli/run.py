@@ -54,8 +54,15 @@ def run(
         typer.Option(metavar="SECONDS", help="Wall-clock limit, in place of the suite's."),
     ] = None,
     jobs: Annotated[
-        int, typer.Option("--jobs", "-j", metavar="N", help="Jobs at once, each on its own cores.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            "--jobs",
+            "-j",
+            metavar="N",
+            help="Jobs at once, each on its own cores. Default: one a core for labelled inputs of "
+            "small networks, else 1.",
+        ),
+    ] = None,
     memory: Memory = None,
     seed: Seed = 0,
     budget: Budget = None,

@@ -1,12 +1,16 @@
 """What a suite asks for: instances, and the verifiers to run on them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
+
+if TYPE_CHECKING:  # it imports onnx, which the fork server's start need not wait for
+    from certbench.problem.task import Labelled
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class VerifierEntry:
     overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by benchmark
     folder: str = ""  # what relative paths among the settings start from; "" is the current one
 
-    def on(self, benchmark: str) -> "VerifierEntry":
+    def on(self, benchmark: str) -> VerifierEntry:
         """The entry as one benchmark's jobs get it."""
         settings = {**self.settings, **self.overrides.get(benchmark, {})}
         return replace(self, settings=settings, overrides={})

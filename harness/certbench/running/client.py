@@ -23,9 +23,9 @@ _KILL_MILLISECONDS = 10_000
 
 
 class Client:
-    def __init__(self, uses: Sequence[str], namespaces: bool) -> None:
+    def __init__(self, namespaces: bool) -> None:
         self._control, theirs = socket.socketpair()
-        start = json.dumps([theirs.fileno(), namespaces, list(uses)])
+        start = json.dumps([theirs.fileno(), namespaces])
         with theirs:
             self._server = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "certbench.running.server", start],
@@ -36,6 +36,7 @@ class Client:
                 start_new_session=True,  # out of reach of Ctrl-C at the terminal
             )
         self._containment = ""
+        self._loaded: set[str] = set()
         self._closed = False
         self._idle: list[socket.socket] = []
         self._busy: set[socket.socket] = set()
@@ -51,6 +52,21 @@ class Client:
                 except OSError:
                     raise self._server_lost() from None
         return self._containment
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._server.poll() is None
+
+    def load(self, use: str) -> None:
+        """Have the server import a verifier, without waiting for it. No job may be running."""
+        if use in self._loaded:
+            return
+        self._loaded.add(use)
+        with self._state:  # they were forked without it
+            stale, self._idle = self._idle, []
+        _dismiss(stale)
+        with self._conversation, suppress(OSError):  # the next question finds the server gone
+            send(self._control, Frame(Kind.DATA, json.dumps(use).encode()))
 
     def describe(self, use: str, configuration: str) -> dict[str, Any]:
         with self._conversation:

@@ -37,14 +37,20 @@ class Executor:
 
     def __init__(
         self,
-        entries: Sequence[VerifierEntry],
+        entries: Sequence[VerifierEntry] = (),
         *,
         prepare_timeout: float = 600.0,
         namespaces: bool = True,
     ) -> None:
-        self._client = Client([entry.use for entry in entries], namespaces)
-        self._entries = tuple(entries)
+        self._client = Client(namespaces)
         self._prepare_timeout = prepare_timeout
+        self.expect(entries)
+
+    def expect(self, entries: Sequence[VerifierEntry]) -> None:
+        """Start importing these verifiers, and forget earlier jobs, which must have ended."""
+        for entry in entries:
+            self._client.load(entry.use)
+        self._entries = tuple(entries)
         self._described: dict[str, VerifierInfo] = {}
         self._prepared: dict[tuple[str, str], tuple[Outcome, Prepared | None]] = {}
         self._preparing: dict[tuple[str, str], threading.Lock] = {}
@@ -59,6 +65,10 @@ class Executor:
     def close(self) -> None:
         """Kill the running jobs, whose `run` calls raise `Cancelled`, and the server."""
         self._client.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._client.alive
 
     @property
     def containment(self) -> str:

@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -28,7 +27,7 @@ from certbench.running.pages import spare_other_programs
 from certbench.running.threads import import_without_threads
 
 
-def serve(control: socket.socket, namespaces: bool, uses: Sequence[str]) -> None:
+def serve(control: socket.socket, namespaces: bool) -> None:
     control.set_inheritable(False)
     _die_with_harness()
     containment = PidNamespace() if namespaces and namespaces_allowed() else ProcessGroup()
@@ -40,12 +39,6 @@ def serve(control: socket.socket, namespaces: bool, uses: Sequence[str]) -> None
     from certbench.running.worker import work
 
     catalogue = Catalogue()
-    for use in uses:
-        with suppress(InputError):  # raised again when the harness asks about it
-            catalogue.load(use)
-    gc.freeze()
-    gc.enable()
-
     while True:
         question = receive(control)
         with suppress(ChildProcessError):
@@ -54,7 +47,11 @@ def serve(control: socket.socket, namespaces: bool, uses: Sequence[str]) -> None
         if question.kind is Kind.START:
             _fork_keeper(control, containment, partial(work, catalogue, ThreadpoolController()))
             continue
-        use, settings, folder = json.loads(question.body)
+        if isinstance(asked := json.loads(question.body), str):  # only to import it, for now
+            with suppress(InputError):  # raised again when the harness asks about it
+                catalogue.load(asked)
+            continue
+        use, settings, folder = asked
         try:
             reply = asdict(catalogue.describe(use, settings, folder))
         except InputError as error:
@@ -82,6 +79,7 @@ def _fork_keeper(control: socket.socket, containment: Containment, work: Work) -
     def begin() -> None:
         control.close()
         theirs.close()
+        gc.enable()
         containment.enter(partial(keep, ours, containment, work))
 
     with ours, theirs:
@@ -91,9 +89,9 @@ def _fork_keeper(control: socket.socket, containment: Containment, work: Work) -
 
 
 if __name__ == "__main__":
-    descriptor, wanted, verifiers = json.loads(sys.argv[1])
+    descriptor, wanted = json.loads(sys.argv[1])
     spare_other_programs()
     for inherited in (signal.SIGIO, signal.SIGCHLD):  # a launcher may have had them ignored
         signal.signal(inherited, signal.SIG_DFL)
     with suppress(ConnectionError):
-        serve(socket.socket(fileno=descriptor), wanted, verifiers)
+        serve(socket.socket(fileno=descriptor), wanted)

@@ -29,12 +29,17 @@ class Slot:
 
 def make_slots(jobs: int) -> list[Slot]:
     """Equal, disjoint slots."""
+    return divide(usable_cores(), jobs)
+
+
+def usable_cores() -> list[tuple[int, ...]]:
+    """The logical cores that this process may keep busy, by physical core."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     physical = physical_cores(allowed or range(os.cpu_count() or 1))
     count = allotted_cores()
     if count and count < sum(map(len, physical)):
         physical = at_most(_idlest_first(physical), count)
-    return divide(physical, jobs)
+    return physical
 
 
 def _idlest_first(physical: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:

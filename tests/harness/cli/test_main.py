@@ -16,6 +16,13 @@ def test_starting_imports_nothing_heavy():
     assert not {"numpy", "onnx", "onnxruntime", "pydantic", "torch"} & set(loaded)
 
 
+def test_the_fork_server_can_start_before_anything_heavy_is_imported():
+    modules = "certbench.api.verifying, certbench.api.suites"
+    script = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"numpy", "onnx", "onnxruntime"} & set(loaded)
+
+
 def test_list_shows_settings(certbench):
     assert 'claim = "sat"' in certbench("list scripted.py")[0]
 
