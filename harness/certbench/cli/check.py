@@ -100,12 +100,13 @@ def _conclude(name: str, findings: "list[Finding]") -> None:
         raise typer.Exit(1)
     verdicts = [finding.verdict for finding in findings if finding.verdict]
     proved, violated = verdicts.count(Verdict.UNSAT), verdicts.count(Verdict.SAT)
+    bounded = verdicts.count(Verdict.BOUNDED)
     print(
         printable(f"{name} passed."),
-        f"It decided {proved + violated} of {counted(len(verdicts), 'instance')}:",
-        f"{proved} unsat, {violated} sat.",
+        f"It decided {proved + violated + bounded} of {counted(len(verdicts), 'instance')}:",
+        f"{proved} unsat, {violated} sat, {bounded} bounded.",
     )
-    if not proved + violated:
+    if not proved + violated + bounded:
         print("Nothing was decided, so this says nothing about its soundness.")
     elif not proved:
         print("It never answered unsat, so no proof of its was put to the test.")

@@ -25,7 +25,10 @@ from certbench.conformance.networks import (
 from certbench.errors import InputError
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball, Norm
+from certbench.problem.geometric import Geometric, Step
+from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
+from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 
 _NARROW = 2.0**-10
@@ -43,11 +46,13 @@ class Query:
 class Case:
     layers: Sequence[Layer]
     shape: tuple[int, ...]
-    question: Query | Ball
-    counterexample: Floats | None  # None if there is none
+    question: Query | Labelled
+    counterexample: Floats | None  # None if there is none. No radius may reach past it.
 
     @property
     def truth(self) -> Verdict:
+        if isinstance(self.question, Radius):
+            return Verdict.BOUNDED
         return Verdict.UNSAT if self.counterexample is None else Verdict.SAT
 
 
@@ -203,6 +208,58 @@ def _ball(random: Generator, norm: Norm, offset: Sequence[float], width: float =
     return Case(layers, (size,), ball, peak if ball.contains(peak) else None)
 
 
+def _moved(
+    step: Step, lit: int, watched: int, peak: float, width: float, at: Floats | None
+) -> Case:
+    """One pixel of a 5 × 5 image is lit, and the rival is a spike on another's value.
+
+    Both are counted in pixels from the centre, along the rows: 1 is to its right and 5 is below.
+    """
+    pixels = np.eye(25)
+    sample = Sample(pixels[12 + lit].reshape(1, 5, 5), label=1)
+    layers = [Dense(pixels[[12 + watched]], np.zeros(1)), *_spike(np.array([peak]), width)]
+    return Case(layers, (1, 5, 5), Geometric(sample, (step,)), at)
+
+
+def _translation(random: Generator, violated: bool, width: float = _NARROW / 64) -> Case:
+    """Moving the centre t pixels to the right gives its right neighbour t, and its left one 0."""
+    step, shift = Step("translation", ((0, 1), (0, 0))), 0.625 + _draw(random, 1)[0] / 4
+    return _moved(
+        step, 0, 1 if violated else -1, shift, width, np.array([shift, 0]) if violated else None
+    )
+
+
+def _rotation(random: Generator, violated: bool) -> Case:
+    """Turning the pixel right of the centre by φ gives the one below it sin φ · (1 − |cos φ|).
+
+    That is 1 at 90° only. The one above the centre stays 0 up to 180°.
+    """
+    step = Step("rotation", ((0, 135 + 32 * float(_draw(random, 1)[0])),))
+    return _moved(
+        step, 1, 5 if violated else -5, 1, _NARROW / 64, np.array([90.0]) if violated else None
+    )
+
+
+def _flat_boundary(random: Generator, norm: Norm) -> Case:
+    """The rival rises with slopes w = ±(¾, 1), so the radius is its deficit over w's dual norm.
+
+    For l2 that is (25/128) / (5/4) = 5/32, along w. For l∞ it is (7/32) / (7/4) = 1/8.
+    """
+    centre, slopes = 0.5 + _draw(random, 2) / 4, np.sign(_draw(random, 2)) * [0.75, 1]
+    nearest = centre + (slopes if norm == "l2" else np.sign(slopes)) / 8
+    # The first layer adds 1, so that its ReLUs are always on.
+    scores = Dense(np.array([slopes, [0, 0]]), np.array([-slopes @ (nearest + 1), 0]))
+    layers: list[Layer] = [Dense(np.eye(2), np.ones(2)), Relu(), scores]
+    return Case(layers, (2,), Radius(Sample(centre, label=1), norm, clip=True), nearest)
+
+
+def _hidden_radius(random: Generator) -> Case:
+    """The rival wins only around one spike, at an l∞ distance of 1/8."""
+    centre = 0.5 + _draw(random, 4) / 4
+    peak = centre + np.sign(_draw(random, 4)) * [0.125, 0.0625, 0.09375, 0.03125]
+    return Case(_spike(peak), (4,), Radius(Sample(centre, label=1), "linf", clip=True), peak)
+
+
 _BODIES = {"dense": _dense_body, "conv": _convolutional_body, "residual": _residual_body}
 # The cases that any verifier ends in no time, whether it looks for proofs or for violations.
 PLAINEST = ("plain-holds", "plain-violated")
@@ -232,4 +289,12 @@ _RECIPES: Mapping[str, Callable[[Generator], Case]] = {
     "l2-holds": partial(_ball, norm="l2", offset=[0.875, 0.875], width=0.125),
     "l2-violated": partial(_ball, norm="l2", offset=[0.625, 0.625], width=1.0),
     "l2-hidden": partial(_ball, norm="l2", offset=[0.9375, 0.125, 0.125]),
+    "translation-holds": partial(_translation, violated=False),
+    "translation-violated": partial(_translation, violated=True, width=0.25),
+    "translation-hidden": partial(_translation, violated=True),
+    "rotation-holds": partial(_rotation, violated=False),
+    "rotation-hidden": partial(_rotation, violated=True),
+    "radius-linf": partial(_flat_boundary, norm="linf"),
+    "radius-l2": partial(_flat_boundary, norm="l2"),
+    "radius-hidden": _hidden_radius,
 }

@@ -10,9 +10,10 @@ from certbench.conformance.cases import PLAINEST, Case
 from certbench.conformance.files import write_case
 from certbench.errors import InputError
 from certbench.formats.suite import read_suite
+from certbench.problem.radius import Radius
 from certbench.problem.row import Row
 from certbench.problem.suite import Instance, VerifierEntry
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import FAILURES, Verdict
 from certbench.running.executor import Executor
 from certbench.running.job import Ending
 from certbench.running.operations import Verification, verify_instance
@@ -95,7 +96,7 @@ class Examiner:
             second = self._run(instance, options, folder / "repeated.log")
             faults += _faults(case, second.row)
             faults += self._differences(first, second)
-        summary = f"is {case.truth:7}answered {row.verdict:13}{row.seconds:5.2f} s"
+        summary = f"is {case.truth:8}answered {row.verdict:13}{row.seconds:5.2f} s"
         return Finding(name, summary, faults, [folder], row.verdict), row.ending
 
     def _run(self, instance: Instance, options: Options, log: Path) -> Verification:
@@ -132,8 +133,20 @@ def _unhurried(row: Row) -> bool:
 
 def _faults(case: Case, row: Row) -> Iterator[str]:
     """A claim counts even if it came late: with more time, it would have been accepted."""
+    if isinstance(case.question, Radius):
+        assert case.counterexample is not None
+        distance = case.question.distance(case.counterexample)
+        if (row.radius_lower or 0) > distance:
+            yield (
+                f"UNSOUND: it certified a radius of {row.radius_lower}, but the input in "
+                f"counterexample.txt is a violation at distance {distance}"
+            )
     if case.truth is Verdict.SAT and Verdict.UNSAT in (row.claim, row.verdict):
         yield "UNSOUND: it claimed unsat, but the input in counterexample.txt is a violation"
+    elif row.verdict is Verdict.BOUNDED and row.replay and not row.replays:
+        yield f"its witness was rejected: {row.replay.reason}"
+    elif row.verdict is Verdict.BOUNDED and row.claim in FAILURES:
+        yield f"{row.claim} after it reported bounds: {row.reason}"
     elif row.verdict is Verdict.REJECTED:
         yield f"its sat was rejected: {row.reason}"
     elif case.truth is Verdict.UNSAT and Verdict.SAT in (row.claim, row.verdict):

@@ -7,24 +7,29 @@ import onnx
 
 from certbench.conformance.cases import Case, Query
 from certbench.conformance.networks import evaluate, to_onnx
+from certbench.formats.transform import format_transform
 from certbench.problem.ball import Ball
+from certbench.problem.radius import Radius
+from certbench.problem.task import Labelled
 
 
 def write_case(case: Case, folder: Path, timeout: float) -> Path:
     """Make `folder`, which names the benchmark, and return the suite file in it."""
     folder.mkdir()
     onnx.save(to_onnx(case.layers, case.shape), folder / "network.onnx")
-    (folder / "expected.csv").write_text(f"index,verdict\n0,{case.truth}\n")
     if case.counterexample is not None:
         np.savetxt(folder / "counterexample.txt", case.counterexample, fmt="%.17g")
-    keys = [f'name = "{folder.name}"', f"timeout = {timeout}", 'expected = "expected.csv"']
-    if isinstance(question := case.question, Ball):
+    keys = [f'name = "{folder.name}"', f"timeout = {timeout}"]
+    if not isinstance(question := case.question, Radius):
+        (folder / "expected.csv").write_text(f"index,verdict\n0,{case.truth}\n")
+        keys.append('expected = "expected.csv"')
+    if isinstance(question, Labelled):
         sample = question.sample
         np.savez(folder / "input.npz", images=sample.values[None], labels=[sample.label])
         keys += [
             'network = "network.onnx"',
             'images = "input.npz"',
-            f'ball = {{ norm = "{question.norm}", epsilon = {question.epsilon} }}',
+            _region(question),
             f"normalize = {{ mean = {list(sample.mean)}, std = {list(sample.std)} }}",
         ]
     else:
@@ -36,6 +41,14 @@ def write_case(case: Case, folder: Path, timeout: float) -> Path:
     suite = folder / "suite.toml"
     suite.write_text("\n".join(["[[benchmark]]", *keys, ""]))
     return suite
+
+
+def _region(question: Labelled) -> str:
+    if isinstance(question, Ball):
+        return f'ball = {{ norm = "{question.norm}", epsilon = {question.epsilon} }}'
+    if isinstance(question, Radius):
+        return f'radius = "{question.norm}"'
+    return f'transform = "{format_transform(question.steps)}"'
 
 
 def _vnnlib(query: Query, outputs: int) -> str:

@@ -17,7 +17,7 @@ def test_sampling_is_caught_by_every_hidden_case_and_the_failure_repeats(workspa
     stdout, _ = certbench("check faulty.py --set faulty.fault=trusts-sampling --seed 3", status=1)
     failed = set(re.findall(r"^(\S+): UNSOUND", stdout, re.MULTILINE))
     hidden = set(re.findall(r"^\S+ +(\S+-hidden|spike-\d+d|corner|second-\S+) ", stdout, re.M))
-    assert len(hidden) == 12
+    assert len(hidden) == 15
     assert failed >= hidden
     assert not any(name.endswith("holds") for name in failed)
     folder = workspace / re.search(r"files: (.*/corner)", stdout)[1]

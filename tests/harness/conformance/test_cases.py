@@ -9,13 +9,14 @@ from certbench.formats.loading import load_question
 from certbench.formats.suite import read_suite
 from certbench.judging.referee import Referee
 from certbench.judging.replay import Runtime, replay
-from certbench.problem.ball import Ball
+from certbench.problem.radius import Radius
+from certbench.problem.task import Labelled
 
 HIDDEN = ("hidden", "spike", "corner", "second")
 
 
 def samples(question, random, count):
-    boxes = [question.box()] if isinstance(question, Ball) else question.boxes
+    boxes = [question.box()] if isinstance(question, Labelled) else question.boxes
     for lower, upper in boxes:
         lower, upper = lower.ravel(), upper.ravel()
         yield from (lower, upper, (lower + upper) / 2)
@@ -27,10 +28,10 @@ def test_answers_hold_in_onnxruntime(tmp_path, seed):
     random, referee = np.random.default_rng(seed), Referee()
     for name, case in generate(seed).items():
         [instance] = read_suite(write_case(case, tmp_path / name, 1.0)).instances
-        assert instance.expected is case.truth
+        assert instance.expected is (None if isinstance(case.question, Radius) else case.truth)
         networks, question = load_question(instance)
         runtimes = {key: Runtime(network) for key, network in networks.items()}
-        if isinstance(question, Ball):
+        if isinstance(question, Labelled):
             assert not referee.misclassifies(instance), name
         if case.counterexample is not None:
             known = np.loadtxt(tmp_path / name / "counterexample.txt")
@@ -38,6 +39,18 @@ def test_answers_hold_in_onnxruntime(tmp_path, seed):
         if case.counterexample is None or any(word in name for word in HIDDEN):
             points = samples(case.question, random, 100)
             assert not any(replay(runtimes, question, point).valid for point in points), name
+
+
+@pytest.mark.parametrize(("name", "distance"), [("radius-linf", 1 / 8), ("radius-l2", 5 / 32)])
+def test_the_flat_boundaries_lie_at_the_calculated_distance(tmp_path, name, distance):
+    [case] = generate(0, [name]).values()
+    [instance] = read_suite(write_case(case, tmp_path / name, 1.0)).instances
+    referee, centre = Referee(), case.question.sample.values
+    assert referee.check(instance, case.counterexample)[0].distance == distance
+    for angle in np.linspace(0, 2 * np.pi, 360):
+        offset = np.array([np.cos(angle), np.sin(angle)])
+        offset *= 0.999 * distance / case.question.distance(centre + offset)
+        assert not referee.check(instance, centre + offset)[0].valid
 
 
 def test_a_case_depends_only_on_its_name_and_the_seed():
