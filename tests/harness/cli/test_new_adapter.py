@@ -6,23 +6,18 @@ import pytest
 
 from certbench.cli.new_adapter import new_adapter
 from certbench.errors import InputError
-from tests.locations import ROOT
-
-MANUAL = (ROOT / "docs" / "adding-a-verifier.md").read_text(encoding="utf-8")
+from tests.manual import blocks
 
 
 def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+    return [block.text for block in blocks("docs/adding-a-verifier.md", language)]
 
 
-def test_the_manuals_commands(workspace, certbench):
-    [commands] = examples("sh")
-    _, checked, _, debugged = (
-        certbench(line.removeprefix("certbench "))[0] for line in commands.splitlines()
-    )
+def test_the_new_adapter_is_short_and_passes_the_check(workspace, certbench):
+    certbench("new-adapter mine")
     assert len((workspace / "mine.py").read_text().splitlines()) < 50
-    assert re.search(r"mine passed. It decided [1-9]\d* of 27", checked)
-    assert debugged == "sat\nThe witness replays.\n"
+    assert re.search(r"mine passed. It decided [1-9]\d* of 35", certbench("check mine.py")[0])
+    assert certbench("debug iris -v mine.py --index 6")[0] == "sat\nThe witness replays.\n"
 
 
 def test_the_manuals_suite(workspace, certbench):
