@@ -36,7 +36,7 @@ def fill(folder, count):
     """In one transaction, since a hundred thousand of them would take minutes."""
     with open_run(folder), closing(sqlite3.connect(folder / FILE_NAME)) as database, database:
         database.executemany(
-            "INSERT INTO results VALUES (?, ?, ?, ?, NULL)",
+            "INSERT INTO results (benchmark, position, verifier, record) VALUES (?, ?, ?, ?)",
             (
                 (*row.key, ROW.dump_json(row, exclude_defaults=True).decode())
                 for row in map(typical_row, range(count))
