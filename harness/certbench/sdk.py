@@ -2,6 +2,7 @@
 
 from certbench.adapters.contract import Deadline, Report, Verifier
 from certbench.adapters.radius_search import ball_decider, search_radius
+from certbench.collector import collector_paused
 from certbench.errors import InputError, UnsupportedError
 from certbench.judging.replay import Runtime, replay
 from certbench.problem.answer import Answer, Statistics
@@ -44,6 +45,7 @@ __all__ = [
     "Verdict",
     "Verifier",
     "ball_decider",
+    "collector_paused",
     "replay",
     "search_radius",
 ]

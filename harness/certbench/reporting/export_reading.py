@@ -9,12 +9,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, read_text
 from certbench.problem.row import Key, Row, Setup
 from certbench.reporting.export import FORMAT
 from certbench.store.database import ROW
-from certbench.store.reading import Results, collector_paused, read_run
+from certbench.store.reading import Results, read_run
 
 _ROW_FIELDS = frozenset(field.name for field in fields(Row))
 _SETUP_FIELDS = tuple(field.name for field in fields(Setup))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from certbench.collector import collector_paused
 from certbench.judging.grading import believed, ruled_strict
 from certbench.judging.rules import Rules
 from certbench.judging.scoring import Scoring, Track, score
@@ -10,7 +11,7 @@ from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.notes import common_notes
 from certbench.reporting.text import counted, grouped, listed
-from certbench.store.reading import Results, collector_paused
+from certbench.store.reading import Results
 
 
 @dataclass(frozen=True)

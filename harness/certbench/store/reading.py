@@ -1,7 +1,6 @@
 """Reads a run, finished or not."""
 
 import fcntl
-import gc
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
 from certbench.problem.arrays import Floats
@@ -49,18 +49,6 @@ class Results:
     def refutation(self, row: Row) -> Witness | None:
         """The witness that shows this row to be wrong."""
         return self.refutations.get(row.contents) if row.contradicted_by else None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching them for some as they pile up doubles the time to read."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def is_run(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.judging.rules import read_rules
 from certbench.reporting.files import replace_file
@@ -22,7 +23,7 @@ from certbench.reporting.html.origins import describe_origins
 from certbench.reporting.plots.files import write_plots
 from certbench.reporting.text import counted, printable, printable_lines
 from certbench.store.merging import Part, read_parts
-from certbench.store.reading import collector_paused, is_running
+from certbench.store.reading import is_running
 
 _CHUNK = 256  # jobs that are compressed together, and unpacked when one of them is opened
 
