@@ -34,7 +34,7 @@ class InputBounds:
 
     def holds(self, values: Floats) -> bool:
         chosen = values[self.variables]
-        return bool(np.all((self.lower <= chosen) & (chosen <= self.upper)))
+        return np.count_nonzero((self.lower <= chosen) & (chosen <= self.upper)) == chosen.size
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +47,20 @@ class Inequality:
 
     def excess(self, values: Floats) -> Fraction:
         """By how much the sum passes the limit, without rounding."""
-        return -self.limit + sum(
-            math.prod((Fraction(values[variable]) for variable in monomial), start=coefficient)
-            for monomial, coefficient in self.terms
-        )
+        # In integers, since a Fraction would reduce itself after every step.
+        total, scale = -self.limit.numerator, self.limit.denominator
+        for monomial, coefficient in self.terms:
+            numerator, denominator = coefficient.as_integer_ratio()
+            for variable in monomial:
+                above, below = float(values[variable]).as_integer_ratio()
+                numerator, denominator = numerator * above, denominator * below
+            shared = math.gcd(scale, denominator)
+            total = total * (denominator // shared) + numerator * (scale // shared)
+            scale *= denominator // shared
+        return Fraction(total, scale)
 
     def holds(self, values: Floats) -> bool:
-        excess = self.excess(values)
+        excess = self.excess(values).numerator
         return excess < 0 if self.strict else excess <= 0
 
 

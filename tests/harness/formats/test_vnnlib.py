@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from certbench.errors import InputError, UnsupportedError
-from certbench.formats.vnnlib import read_property
+from certbench.formats.vnnlib import census, read_property
 from certbench.problem.formula import Inequality
+from tests.fuzz import naive
 from tests.harness.formats.builders import SCALARS, write
 from tests.locations import CASES
 
@@ -17,15 +18,6 @@ TENSORS = """(vnnlib-version <2.0>)
 (declare-network f (declare-input a float32 [2, 3]) (declare-input b real [])
   (declare-output c float32 [2]))
 """
-COMPARISONS = {
-    "<=": operator.le,
-    ">=": operator.ge,
-    "<": operator.lt,
-    ">": operator.gt,
-    "==": operator.eq,
-    "=": operator.eq,
-    "!=": operator.ne,
-}
 
 
 @pytest.fixture
@@ -53,9 +45,9 @@ def random_formula(chance, names, depth):
         parts = [random_formula(chance, names, depth - 1) for _ in range(chance.randint(1, 3))]
         text = " ".join(text for text, _ in parts)
         return f"({symbol} {text})", lambda point: join(holds(point) for _, holds in parts)
-    symbol = chance.choice([*COMPARISONS, *["<=", ">="] * 4])
+    symbol = chance.choice([*naive.COMPARISONS, *["<=", ">="] * 4])
     (a, left), (b, right) = (random_term(chance, names, chance.choice([0, 0, 2])) for _ in range(2))
-    return f"({symbol} {a} {b})", lambda point: COMPARISONS[symbol](left(point), right(point))
+    return f"({symbol} {a} {b})", lambda point: naive.COMPARISONS[symbol](left(point), right(point))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +64,67 @@ def test_random_formulas_keep_their_meaning(read, header, names, numbers):
             values = np.full(9, 7.0)
             values[numbers] = point
             assert formula.holds(values) == all(holds(point) for _, holds in parts)
+
+
+@pytest.mark.parametrize("forms", [["(and {} {} {})"], ["{}"], ["(and {})", "{}", "(and{}\n{})"]])
+def test_long_runs_of_disjuncts_keep_their_meaning(read, forms):
+    chance = random.Random(0)
+    names = ["a[1,0]", "b", "c[1]"]
+
+    def plain():
+        side, other = chance.choice("<>"), chance.choice([*names, "0.5", "-1", "1e0", "+0."])
+        return f"({side}= {chance.choice(names)} {other})"
+
+    disjuncts = [chance.choice(forms).format(plain(), plain(), plain()) for _ in range(500)]
+    text = f"{TENSORS}(assert (or {(' ' * 200).join(disjuncts)}))"
+    parts, trees = read(text).formula.parts, naive.parse(" ".join(disjuncts))
+    header = naive.parse(TENSORS)
+    for part, tree in zip(parts, trees, strict=True):
+        for _ in range(3):
+            values = np.array(chance.choices([-1, 0, 0.5, 1.0], k=9))
+            assert part.holds(values) == naive.holds([*header, ["assert", tree]], values)
+
+
+@pytest.mark.parametrize("wrong", ["(and (<= X_0 1)\n(>= Y_0 Y_1))", "\n(>= Y_1 1)"])
+def test_a_fault_in_a_run_of_disjuncts_has_its_line(read, wrong):
+    with pytest.raises(InputError, match="line 5: 'Y_1'"):
+        read(f"{SCALARS}(assert (or (and (<= X_0 1))\n(and (<= X_0 2))\n{wrong}\n(<= X_0 3)))")
+
+
+def test_disjuncts_are_counted_at_every_depth(read, monkeypatch):
+    less = "(<= (+ X_0 (- 1)) 1)"
+    text = f"{SCALARS}(assert (or {less} (and {less} ( or{less} {less}))))(assert (or {less}))"
+    monkeypatch.setattr(census, "MAX_DISJUNCTS", 5)
+    assert read(text).input_size == 2
+    monkeypatch.setattr(census, "MAX_DISJUNCTS", 4)
+    with pytest.raises(InputError, match="it has 5 disjuncts, and the limit is 4"):
+        read(text)
+
+
+def test_counts_past_the_limits_are_refused_before_anything_is_read(read):
+    with pytest.raises(InputError, match="2,000,001 disjuncts, and the limit is 2,000,000"):
+        read(f"{SCALARS}(assert (or {'(?)' * 2_000_001}))")
+    with pytest.raises(InputError, match=r"50,000,001 expressions.* limit is 50,000,000"):
+        read("(" * 50_000_001)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "p.vnnlib").open("wb") as sparse:
+        sparse.truncate(512 * 2**20 + 1)
+    with pytest.raises(InputError, match="limit of 512 MiB"):
+        read_property(tmp_path / "p.vnnlib")
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(199, 0), (0, 199), (100, 99)])
+def test_the_deepest_nesting_is_read(read, outer, inner):
+    def nested(outer):
+        term = f"{'(+ ' * inner}Y_0{' 0)' * inner}"
+        return f"{SCALARS}(assert {'(or ' * outer}(< {term} 1){')' * outer})"
+
+    formula = read(nested(outer)).formula
+    assert [formula.holds(np.full(3, value)) for value in (0.5, 1.0)] == [True, False]
+    with pytest.raises(InputError, match="200 levels"):
+        read(nested(outer + 1))
 
 
 @pytest.mark.parametrize(
@@ -151,6 +204,7 @@ BAD = {
     "nesting": SCALARS + "(assert (<= " + "(- " * 5000,
     "exponent": SCALARS + "(assert (<= X_0 1e999999999))",
     "bits": SCALARS + f"(assert (<= X_0 (* {'1e999 ' * 99})))",
+    "not a number or a declared": TENSORS + f"(assert (< a[{' ' * 200_000}x] 1))",
     "degree": SCALARS + f"(assert (<= 1 (* {'X_0 ' * 99})))",
     "limit on terms": TENSORS + f"(assert (<= 1 (* {'(+ a[0,0] a[0,1] b c[0] c[1] 1) ' * 40})))",
 }

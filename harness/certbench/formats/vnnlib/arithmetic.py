@@ -1,6 +1,7 @@
 """Reads arithmetic terms as polynomials with exact coefficients."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 from certbench.formats.vnnlib.declarations import VariableError, Variables
@@ -18,6 +19,11 @@ Polynomial = dict[Monomial, Fraction]  # the constant is under ()
 
 ONE = Fraction(1)
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE]([+-]?[0-9]++))?")
+
+
+def ratio(number: str) -> tuple[int, int]:
+    """Exactly, and in half the time that Fraction takes to read it."""
+    return Decimal(number).as_integer_ratio()
 
 
 class TermReader:
@@ -47,7 +53,7 @@ class TermReader:
                     f"{quote(token)} passes the limit of {MAX_NUMBER_LENGTH} characters"
                     f" or of exponent ±{MAX_EXPONENT}"
                 )
-            return {(): Fraction(token)}
+            return {(): Fraction(*ratio(token))}
         try:
             return {(self._variables[token],): ONE}
         except VariableError as error:
@@ -83,7 +89,8 @@ class TermReader:
         product: Polynomial = {}
         for first, factor in left.items():
             for second, coefficient in right.items():
-                self._accumulate(product, tuple(sorted(first + second)), factor * coefficient)
+                scaled = factor if coefficient is ONE else factor * coefficient
+                self._accumulate(product, tuple(sorted(first + second)), scaled)
         return product
 
     def _accumulate(self, total: Polynomial, monomial: Monomial, coefficient: Fraction) -> None:

@@ -20,15 +20,18 @@ class Conjunction:
         self._limits.fromlist(limits)
         self._sides += sides.encode()
 
+    def bounds(self) -> InputBounds:
+        limits = np.frombuffer(self._limits)
+        is_upper = np.frombuffer(self._sides, np.uint8) == ord("<")
+        return InputBounds(
+            np.array(self._variables, np.int64),
+            np.where(is_upper, -np.inf, limits),
+            np.where(is_upper, limits, np.inf),
+        )
+
     def formula(self) -> Formula:
-        parts = self.parts
-        if self._variables:
-            limits = np.frombuffer(self._limits)
-            is_upper = np.frombuffer(self._sides, np.uint8) == ord("<")
-            bounds = InputBounds(
-                np.array(self._variables, np.int64),
-                np.where(is_upper, -np.inf, limits),
-                np.where(is_upper, limits, np.inf),
-            )
-            parts = [bounds, *parts]
-        return parts[0] if len(parts) == 1 else And(tuple(parts))
+        return conjoin([self.bounds(), *self.parts] if self._variables else self.parts)
+
+
+def conjoin(parts: list[Formula]) -> Formula:
+    return parts[0] if len(parts) == 1 else And(tuple(parts))

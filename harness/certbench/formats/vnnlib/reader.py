@@ -1,33 +1,28 @@
-"""Reads assertions token by token, except that runs of plain bounds are taken in bulk."""
+"""Reads assertions token by token, except that runs of plain comparisons are taken in bulk."""
 
-import re
 import sys
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
+from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, locate, read_text
-from certbench.formats.vnnlib.arithmetic import ONE, Polynomial, TermReader
+from certbench.formats.vnnlib.arithmetic import Polynomial, TermReader
+from certbench.formats.vnnlib.census import check_counts
 from certbench.formats.vnnlib.conjunction import Conjunction
-from certbench.formats.vnnlib.declarations import NAME, VariableError, read_header
+from certbench.formats.vnnlib.declarations import read_header
+from certbench.formats.vnnlib.runs import RunReader
 from certbench.formats.vnnlib.scanner import Scanner, quote
 from certbench.problem.formula import And, Formula, Inequality, Or, Property
 
 MAX_PROPERTY_BYTES = 512 * MEBIBYTE
 
-# Such a number is zero or within 1e±199, so it neither overflows nor rounds to zero.
-_MODERATE = r"[+-]?+[0-9]{1,100}+(?:\.[0-9]{0,100}+)?(?:[eE][+-]?+[0-9]{1,2}+)?"
-_BOUND = rf"\s*+\(\s*+[<>]=\s++{NAME}(?:\[[0-9,]*+\])?\s++{_MODERATE}\s*+\)"
-# Runs are cut short to bound their memory. No group is possessive: Python before 3.11.5 gets
-# those wrong.
-_BOUNDS = re.compile(rf"(?:{_BOUND}){{1,2048}}", re.ASCII)
-_ASSERTED_BOUNDS = re.compile(rf"(?:\s*+\(\s*+assert{_BOUND}\s*+\)){{1,2048}}", re.ASCII)
-_PUNCTUATION = bytes.maketrans(b"()=", b"   ")
 _COMPARISONS = ("<=", ">=", "<", ">", "==", "=", "!=")
 _SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max) / 2
 
 
+@collector_paused()
 def read_property(path: Path) -> Property:
     path = locate(path)
     # Only a comment can hold other than ASCII, so its encoding does not matter.
@@ -36,6 +31,7 @@ def read_property(path: Path) -> Property:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     if not scanner.text or scanner.text.isspace():
         raise InputError(f"{path}: the file is empty, so it asks no question")
+    check_counts(scanner)
     return _Reader(scanner).read()
 
 
@@ -45,13 +41,14 @@ class _Reader:
         self._header = read_header(scanner)
         self._input_size = self._header.input_size
         self._terms = TermReader(scanner, self._header.variables)
+        self._runs = RunReader(scanner, self._header)
 
     def read(self) -> Property:
         scanner, header = self._scanner, self._header
         assertions = Conjunction()
         asserted = False
         while True:
-            if self._take_bounds(_ASSERTED_BOUNDS, 4, assertions):
+            if self._runs.assertions(assertions):
                 asserted = True
                 continue
             if not (token := scanner.token_or_end()):
@@ -69,31 +66,6 @@ class _Reader:
         if not asserted:
             raise InputError(f"{scanner.path}: it has no assertion, so it asks no question")
         return Property(scanner.path, header.version, header.declarations, assertions.formula())
-
-    def _take_bounds(self, pattern: re.Pattern[str], width: int, into: Conjunction) -> bool:
-        """Take a run of bounds of `width` words each, the last three being side, name and limit."""
-        scanner = self._scanner
-        if not (run := scanner.match(pattern)):
-            return False
-        words = run.encode().translate(_PUNCTUATION).decode().split()
-        sides, names, limits = (words[width - back :: width] for back in (3, 2, 1))
-        try:
-            variables = list(map(self._header.variables.__getitem__, names))
-        except VariableError as error:
-            token, cause = error.args
-            offset = next(re.finditer(rf"=\s+{re.escape(token)}\s", run)).end() - 1
-            raise scanner.error(cause, scanner.position - len(run) + offset) from None
-        if max(variables) < self._input_size:
-            into.bound(variables, "".join(sides), list(map(float, limits)))
-            return True
-        for variable, side, limit in zip(variables, sides, limits, strict=True):
-            if variable < self._input_size:
-                into.bound([variable], side, [float(limit)])
-            elif side == "<":
-                into.parts.append(Inequality((((variable,), ONE),), Fraction(limit)))
-            else:
-                into.parts.append(Inequality((((variable,), -ONE),), -Fraction(limit)))
-        return True
 
     def _formula(self, token: str, into: Conjunction, depth: int) -> None:
         scanner = self._scanner
@@ -114,7 +86,7 @@ class _Reader:
     def _conjunction(self, into: Conjunction, depth: int) -> None:
         empty = True
         while True:
-            if not self._take_bounds(_BOUNDS, 3, into):
+            if not self._runs.conjuncts(into):
                 if (token := self._scanner.token()) == ")":
                     break
                 self._formula(token, into, depth + 1)
@@ -124,7 +96,11 @@ class _Reader:
 
     def _disjunction(self, into: Conjunction, depth: int) -> None:
         options: list[Formula] = []
-        while (token := self._scanner.token()) != ")":
+        while True:
+            if self._runs.disjuncts(options):
+                continue
+            if (token := self._scanner.token()) == ")":
+                break
             option = Conjunction()
             self._formula(token, option, depth + 1)
             options.append(option.formula())

@@ -24,9 +24,9 @@ class Scanner:
         self.position = 0
         self.command_start = 0
 
-    def match(self, pattern: re.Pattern[str]) -> str:
-        """Take what the pattern matches here, if anything."""
-        found = pattern.match(self.text, self.position)
+    def match(self, pattern: re.Pattern[str], within: int | None = None) -> str:
+        """Take what the pattern matches here, if anything, looking `within` characters ahead."""
+        found = pattern.match(self.text, self.position, self.position + (within or len(self.text)))
         if not found:
             return ""
         self.position = found.end()

@@ -1,0 +1,40 @@
+"""Refuses a formula of too many parts, in a small share of the time that reading them takes."""
+
+import re
+
+import numpy as np
+
+from certbench.errors import InputError
+from certbench.formats.vnnlib.scanner import Scanner
+
+MAX_EXPRESSIONS = 50_000_000
+MAX_DISJUNCTS = 2_000_000
+
+_OR = re.compile(rb"\(\s*+or\b")
+_MARK = b"\0"  # the text holds none
+_FILLING = bytes(set(range(256)) - set(b"()" + _MARK))
+
+
+def check_counts(scanner: Scanner) -> None:
+    expressions = scanner.text.count("(")
+    if expressions > MAX_EXPRESSIONS:
+        raise InputError(
+            f"{scanner.path}: it has {expressions:,} expressions in parentheses,"
+            f" and the limit is {MAX_EXPRESSIONS:,}"
+        )
+    if expressions > MAX_DISJUNCTS and (count := count_disjuncts(scanner.text)) > MAX_DISJUNCTS:
+        raise InputError(
+            f"{scanner.path}: it has {count:,} disjuncts, and the limit is {MAX_DISJUNCTS:,}"
+        )
+
+
+def count_disjuncts(text: str) -> int:
+    """The operands of every `or`, if the parentheses balance."""
+    skeleton = _OR.sub(_MARK, text.encode("ascii", "ignore")).translate(None, _FILLING)
+    marks = np.frombuffer(skeleton, np.uint8, min(len(skeleton), 2 * MAX_EXPRESSIONS))
+    depths = np.cumsum(np.where(marks == ord(")"), np.int8(-1), np.int8(1)), dtype=np.int16)
+    # What leaves the text at one depth is an opening, followed by the closings of its operands.
+    marks = marks[np.argsort(depths, kind="stable")]
+    openings = np.flatnonzero(marks != ord(")"))
+    operands = np.diff(openings, append=marks.size) - 1
+    return int(operands[marks[openings] == ord(_MARK)].sum())
