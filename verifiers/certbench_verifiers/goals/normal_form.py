@@ -1,13 +1,14 @@
 """A VNN-LIB formula as boxes of inputs, each with the clauses that would violate it there."""
 
-import itertools
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain, product
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certbench.sdk import (
     And,
@@ -19,15 +20,20 @@ from certbench.sdk import (
     Or,
     Property,
     UnsupportedError,
+    collector_paused,
 )
 
+# Limits on the disjunction of conjunctions. A file that is written as one stays below the last.
 MOST_LITERALS = 5_000_000
+MOST_TERMS = 50_000_000
+MOST_BOUNDS = 50_000_000
 
 Literal = InputBounds | Inequality
 Clause = tuple[Inequality, ...]
+Source = tuple[tuple[InputBounds, ...], Clause]  # what a conjunction says of the inputs alone
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Case:
     """Inputs that are asserted to be equal are merged, so the box may have fewer of them."""
 
@@ -37,73 +43,106 @@ class Case:
     clauses: list[Clause]  # over the property's own variables
 
 
+@collector_paused()
 def cases_of(question: Property) -> list[Case]:
     """The cases whose box is not empty."""
-    if _size(question.formula)[1] > MOST_LITERALS:
-        raise UnsupportedError(
-            f"as a disjunction of conjunctions, the property has over {MOST_LITERALS:,} constraints"
-        )
+    _size(question.formula)
     size = question.input_size
     # Most disjuncts share the very same bounds, whose box is then worked out once.
-    by_source: dict[tuple[Literal, ...], list[Clause]] = {}
+    by_source: dict[Source, list[Clause]] = {}
     for conjunction in _conjunctions(question.formula):
-        inequalities = tuple(_normalised(i) for i in conjunction if isinstance(i, Inequality))
-        on_inputs = [i for i in inequalities if i.terms and i.terms[-1][0][0] < size]
-        bounds = (literal for literal in conjunction if isinstance(literal, InputBounds))
-        by_source.setdefault((*bounds, *on_inputs), []).append(inequalities)
+        bounds, clause, on_inputs = [], [], []
+        for literal in conjunction:
+            if isinstance(literal, InputBounds):
+                bounds.append(literal)
+                continue
+            clause.append(literal)
+            if literal.terms and literal.terms[-1][0][0] < size:
+                on_inputs.append(literal)
+        by_source.setdefault((tuple(bounds), tuple(on_inputs)), []).append(tuple(clause))
+    if not by_source:
+        return []
 
-    cases: dict[bytes, Case] = {}
-    for literals, clauses in by_source.items():
-        equalities = _equalities([i for i in literals if isinstance(i, Inequality)])
-        merged = _merge(size, equalities)
-        lower, upper = _box(literals, merged)
-        # Rounding to nearest keeps order, so these limits were crossed as decimals too.
-        if (lower > upper).any():
-            continue
-        if not (bounded := np.isfinite(lower) & np.isfinite(upper)).all():
-            number = np.flatnonzero(~bounded[merged])[0]
+    lowers, uppers = _boxes(list(by_source), size)
+    unmerged = np.arange(size)
+    cases: dict[tuple[bytes, ...], Case] = {}
+    for ((_, ties), clauses), lower, upper, usable in zip(
+        by_source.items(), lowers, uppers, _usable(lowers, uppers).tolist(), strict=True
+    ):
+        merged = unmerged
+        if ties and (equalities := _equalities(ties)):
+            merged = _merge(size, equalities)
+            lower, upper = _greatest(merged, lower), -_greatest(merged, -upper)
+            usable = _usable(lower, upper)
+            clauses = [tuple(i for i in clause if i not in equalities) for clause in clauses]
+        if usable:
+            key = lower.tobytes(), upper.tobytes(), b"" if merged is unmerged else merged.tobytes()
+            cases.setdefault(key, Case(lower, upper, merged, [])).clauses.extend(clauses)
+        # Rounding to nearest keeps order, so limits that are crossed were so as decimals too.
+        elif not (lower > upper).any():
+            number = np.flatnonzero(~(np.isfinite(lower) & np.isfinite(upper))[merged])[0]
             raise UnsupportedError(f"input {number} has no finite lower and upper bound")
-        key = lower.tobytes() + upper.tobytes() + merged.tobytes()
-        cases.setdefault(key, Case(lower, upper, merged, [])).clauses.extend(
-            tuple(i for i in clause if i not in equalities) if equalities else clause
-            for clause in clauses
-        )
     return list(cases.values())
 
 
-def _size(formula: Formula) -> tuple[int, int]:
-    """The conjunctions and the literals of the normal form, counted without expanding it."""
-    if not isinstance(formula, And | Or):
-        return 1, 1
-    conjunctions, literals = int(isinstance(formula, And)), 0
-    for count, length in map(_size, formula.parts):
-        if isinstance(formula, Or):
-            conjunctions, literals = conjunctions + count, literals + length
+def _too_many(limit: int, what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"as a disjunction of conjunctions, the property has over {limit:,} {what}"
+    )
+
+
+def _size(formula: Formula) -> tuple[int, int, int]:
+    """The conjunctions, literals and terms of the normal form, counted without expanding it.
+
+    Raises UnsupportedError past a limit.
+    """
+    if isinstance(formula, InputBounds):
+        return 1, 1, 0
+    if isinstance(formula, Inequality):
+        return 1, 1, len(formula.terms)
+    is_product = isinstance(formula, And)
+    conjunctions, literals, terms = int(is_product), 0, 0
+    for count, own_literals, own_terms in map(_size, formula.parts):
+        if is_product:
+            literals = literals * count + own_literals * conjunctions
+            terms = terms * count + own_terms * conjunctions
+            conjunctions *= count
         else:
-            conjunctions, literals = conjunctions * count, literals * count + length * conjunctions
-        if max(conjunctions, literals) > MOST_LITERALS:
-            return MOST_LITERALS + 1, MOST_LITERALS + 1
-    return conjunctions, literals
+            literals += own_literals
+            terms += own_terms
+            conjunctions += count
+        if conjunctions > MOST_LITERALS or literals > MOST_LITERALS:
+            raise _too_many(MOST_LITERALS, "constraints")
+        if terms > MOST_TERMS:
+            raise _too_many(MOST_TERMS, "terms")
+    # A false part counts as one conjunction, because its siblings are expanded all the same.
+    return conjunctions or 1, literals, terms
 
 
-def _conjunctions(formula: Formula) -> Iterator[tuple[Literal, ...]]:
+def _conjunctions(formula: Formula) -> list[tuple[Literal, ...]]:
+    """Each inequality is normalised once, however many conjunctions it enters."""
+    if isinstance(formula, InputBounds):
+        return [(formula,)]
+    if isinstance(formula, Inequality):
+        return [(_normalised(formula),)]
+    parts = map(_conjunctions, formula.parts)
     if isinstance(formula, Or):
-        for part in formula.parts:
-            yield from _conjunctions(part)
-    elif isinstance(formula, And):
-        for choice in itertools.product(*map(_conjunctions, formula.parts)):
-            yield tuple(itertools.chain.from_iterable(choice))
-    else:
-        yield (formula,)
+        return list(chain.from_iterable(parts))
+    return [tuple(chain(*choice)) for choice in product(*parts)]
 
 
 def _normalised(inequality: Inequality) -> Inequality:
     """Scaled so that the largest coefficient is ±1."""
-    if any(len(monomial) != 1 for monomial, _ in inequality.terms):
-        raise UnsupportedError("the property multiplies variables")
-    scale = max((abs(coefficient) for _, coefficient in inequality.terms), default=1)
-    if scale == 1:
+    above, below = 0, 1  # the largest so far; comparing Fractions takes several times as long
+    for monomial, coefficient in inequality.terms:
+        if len(monomial) != 1:
+            raise UnsupportedError("the property multiplies variables")
+        numerator, denominator = coefficient.as_integer_ratio()
+        if abs(numerator) * below > above * denominator:
+            above, below = abs(numerator), denominator
+    if above in (0, below):
         return inequality
+    scale = Fraction(above, below)
     terms = tuple((monomial, coefficient / scale) for monomial, coefficient in inequality.terms)
     return Inequality(terms, inequality.limit / scale, inequality.strict)
 
@@ -124,34 +163,63 @@ def _equalities(inequalities: Sequence[Inequality]) -> set[Inequality]:
 
 
 def _merge(size: int, equalities: set[Inequality]) -> Indices:
-    groups = np.arange(size)
-    if not equalities:
-        return groups
+    """Numbers the groups of equal inputs, in the order of their first members."""
+    earlier = list(range(size))  # for each input an equal one, which is itself if it is the first
+
+    def first(member: int) -> int:
+        while earlier[member] != member:
+            earlier[member] = earlier[earlier[member]]
+            member = earlier[member]
+        return member
+
     for equality in equalities:
-        first, second = sorted(groups[monomial[0]] for monomial, _ in equality.terms)
-        groups[groups == second] = first
-    return np.unique(groups, return_inverse=True)[1]
+        low, high = sorted(first(monomial[0]) for monomial, _ in equality.terms)
+        earlier[high] = low
+    return np.unique(list(map(first, range(size))), return_inverse=True)[1]
 
 
-def _box(literals: Sequence[Literal], merged: Indices) -> tuple[Floats, Floats]:
-    size = merged.max() + 1
-    lower, upper = np.full(size, -math.inf), np.full(size, math.inf)
-    for literal in literals:
-        if isinstance(literal, InputBounds):
-            np.maximum.at(lower, merged[literal.variables], literal.lower)
-            np.minimum.at(upper, merged[literal.variables], literal.upper)
-        elif len(literal.terms) == 1:
+def _greatest(groups: Indices, values: Floats) -> Floats:
+    greatest = np.full(groups.max() + 1, -math.inf)
+    np.maximum.at(greatest, groups, values)
+    return greatest
+
+
+def _usable(lower: Floats, upper: Floats) -> NDArray[np.bool_]:
+    """Whether each box is finite and not empty."""
+    return np.asarray((np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)).all(-1))
+
+
+def _boxes(sources: Sequence[Source], size: int) -> tuple[Floats, Floats]:
+    """The lower and the upper limits, with a row for each source."""
+    listed = [bounds for own, _ in sources for bounds in own]
+    counts = [len(bounds.variables) for bounds in listed]
+    if max(sum(counts), 2 * size * len(sources)) > MOST_BOUNDS:
+        raise _too_many(MOST_BOUNDS, "bounds on inputs")
+    lower, upper = (np.full((len(sources), size), end) for end in (-math.inf, math.inf))
+    if listed:
+        starts = [row * size for row, (own, _) in enumerate(sources) for _ in own]
+        places = np.repeat(starts, counts)
+        places += np.concatenate([bounds.variables for bounds in listed])
+        np.maximum.at(lower.ravel(), places, np.concatenate([bounds.lower for bounds in listed]))
+        np.minimum.at(upper.ravel(), places, np.concatenate([bounds.upper for bounds in listed]))
+    for row, (_, inequalities) in enumerate(sources):
+        for inequality in inequalities:
+            if len(inequality.terms) > 1:
+                continue
             # It also stays in the clause, which is where its strictness is heeded.
-            ((variable,), sign), limit = literal.terms[0], rounded_up(literal.limit)
-            position = merged[variable]
+            ((variable,), sign), limit = inequality.terms[0], rounded_up(inequality.limit)
             if sign > 0:
-                upper[position] = min(upper[position], limit)
+                upper[row, variable] = min(upper[row, variable], limit)
             else:
-                lower[position] = max(lower[position], -limit)
+                lower[row, variable] = max(lower[row, variable], -limit)
     return lower, upper
 
 
 def rounded_up(number: Fraction) -> float:
-    largest = Fraction(sys.float_info.max)
-    nearest = float(min(max(number, -largest), largest))
-    return math.nextafter(nearest, math.inf) if nearest < number else nearest
+    numerator, denominator = number.as_integer_ratio()
+    try:
+        nearest = numerator / denominator
+    except OverflowError:
+        return math.inf if numerator > 0 else -sys.float_info.max
+    above, below = nearest.as_integer_ratio()
+    return math.nextafter(nearest, math.inf) if above * denominator < numerator * below else nearest
