@@ -1,12 +1,13 @@
 """Reads an ONNX file, and refuses one that does not define a real-valued function."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from certbench.errors import InputError, UnsupportedError
@@ -37,9 +38,10 @@ def read_network(path: Path) -> Network:
     weights = {tensor.name for tensor in graph.initializer}
     weights.update(tensor.values.name for tensor in graph.sparse_initializer)
     _check_wiring(path, graph, weights)
-    nodes = list(_nodes(graph.node, *(function.node for function in model.functions)))
-    tensors = list(_tensors(graph, nodes))
-    _load_external_data(path, tensors)
+    parts = list(_parts(model, ""))
+    nodes = [part for _, part in parts if isinstance(part, onnx.NodeProto)]
+    tensors = [(name, part) for name, part in parts if isinstance(part, onnx.TensorProto)]
+    _load_external_data(path, tensors, MAX_FILE_BYTES - len(contents))
     _check_numbers(path, nodes, tensors)
 
     inputs = tuple(_port(path, value) for value in graph.input if value.name not in weights)
@@ -74,39 +76,30 @@ def _check_wiring(path: Path, graph: onnx.GraphProto, weights: set[str]) -> None
             raise InputError(f"{path}: no node computes the output {output.name!r}")
 
 
-def _nodes(*bodies: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Every node, including those in the branches and bodies of others."""
-    for body in bodies:
-        for node in body:
-            yield node
-            for attribute in node.attribute:
-                if attribute.HasField("g"):
-                    yield from _nodes(attribute.g.node)
+def _parts(message: Message, name: str) -> Iterator[tuple[str, Message]]:
+    """The message and all that it holds, each with the name by which nodes read its value.
+
+    It follows every field. A tensor that it missed would keep its external location, which
+    onnxruntime would then look for under the working directory.
+    """
+    if isinstance(message, onnx.TensorProto):
+        yield name or message.name, message
+        return
+    if isinstance(message, onnx.NodeProto):
+        name = next(iter(message.output), "")
+    elif isinstance(message, onnx.GraphProto):
+        name = ""
+    yield name, message
+    for field, value in message.ListFields():
+        if field.message_type not in (None, onnx.ValueInfoProto.DESCRIPTOR):
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _parts(part, name)
 
 
-def _tensors(
-    graph: onnx.GraphProto, nodes: list[onnx.NodeProto]
-) -> Iterator[tuple[str, onnx.TensorProto]]:
-    """Every stored tensor, with the name by which nodes read it."""
-    graphs = [graph]
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield next(iter(node.output), ""), attribute.t
-            elif attribute.HasField("sparse_tensor"):
-                yield next(iter(node.output), ""), attribute.sparse_tensor.values
-                yield next(iter(node.output), ""), attribute.sparse_tensor.indices
-            elif attribute.HasField("g"):
-                graphs.append(attribute.g)
-    for scope in graphs:
-        yield from ((tensor.name, tensor) for tensor in scope.initializer)
-        for sparse in scope.sparse_initializer:
-            yield from ((sparse.values.name, part) for part in (sparse.values, sparse.indices))
-
-
-def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]]) -> None:
+def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]], room: int) -> None:
+    """Moves it into the model, which may grow by `room` bytes."""
     files: dict[str, bytes] = {}
-    total = 0
+    unread = MAX_FILE_BYTES
     for name, tensor in tensors:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             continue
@@ -114,23 +107,32 @@ def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]])
         location = entries.get("location", "")
         try:
             if location not in files:
-                source = locate(path.parent / location).resolve()
-                if not source.is_relative_to(path.parent.resolve()):
-                    raise InputError(f"{location!r} lies outside the network's folder")
-                files[location] = read_bytes(source, MAX_FILE_BYTES - sum(map(len, files.values())))
+                # Checked again once found: a gzipped twin may be a link, and a loop may hide one.
+                source = _inside(path.parent, locate(_inside(path.parent, Path(location))))
+                files[location] = read_bytes(source, unread)
+                unread -= len(files[location])
             available = len(files[location])
             start = int(entries.get("offset", 0))
             end = start + int(entries["length"]) if "length" in entries else available
             if not 0 <= start <= end <= available:
                 raise InputError(f"{location!r} has {available} bytes, not {start} to {end}")
-            total += end - start
-            if total >= MAX_FILE_BYTES:
-                raise InputError("the weights pass the limit of 2 GiB")
+            room -= end - start
+            if room <= 0:
+                raise InputError("with its weights, the network passes the limit of 2 GiB")
         except (InputError, TypeError, ValueError) as error:
             raise InputError(f"{path}: external data of tensor {name!r}: {error}") from error
         tensor.raw_data = files[location][start:end]
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
+
+
+def _inside(folder: Path, location: Path) -> Path:
+    """The real path. Path.resolve would raise on a loop of links."""
+    folder = Path(os.path.realpath(folder))
+    target = Path(os.path.realpath(folder / location))
+    if not target.is_relative_to(folder):
+        raise InputError(f"{str(location)!r} lies outside the network's folder")
+    return target
 
 
 def _check_numbers(

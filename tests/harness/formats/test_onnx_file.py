@@ -83,12 +83,92 @@ def test_external_weights_are_loaded_and_digested(external):
         read_network(external)
 
 
-@pytest.mark.parametrize("route", ["relative", "absolute", "link"])
-def test_external_weights_stay_in_the_folder(external, tmp_path, route):
+@pytest.mark.parametrize(
+    "location", ["../w", "../absent", "../net-2/w", "ROOT", "link", "up/w", "loop/../link", "twin"]
+)
+def test_external_weights_stay_in_the_folder(external, tmp_path, location):
     outside = external.with_name("w").rename(tmp_path / "w")
-    external.with_name("link").symlink_to(outside)
+    write(tmp_path / "net-2" / "w", outside.read_bytes())
+    for name, target in {"link": outside, "twin.gz": outside, "up": "..", "loop": "loop"}.items():
+        external.with_name(name).symlink_to(target)
+    with pytest.raises(InputError, match="outside the network's folder"):
+        read_edited(external, location=location.replace("ROOT", str(outside)))
+
+
+def read_edited(path, **entries):
+    network = onnx.load(path, load_external_data=False)
+    for entry in network.graph.initializer[0].external_data:
+        entry.value = entries.get(entry.key, entry.value)
+    return read_network(write(path, network))
+
+
+def test_links_that_stay_in_the_folder_are_followed(external, tmp_path):
+    external.with_name("link").symlink_to("w")
+    (tmp_path / "alias").symlink_to(external.parent)
+    (weights,) = read_edited(tmp_path / "alias" / "n.onnx", location="link").model.graph.initializer
+    assert numpy_helper.to_array(weights).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        *({"offset": offset} for offset in ("-8", "1", "9" * 30, "x", "")),
+        *({"length": length} for length in ("-1", "9", "4", "9" * 30)),
+        *({"location": location} for location in ("", ".", "loop", "w\0", "w" * 5000)),
+    ],
+    ids=lambda entries: ascii(entries)[:30],
+)
+def test_bad_places_for_weights_are_refused(external, entries):
+    external.with_name("loop").symlink_to("loop")
+    with pytest.raises(InputError, match="tensor 'w'"):
+        read_edited(external, **entries)
+
+
+def _attribute(network):
+    return network.graph.node[0].attribute.add(name="a")
+
+
+HOLDERS = {
+    "attribute": lambda n: _attribute(n).t,
+    "list": lambda n: _attribute(n).tensors.add(),
+    "sparse": lambda n: n.graph.sparse_initializer.add().values,
+    "sparse attribute": lambda n: _attribute(n).sparse_tensor.indices,
+    "sparse list": lambda n: _attribute(n).sparse_tensors.add().values,
+    "subgraph": lambda n: _attribute(n).g.initializer.add(),
+    "subgraphs": lambda n: _attribute(n).graphs.add().node.add().attribute.add().t,
+    "function": lambda n: n.functions.add().node.add().attribute.add().t,
+    "function's default": lambda n: n.functions.add().attribute_proto.add().t,
+    "training": lambda n: n.training_info.add().initialization.initializer.add(),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_external_data_is_found_wherever_a_tensor_lies(external, tmp_path, holder):
+    write(tmp_path / "w", external.with_name("w").read_bytes())
     network = onnx.load(external, load_external_data=False)
-    location = {"relative": "../w", "absolute": str(outside), "link": "link"}[route]
-    network.graph.initializer[0].external_data[0].value = location
+    tensor = HOLDERS[holder](network)
+    tensor.CopyFrom(network.graph.initializer[0])
+    assert b"location" not in read_network(write(external, network)).model.SerializeToString()
+    tensor.external_data[0].value = "../w"
     with pytest.raises(InputError, match="outside the network's folder"):
         read_network(write(external, network))
+
+
+def test_weights_count_as_often_as_they_are_used(external, monkeypatch):
+    network = onnx.load(external, load_external_data=False)
+    for _ in range(9):
+        _attribute(network).t.CopyFrom(network.graph.initializer[0])
+    monkeypatch.setattr("certbench.formats.onnx_file.MAX_FILE_BYTES", network.ByteSize() + 40)
+    with pytest.raises(InputError, match="passes the limit"):
+        read_network(write(external, network))
+
+
+@pytest.mark.parametrize("levels", [30, 40])
+def test_subgraphs_nest_thirty_deep(tmp_path, levels):
+    network = linear(np.eye(2))
+    graph = network.graph
+    for _ in range(levels):
+        graph = graph.node.add().attribute.add().g
+    graph.name = "innermost"
+    with pytest.raises(InputError, match="malformed") if levels > 30 else contextlib.nullcontext():
+        assert read_network(write(tmp_path / "n.onnx", network)).input_size == 2
