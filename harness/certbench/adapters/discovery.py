@@ -28,8 +28,9 @@ def registered() -> list[str]:
 
 def suggestion(name: str, known: Collection[str]) -> str:
     """What to tell someone who gave a name that is not known."""
-    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"did you mean {nearest[0]!r}?"
+    spellings = {each.casefold(): each for each in known}
+    if nearest := difflib.get_close_matches(name.casefold(), spellings, n=1):
+        return f"did you mean {spellings[nearest[0]]!r}?"
     return f"choose from {', '.join(known)}" if known else "there are none"
 
 

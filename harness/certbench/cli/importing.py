@@ -50,7 +50,7 @@ def import_results(
         # An export carries its findings, without which rejected witnesses would pass for valid.
         findings = witness_verdicts or verdicts_beside(table)
         if witness_verdicts or findings.is_file():
-            verdicts = read_witness_verdicts(findings)
+            verdicts = read_witness_verdicts(findings, {row.benchmark for row in rows})
             rows = with_rulings(rows, verdicts)
             accused.update(name for one in verdicts.values() for name in one.rejected_tools)
         entries += examiner.examine(rows, table) if suite else ((row, None) for row in rows)

@@ -68,9 +68,10 @@ def class_numbers(
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
         words = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in labels.tolist()]
-    elif labels.dtype.kind in "biuf" and np.all(np.isfinite(labels) & (labels == labels // 1)):
+    elif labels.dtype.kind in "biuf" and np.isfinite(labels).all() and not (labels % 1).any():
         numbers = [int(label) for label in labels.tolist()]
-        if classes is None:
+        # One stray label spoils only its row, but labels that count from 1 would all be wrong.
+        if classes is None and not (min(numbers) > 0 and max(numbers) == network.output_size):
             return numbers
         words = list(map(str, numbers))
     else:

@@ -105,7 +105,7 @@ def _count(text: str) -> int:
 
 def _one_of(choices: Mapping[str, object], text: str) -> object:
     if text not in choices:
-        raise InputError(f"expected one of {', '.join(choices)}, not {text[:80]!r}")
+        raise InputError(f"{text[:80]!r} is not known: {suggestion(text[:80], choices)}")
     return choices[text]
 
 

@@ -4,18 +4,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certbench.errors import InputError
-from certbench.formats.array_files import class_numbers, read_arrays
+from certbench.formats.array_files import Array, class_numbers, read_arrays
+from certbench.formats.feature_table import TableLayout, read_table
 from certbench.formats.image_file import Framing, decode, to_values
 from certbench.formats.image_folder import list_images, portable_name
-from certbench.formats.images_csv import read_image_rows
 from certbench.formats.layout import Shape, check_fit, fits, squeeze
-from certbench.formats.samples import ClassNames, Samples, stored_samples
+from certbench.formats.samples import Samples, stored_samples
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.problem.suite import Broken
@@ -23,6 +22,7 @@ from certbench.problem.suite import Broken
 Layout = Literal["channels-first", "channels-last"]
 
 _MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer one is taken not to
+_SMALLEST_SIDE = 16  # fewer values are as likely to be features
 _CHOICES = '"channels-first" or "channels-last"'
 
 
@@ -33,7 +33,7 @@ class ImageOptions:
     shape: Shape | None = None
     layout: Layout | None = None
     pixel_max: float | None = None
-    classes: ClassNames | None = None
+    table: TableLayout = field(default_factory=TableLayout)  # its classes serve every kind of file
     labels: Path | None = None
     arrays: Sequence[str] | None = None
     framing: Framing = field(default_factory=Framing)
@@ -44,37 +44,43 @@ def is_csv(path: Path) -> bool:
 
 
 def read_images(path: Path, options: ImageOptions, network: Network) -> Samples:
-    """Flat images are given `options.shape`. Those of a CSV file take the network's by default."""
     if path.is_dir():
         return _read_folder(path, options, network)
-    shape, layout = options.shape, options.layout
-    if is_csv(path):
-        pixels, labels = read_image_rows(path)
-    else:
-        pixels, labels = read_arrays(path, options.labels, options.arrays)
-    unflattened = shape or (_image_shape(network) if is_csv(path) else None)
-    if unflattened and pixels.ndim == 2:
-        pixels, layout = _unflatten(path, pixels, unflattened, layout), "channels-first"
-        if (
-            is_csv(path)
-            and pixels.max() > 1
-            and np.array_equal(pixels, pixels.round().clip(0, 255))
-        ):
-            pixels = pixels.astype(np.uint8)
+    pixels, labels = (_read_rows if is_csv(path) else _read_arrays)(path, options, network)
+    return stored_samples(path, pixels, options.pixel_max or _pixel_max(path, pixels), labels)
+
+
+def _read_rows(path: Path, options: ImageOptions, network: Network) -> tuple[Array, list[int]]:
+    """The layout of DeepG and ERAN: a label, then pixels in [0, 1] or whole numbers up to 255."""
+    pixels, labels = read_table(path, options.table, network, images=True)
+    shape = options.shape or _image_shape(network) or _square_shape(network.input_size)
+    if not shape:
+        return pixels, labels
+    if (highest := pixels.max()) > 1 and np.array_equal(pixels, pixels.round().clip(0, 255)):
+        # A file without one bright pixel may be on a shorter scale, so that is left open.
+        pixels = pixels.astype(np.uint8 if highest > 127 else np.int16)
+    return _unflatten(path, pixels, shape, options.layout), labels
+
+
+def _read_arrays(path: Path, options: ImageOptions, network: Network) -> tuple[Array, list[int]]:
+    pixels, labels = read_arrays(path, options.labels, options.arrays)
+    shape, layout, classes = options.shape, options.layout, options.table.classes
     if not 2 <= pixels.ndim <= 4 or not pixels.size or pixels.dtype.kind not in "biuf":
         raise InputError(
             f"{path}: images must be numbers, shaped N × C × H × W, N × H × W × C, N × H × W"
             f" or N × D, not {pixels.dtype} {list(pixels.shape)}"
         )
-    numbers = class_numbers(options.labels or path, labels, len(pixels), options.classes, network)
-    pixels = _channels_first(path, pixels, layout)
+    if shape and pixels.ndim == 2:
+        pixels = _unflatten(path, pixels, shape, layout)
+    else:
+        pixels = _channels_first(path, pixels, layout)
     if shape and pixels.shape[1:] != shape:
         raise InputError(f"{path}: its images are {list(pixels.shape[1:])}, not {list(shape)}")
-    return stored_samples(path, pixels, options.pixel_max or _pixel_max(path, pixels), numbers)
+    return pixels, class_numbers(options.labels or path, labels, len(pixels), classes, network)
 
 
 def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples:
-    files, labels = list_images(root, options.classes, network)
+    files, labels = list_images(root, options.table.classes, network)
     framing = options.framing
     shape = options.shape or _image_shape(network) or _shape_of(root / files[0], framing, network)
     if shape[0] not in (1, 3):
@@ -137,7 +143,16 @@ def _image_shape(network: Network) -> Shape | None:
     return None
 
 
-def _unflatten(path: Path, rows: NDArray[Any], shape: Shape, layout: Layout | None) -> NDArray[Any]:
+def _square_shape(values: int) -> Shape | None:
+    """The square image, grey or in colour, that has this many values. None has both forms."""
+    for channels in (1, 3):
+        side = math.isqrt(values // channels)
+        if side >= _SMALLEST_SIDE and channels * side**2 == values:
+            return channels, side, side
+    return None
+
+
+def _unflatten(path: Path, rows: Array, shape: Shape, layout: Layout | None) -> Array:
     if rows.shape[1] != math.prod(shape):
         raise InputError(
             f"{path}: each image has {rows.shape[1]:,} values, but the shape {list(shape)}"
@@ -148,7 +163,7 @@ def _unflatten(path: Path, rows: NDArray[Any], shape: Shape, layout: Layout | No
     return np.moveaxis(rows.reshape(-1, *shape[1:], shape[0]), 3, 1)
 
 
-def _channels_first(path: Path, pixels: NDArray[Any], layout: Layout | None) -> NDArray[Any]:
+def _channels_first(path: Path, pixels: Array, layout: Layout | None) -> Array:
     if pixels.ndim < 4:
         return pixels if pixels.ndim == 2 else pixels[:, np.newaxis]
     first, last = (pixels.shape[axis] <= _MAX_CHANNELS for axis in (1, 3))
@@ -161,12 +176,12 @@ def _channels_first(path: Path, pixels: NDArray[Any], layout: Layout | None) -> 
     return np.moveaxis(pixels, 3, 1) if channels_last else pixels
 
 
-def _pixel_max(path: Path, pixels: NDArray[Any]) -> float:
+def _pixel_max(path: Path, pixels: Array) -> float:
     if pixels.dtype.kind in "bf":
         return 1.0
     if pixels.dtype == np.uint8 and pixels.max() != 1:
         return 255.0
     raise InputError(
-        f"{path}: the scale of {pixels.dtype} values up to {pixels.max()} is ambiguous;"
+        f"{path}: the scale of whole numbers up to {pixels.max()} is ambiguous;"
         " set pixel_max to the value that stands for 1, such as 255"
     )

@@ -1,16 +1,13 @@
 """Reads and writes the lines of VNN-COMP's results.csv, which holds one tool's results."""
 
-import csv
-import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.formats.files import read_text
-from certbench.formats.instances_csv import MAX_TABLE_BYTES, parse_network_cell
+from certbench.formats.instances_csv import FILE_NAME, parse_network_cell
+from certbench.formats.rows import Sheet, folded, unescaped
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 
@@ -32,8 +29,6 @@ _PREFIXES = {
     ("error",): Verdict.ERROR,
 }
 _PROBE = re.compile(r"(.*/)?test_(nano|tiny)\.onnx")
-_SEPARATOR = re.compile(r"[,;\t]")
-_FILE_NAME = re.compile(r"\.(onnx|vnnlib)\b", re.IGNORECASE)
 
 
 def read_results(path: Path, tool: str) -> list[Row]:
@@ -41,19 +36,23 @@ def read_results(path: Path, tool: str) -> list[Row]:
     counts: Counter[tuple[str, bool]] = Counter()
     spellings: dict[str, str] = {}
     rows = []
-    for line, cells, separator in table_lines(path):
-        if not counts and _is_heading(cells):
-            continue
+    sheet = Sheet(path)
+    for line, cells, _, separator in sheet.lines():
         try:
+            if not counts and _is_heading(cells):
+                # The two columns of seconds cannot be told apart by their values.
+                if len(cells) == 6 and folded(cells[5]).startswith("prep"):
+                    raise InputError("prepare seconds must be the fourth column, not the last")
+                continue
             if len(cells) != 6 or not all(cells[:3]):
                 raise InputError(
                     "expected 6 cells: benchmark, network, property, prepare seconds, result and "
                     "run seconds"
                 )
-            benchmark, network, specification, preparing, word, running = cells
+            benchmark, network, specification, preparing, word, running = map(unescaped, cells)
             benchmark = unicodedata.normalize("NFC", benchmark)
             # A slip in one name would move every later row of its benchmark up by one.
-            plain = unicodedata.normalize("NFKC", benchmark).casefold().rstrip(".")
+            plain = folded(benchmark).rstrip(".")
             if spellings.setdefault(plain, benchmark) != benchmark:
                 raise InputError(f"{benchmark!r} is spelt {spellings[plain]!r} above; use one name")
             word = "".join(word.lower().split())
@@ -65,10 +64,10 @@ def read_results(path: Path, tool: str) -> list[Row]:
                 continue
             verdict = _verdict(word)
             decided = verdict in (Verdict.SAT, Verdict.UNSAT)
-            seconds = _seconds(running, separator, may_lack=not decided)
-            prepare_seconds = _seconds(preparing, separator, may_lack=True)
+            seconds = _seconds(sheet, running, separator, may_lack=not decided)
+            prepare_seconds = _seconds(sheet, preparing, separator, may_lack=True)
         except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
+            raise InputError(f"{sheet.place(line)}: {error}") from error
         specification = specification.replace("\\", "/")
         rows.append(
             Row(
@@ -105,26 +104,9 @@ def result_cells(row: Row) -> list[object]:
     ]
 
 
-def table_lines(path: Path) -> Iterator[tuple[int, list[str], str]]:
-    """Each line's number, cells and separator, without blank lines and remarks."""
-    for number, line in enumerate(read_text(path, MAX_TABLE_BYTES).split("\n"), 1):
-        found = _SEPARATOR.search(line)
-        separator = found[0] if found else ","
-        try:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{path}, line {number}: {error}") from error
-        # An apostrophe keeps a spreadsheet from taking a name for a formula.
-        cells = [re.sub(r"^'(?=[=+@-])", "", cell.strip()) for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells and not cells[0].startswith(("#", "```")):
-            yield number, cells, separator
-
-
 def _is_heading(cells: list[str]) -> bool:
     timed = len(cells) > 3 and re.fullmatch(r"[-0-9.,]+", cells[-1])
-    return not timed and not any(map(_FILE_NAME.search, cells))
+    return not timed and not any(map(FILE_NAME.search, cells))
 
 
 def _verdict(word: str) -> Verdict:
@@ -136,12 +118,9 @@ def _verdict(word: str) -> Verdict:
     raise InputError(f"the result {word!r} is none of sat, unsat, unknown, timeout and error")
 
 
-def _seconds(cell: str, separator: str, may_lack: bool) -> float:
+def _seconds(sheet: Sheet, cell: str, separator: str, may_lack: bool) -> float:
     """Runners write -1 for a step that did not run."""
-    try:
-        seconds = float(cell if separator == "," else cell.replace(",", "."))
-    except ValueError:
-        seconds = math.nan
+    seconds = sheet.number(cell, separator)
     if seconds == -1 and may_lack:
         return 0.0
     if not 0 <= seconds < 1e9:

@@ -1,7 +1,6 @@
 """What the readers of images and tables have in common: labelled samples, and their classes."""
 
 import math
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +12,11 @@ from numpy.typing import NDArray
 from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError
 from certbench.formats.layout import Shape
+from certbench.formats.rows import folded
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.problem.suite import Broken
+from certbench.reporting.text import listed
 
 ClassNames = Sequence[str | int]  # in the order of the network's outputs
 
@@ -55,10 +56,12 @@ class Classes:
 
     def output(self, label: str, place: str) -> int:
         if (output := self._outputs.get(_key(label))) is None:
+            hint = suggestion(label[:80], self._names)
+            if isinstance(_key(label), float):  # a number that is near another is no slip
+                hint = f"they are {listed(self._names)}"
             raise InputError(
-                f"{place}: the label {label[:80]!r} is not a class"
-                f" ({suggestion(label[:80], self._names)}); set classes to the labels, in the"
-                " order of the network's outputs"
+                f"{place}: the label {label[:80]!r} is not a class ({hint}); set classes to the"
+                " labels, in the order of the network's outputs"
             )
         return output
 
@@ -70,4 +73,4 @@ def _key(label: str) -> str | float:
             return number
     except ValueError:
         pass
-    return unicodedata.normalize("NFKC", label).strip().casefold()
+    return folded(label)

@@ -2,14 +2,17 @@
 
 import difflib
 import os
+import re
 import sys
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import locate
 from certbench.formats.instances_csv import read_instances
-from certbench.formats.public import fetch_benchmark, is_public_name
+from certbench.formats.listed_files import Finder
+from certbench.formats.public import fetch_benchmark, is_public_name, public_names, public_sources
 from certbench.problem.suite import Suite
 from certbench.reporting.text import printable_lines
 
@@ -33,7 +36,7 @@ def read_suite(
     With a network and images, it is DeepG's config.txt or its folder.
     """
     path = _find_suite(source)
-    plain = Path(path.name.removesuffix(".gz"))
+    plain = Path(re.sub(r"(?i)\.gz$", "", path.name))
     folder = Path(os.path.normpath(path.absolute().parent))
     if network or images or plain.name.lower() == _DEEPG_CONFIG:
         if plain.suffix.lower() != ".txt":
@@ -60,23 +63,32 @@ def _find_suite(source: str | Path) -> Path:
     path = Path(source)
     if isinstance(source, str) and is_public_name(source) and not os.path.lexists(path):
         return fetch_benchmark(source, lambda news: print(printable_lines(news), file=sys.stderr))
+    bundled = bundled_suites()
     try:
-        return _suite_in(path) if os.path.isdir(path) else locate(path)  # noqa: PTH112 (never raises)
+        if str(source) in bundled or os.path.lexists(path):
+            return _suite_at(path)
+        return _suite_at(Finder(Path()).file_or_folder(str(source)))
     except InputError as error:
-        bundled = bundled_suites()
-        if str(source) in bundled:
-            return bundled[str(source)]
-        if nearest := difflib.get_close_matches(str(source).lower(), bundled, n=1):
-            raise InputError(f"{error}; did you mean the bundled suite {nearest[0]!r}?") from error
+        if (name := str(source).lower()) in bundled:
+            return bundled[name]
+        if not os.path.lexists(path) and "did you mean" not in str(error):
+            for kind, names in (("bundled", bundled), ("public", public_names(public_sources()))):
+                if nearest := difflib.get_close_matches(name, names, n=1):
+                    hint = f"did you mean the {kind} suite {nearest[0]!r}?"
+                    raise InputError(f"{error}; {hint}") from error
         raise
 
 
-def _suite_in(folder: Path) -> Path:
-    def named(pattern: str) -> list[str]:
-        files = (*folder.glob(pattern), *folder.glob(f"{pattern}.gz"))
-        return sorted({file.name.removesuffix(".gz") for file in files} - {"pyproject.toml"})
+def _suite_at(folder: Path) -> Path:
+    if not os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        return locate(folder)
+    files = sorted({file.name.removesuffix(".gz") for file in folder.glob("[!.]*")})
 
-    names = named("[!.]*.toml") + (named("[Ii]nstances.csv") or named("[!.]*_instances.csv"))
+    def named(pattern: str) -> list[str]:
+        return [name for name in files if fnmatch(name.lower(), pattern)]
+
+    names = [name for name in named("*.toml") if name != "pyproject.toml"]
+    names += named("instances.csv") or named("*_instances.csv")
     names = names or named(_DEEPG_CONFIG)
     if not names:
         raise InputError(f"{folder}: this folder holds no instances.csv and no .toml suite")

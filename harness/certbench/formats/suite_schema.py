@@ -4,13 +4,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE
 from certbench.formats.images import Layout
-from certbench.formats.toml_file import Table, read_toml
+from certbench.formats.rows import column_name
+from certbench.formats.toml_file import Table, read_toml, validated
 from certbench.problem.ball import Norm
 from certbench.problem.geometric import Interpolation
 
@@ -31,24 +31,26 @@ _IMAGE_KEYS = (
     *("images", "labels", "arrays", "resize", "crop"),
     *("pixel_max", "image_shape", "image_layout", "network_layout"),
 )
-_TABLE_KEYS = ("table", "header", "label_column")
+_TABLE_KEYS = ("table", "features")
 
 
-def _ignore_case(word: Any) -> Any:
-    return word.strip().lower() if isinstance(word, str) else word
+class _SuiteTable(Table):
+    @classmethod
+    def spelling(cls, key: str) -> str:
+        return column_name(key)
 
 
-class BallTable(Table):
-    norm: Annotated[Norm, BeforeValidator(_ignore_case)]
+class BallTable(_SuiteTable):
+    norm: Norm
     epsilon: float = Field(ge=0)
 
 
-class NormalizeTable(Table):
+class NormalizeTable(_SuiteTable):
     mean: Annotated[list[float], BeforeValidator(_as_list)] = Field([0.0], min_length=1)
     std: Annotated[list[Positive], BeforeValidator(_as_list)] = Field([1.0], min_length=1)
 
 
-class BenchmarkTable(Table):
+class BenchmarkTable(_SuiteTable):
     name: Text
     category: Text | None = None
     timeout: Positive | None = None
@@ -62,14 +64,15 @@ class BenchmarkTable(Table):
     resize: Sides | None = None
     crop: Sides | None = None
     table: Text | None = None
+    features: list[Text] | None = Field(None, min_length=1)
     header: bool | None = None
     label_column: Text | int | None = None
     classes: list[Text | int] | None = None
     ball: BallTable | None = None
-    radius: Annotated[Norm, BeforeValidator(_ignore_case)] | None = None
+    radius: Norm | None = None
     clip: bool | None = None  # by default, images are clipped and tables are not
     transform: str | None = None
-    interpolation: Annotated[Interpolation, BeforeValidator(_ignore_case)] = "bilinear"
+    interpolation: Interpolation = "bilinear"
     fill: float = Field(0.0, ge=0, le=1)
     noise: float = Field(0.0, ge=0, le=1)
     normalize: NormalizeTable = NormalizeTable()
@@ -77,6 +80,13 @@ class BenchmarkTable(Table):
     image_shape: list[Side] | None = Field(None, min_length=3, max_length=3)
     image_layout: Layout | None = None
     network_layout: Layout | None = None
+
+    @field_validator("select", mode="before")
+    @classmethod
+    def _explain_a_bare_number(cls, value: Any) -> Any:
+        if isinstance(value, int):
+            raise ValueError(f'write "0:{value}" for the first {value}, or "{value}" for that one')
+        return value
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
@@ -106,7 +116,7 @@ class BenchmarkTable(Table):
         return self
 
 
-class SuiteFile(Table):
+class SuiteFile(_SuiteTable):
     description: str = ""
     benchmark: list[BenchmarkTable] = Field(min_length=1)
     verifier: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies it)
@@ -147,11 +157,4 @@ def _check_overrides(verifier: str, overrides: object, benchmarks: Collection[st
 
 
 def read_suite_file(path: Path) -> SuiteFile:
-    try:
-        return SuiteFile.model_validate(read_toml(path, MAX_SUITE_BYTES))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = "".join(
-            f" {step + 1}" if isinstance(step, int) else f", {step}" for step in fault["loc"]
-        )
-        raise InputError(f"{path}{place}: {fault['msg'].removeprefix('Value error, ')}") from error
+    return validated(SuiteFile, read_toml(path, MAX_SUITE_BYTES), path)

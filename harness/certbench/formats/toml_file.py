@@ -1,14 +1,18 @@
 """Reads a TOML file, and checks the keys of its tables."""
 
-import difflib
+import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from certbench.adapters.discovery import suggestion
 from certbench.errors import InputError
 from certbench.formats.files import read_text
+from certbench.formats.rows import column_name
+
+_Table = TypeVar("_Table", bound="Table")
 
 
 class Table(BaseModel):
@@ -16,23 +20,73 @@ class Table(BaseModel):
         frozen=True, strict=True, allow_inf_nan=False, str_strip_whitespace=True
     )
 
+    @classmethod
+    def spelling(cls, key: str) -> str:
+        """The field that a key stands for."""
+        return key
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(key.lower(), cls.model_fields, n=1)
-                known = ", ".join(cls.model_fields)
-                hint = f"did you mean {nearest[0]!r}?" if nearest else f"the keys are {known}"
-                raise ValueError(f"unknown key {key!r}; {hint}")
-        return table
+    def _read_keys_and_words(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        values = {}
+        for key, value in table.items():
+            if (name := cls.spelling(key)) not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggestion(key, cls.model_fields)}")
+            if name in values:
+                raise ValueError(f"{name} is given twice")
+            words = {column_name(word): word for word in _words(cls.model_fields[name].annotation)}
+            if words and isinstance(value, str):
+                if column_name(value) not in words:
+                    hint = suggestion(value, words.values())
+                    raise ValueError(f"{name} cannot be {value[:80]!r}; {hint}")
+                value = words[column_name(value)]
+            values[name] = value
+        return values
+
+
+def _words(annotation: object) -> list[str]:
+    """The choices of a field that is a Literal, alone or in a union."""
+    literals = [kind for kind in (annotation, *get_args(annotation)) if get_origin(kind) is Literal]
+    return [word for kind in literals for word in get_args(kind) if isinstance(word, str)]
+
+
+def validated(kind: type[_Table], document: dict[str, Any], path: Path) -> _Table:
+    try:
+        return kind.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        # pydantic also lists the member of a union that it tried.
+        steps = [step for step in fault["loc"] if step not in ("constrained-str", "str", "int")]
+        place = "".join(f" {step + 1}" if isinstance(step, int) else f", {step}" for step in steps)
+        cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"].endswith("_type"):
+            cause += f", not {repr(fault['input'])[:80]}"
+        raise InputError(f"{path}{place}: {cause}") from error
 
 
 def read_toml(path: Path, limit: int) -> dict[str, Any]:
+    text = read_text(path, limit)
     try:
-        return tomllib.loads(read_text(path, limit))
+        return tomllib.loads(text)
     except RecursionError as error:
         raise InputError(f"{path}: malformed TOML: the nesting is too deep") from error
     except ValueError as error:
-        hint = "; write paths with / or in 'single quotes'" if "\\" in str(error) else ""
-        raise InputError(f"{path}: malformed TOML: {error}{hint}") from error
+        found = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1 if found else -1]
+        raise InputError(f"{path}: malformed TOML: {error}{_hint(line)}") from error
+
+
+def _hint(line: str) -> str:
+    if "\\" in line:
+        return "; write paths with / or in 'single quotes'"
+    if re.search("[“”„‘’]", line):
+        return "; use straight quotation marks"
+    if re.search(r"[^\S \t]", line):
+        return "; replace the no-break space with an ordinary one"
+    if re.search(r"= *[-+]?[0-9]+,[0-9]", line):
+        return "; write numbers with a decimal point and no digit grouping"
+    if re.search(r"= *(True|False|TRUE|FALSE)\b", line):
+        return "; write true and false in lower case"
+    return "; text needs quotation marks" if re.search(r"= *(?!true|false)[^\W\d]", line) else ""

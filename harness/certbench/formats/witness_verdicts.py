@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.formats.results_csv import table_lines
+from certbench.formats.rows import Sheet, folded, row_index, unescaped
 
 COLUMNS = ("benchmark", "index", "rejected_tools")
 _STRICT = {"yes": True, "true": True, "no": False, "false": False, "unknown": False}
@@ -19,24 +19,23 @@ class Finding:
     strict: Mapping[str, bool]  # by column
 
 
-def read_witness_verdicts(path: Path) -> dict[tuple[str, int], Finding]:
-    """By benchmark and index."""
-    lines = table_lines(path)
-    for _, cells, _ in lines:
-        header = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-        if set(COLUMNS) <= set(header):
-            break
-    else:
-        raise InputError(f"{path}: it needs a header with the columns {', '.join(COLUMNS)}")
-    findings = {}
-    for line, cells, _ in lines:
-        place = f"{path}, line {line}"
-        if len(cells) > len(header):
-            raise InputError(f"{place}: it has more cells than the header; put ; between tools")
-        record = dict(zip(header, cells + [""] * len(header), strict=False))
-        if not (index := re.fullmatch(r"([0-9]{1,9})(\.0+)?", record["index"])):
+def read_witness_verdicts(
+    path: Path, benchmarks: Collection[str]
+) -> dict[tuple[str, int], Finding]:
+    """By benchmark and index. `benchmarks` are those of the results, which may be fewer."""
+    spellings = {folded(name).rstrip("."): name for name in benchmarks}
+    sheet, findings = Sheet(path), {}
+    for line, cells in sheet.records(COLUMNS):
+        place = sheet.place(line.number)
+        record = dict.fromkeys(COLUMNS, "") | {name: unescaped(x) for name, x in cells.items()}
+        if (index := row_index(record["index"])) is None:
             raise InputError(f"{place}: the index {record['index']!r} is not a row's position")
-        key = record["benchmark"], int(index[1])
+        if not record["benchmark"]:
+            raise InputError(f"{place}: the row has no benchmark")
+        key = record["benchmark"], index
+        # A finding that missed its row would let a rejected witness pass.
+        if key[0] not in benchmarks and (meant := spellings.get(folded(key[0]).rstrip("."))):
+            raise InputError(f"{place}: is {key[0]!r} meant to be {meant!r}?")
         if key in findings:
             raise InputError(f"{place}: {key[0]} {key[1]} is listed twice")
         strict = {name: cell.lower() for name, cell in record.items() if name.startswith("strict")}
@@ -44,5 +43,7 @@ def read_witness_verdicts(path: Path) -> dict[tuple[str, int], Finding]:
             if word not in _STRICT:
                 raise InputError(f"{place}: {name} must be yes, no or unknown, not {word!r}")
         tools = {tool.strip() for tool in re.split("[;,]", record["rejected_tools"])} - {""}
-        findings[key] = Finding(line, tools, {name: _STRICT[word] for name, word in strict.items()})
+        findings[key] = Finding(
+            line.number, tools, {name: _STRICT[word] for name, word in strict.items()}
+        )
     return findings

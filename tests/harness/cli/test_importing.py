@@ -51,7 +51,7 @@ def test_results_as_people_save_them(tmp_path, text):
         "b,n.onnx,p.vnnlib,1,sat,nan",
         "b",
         "B,n.onnx,p.vnnlib,1,sat,1",
-        "Total,,,1,,2",
+        "Mean,,,1,,2",
     ],
 )
 def test_a_bad_line_stores_nothing(tmp_path, line):

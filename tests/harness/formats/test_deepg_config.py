@@ -73,7 +73,7 @@ def test_csv_rows_have_the_channel_last(tmp_path, row, header):
         ("noise 0", "chunk 2", "did you mean 'chunks'"),
         ("noise 0", "chunks 2", "line 3: an earlier line"),
         ("num_tests 2", "num_tests 0", "whole number"),
-        ("polyhedra", "zonotope", "one of baseline, custom_dp, polyhedra"),
+        ("polyhedra", "zonotope", "choose from baseline, custom_dp, polyhedra"),
         ("Translation(-4,4,-1,2)", "Translation1d(-1,1)", "not 'translation1d(-1,1)'"),
         ("(-4,4,-1,2)", "(-4,4)", "takes 4 numbers"),
         ("Scale(0.9", "Scale(-0.9", "cannot be inverted"),
@@ -87,7 +87,7 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, old, new, message):
 
 
 def test_a_bad_row_is_named(tmp_path):
-    with pytest.raises(InputError, match="line 2: expected a label and then pixels"):
+    with pytest.raises(InputError, match="line 1: it has 2 values, not 3,073"):
         read(tmp_path, header="1,0.5\n")
 
 

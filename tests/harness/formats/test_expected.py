@@ -42,6 +42,10 @@ def test_tables_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("3,sat", "needs a header"),
+        ("index,verdict\n3,unsta", "did you mean 'unsat'"),
+        ("benchmrk,index,verdict\nother,3,sat", "is 'benchmrk' meant to be 'benchmark'"),
+        ("index,verdict\n#REF!,sat", "line 2: the index '#REF!'"),
+        ("index,verdict\n3,sat,unsat", "more cells than the header"),
         ("index,verdict", "no rows"),
         ("index,verdict\n14,sat", "line 2: the index '14' is not from 0 to 13"),
         ("index,verdict\n3,safe", "line 2: the verdict 'safe'"),

@@ -44,6 +44,31 @@ def test_tables_as_people_save_them(folder, text):
     assert [(each.index, each.timeout) for each in (first, second)] == [(0, 1.5), (1, 300)]
 
 
+def test_paths_from_a_system_that_ignores_case_and_splits_accents(folder):
+    table = write(folder / "instances.csv", "N.ONNX,E\u0301 B\\P.vnnlib,5\nn.onnx,Q.VNNLIB,5")
+    write(folder / "Q.vnnlib", "")
+    first, second = read_suite(table).instances
+    assert (first.networks, first.question) == ({"": folder / "n.onnx"}, folder / "é b/p.vnnlib.gz")
+    assert "did you mean 'Q.vnnlib' or 'q.vnnlib'" in second.question.reason
+
+
+def test_letter_case_in_a_suite(folder):
+    (folder / "instances.csv").rename(folder / "INSTANCES.CSV")
+    assert len(read_suite(folder).instances) == 4
+    text = "[[Benchmark]]\nName = 'b'\nINSTANCES = 'instances.csv'\nTimeout = 7"
+    assert read_suite(write(folder / "S.TOML", text)).instances[3].timeout == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [("instnces.csv", "'instances.csv'"), ("vnncomp21/acasxu", "the public suite 'vnncomp20")],
+)
+def test_a_mistyped_suite(folder, monkeypatch, name, hint):
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match=f"did you mean {hint}"):
+        read_suite(name)
+
+
 def test_spaces_may_group_digits(folder):
     table = write(folder / "instances.csv", "n.onnx;q.vnnlib;1\xa0200,5")
     assert read_suite(table).instances[0].timeout == 1200.5
@@ -57,6 +82,9 @@ def test_spaces_may_group_digits(folder):
         ("n.onnx,q.vnnlib,nan", "not a positive number"),
         ("n.onnx,q.vnnlib,0", "not a positive number"),
         ('n.onnx,q.vnnlib,"1,200"', "ambiguous"),
+        ("n.onnx\tq.vnnlib\t1.200", "ambiguous"),
+        ("#REF!,q.vnnlib,5", "no such file"),
+        ("q.vnnlib,n.onnx,5", "must come before"),
         ("m.onnx,q.vnnlib,5", "m.onnx: no such file"),
         ("\"[('f', 'n.onnx'), ('f', 'n.onnx')]\",q.vnnlib,5", "each name once"),
         ("\"[('f', 1)]\",q.vnnlib,5", "expected networks"),
@@ -98,6 +126,18 @@ def test_a_toml_suite(folder):
         ("", "benchmark: Field required"),
         (ROWS + "timout = 1", "benchmark 1: unknown key 'timout'; did you mean 'timeout'"),
         (ROWS + "timeout = true", "timeout"),
+        (ROWS + "Timeout = 1\ntimeout = 2", "timeout is given twice"),
+        (ROWS + "timeout = '5'", "a valid number, not '5'"),
+        (ROWS + "timeout = 1,5", "decimal point"),
+        (ROWS + "timeout =\xa01", "no-break space"),
+        (ROWS + "category = “a”", "straight quotation marks"),
+        (ROWS + "category = a", "needs quotation marks"),
+        (ROWS + "clip = False", "lower case"),
+        (ROWS + "select = 100", '"0:100" for the first 100'),
+        (ROWS + r'expected = "C:\Users\e.csv"', "single quotes"),
+        (ROWS + r'expected = "data\test.csv"', "single quotes"),
+        (ROWS.replace("instances.csv", "instance.csv"), "did you mean 'instances.csv'"),
+        (BALLS.replace("L2", "l-inf"), "did you mean 'linf'"),
         (ROWS + "timeout = ", "malformed TOML"),
         (ROWS + "clip = false", "cannot be combined with clip"),
         (ROWS + 'select = "9:"', "past the last"),

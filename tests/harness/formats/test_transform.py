@@ -103,7 +103,7 @@ def test_every_key_reaches_the_question_and_its_digest(tmp_path):
     ("keys", "images", "message"),
     [
         ("fill = 255", None, "fill: Input should be less than or equal to 1"),
-        ('interpolation = "bicubic"', None, "'bilinear' or 'nearest'"),
+        ('interpolation = "bicubic"', None, "choose from bilinear, nearest"),
         ("clip = false", None, "transform cannot be combined with clip"),
         ('ball = {norm = "l2", epsilon = 1}', None, "ball cannot be combined with transform"),
         ("", np.zeros((2, 4)), "holds feature vectors"),
