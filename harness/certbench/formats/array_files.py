@@ -71,7 +71,7 @@ def class_numbers(
     elif labels.dtype.kind in "biuf" and np.isfinite(labels).all() and not (labels % 1).any():
         numbers = [int(label) for label in labels.tolist()]
         # One stray label spoils only its row, but labels that count from 1 would all be wrong.
-        if classes is None and not (min(numbers) > 0 and max(numbers) == network.output_size):
+        if classes is None and (min(numbers), max(numbers)) != (1, network.output_size):
             return numbers
         words = list(map(str, numbers))
     else:
