@@ -12,17 +12,18 @@ from certbench.problem.formula import Property
 from certbench.problem.network import Port
 from certbench.problem.row import Witness
 
-_NUMBER = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|inf(?:inity)?+|nan)"
+_FLAGS = re.IGNORECASE | re.ASCII  # without the second, "İnf" would match
+_NUMBER = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?|inf(?:inity)?|nan)"
 # A value may be bare, as a library prints it (`np.float32(0.5)`, `[0.5]`) or SMT's `(- 0.5)`.
 _PAIR = re.compile(
-    r"\b([XY])_?+([0-9]{1,10}+)[\s=:,]++(?:[a-z][\w.]*+\()?(\(\s*+-\s++)?+\[*+\s*+"
+    r"\b([XY])_?+([0-9]{1,10}+)[\s=:,]++(?:[a-z][\w.]*+\()?(\(\s*+-\s++)?\[*+\s*+"
     rf"({_NUMBER})(?![\w./]|,[0-9])",
-    re.IGNORECASE | re.ASCII,
+    _FLAGS,
 )
 _TENSOR = re.compile(
-    r"^[ \t]*+([a-z_][\w.-]*+)[ \t]++[a-z]\w*+[ \t]*+\[[0-9, ]*+\]", re.IGNORECASE | re.MULTILINE
+    r"^[ \t]*+([a-z_][\w.-]*+)[ \t]++[a-z]\w*+[ \t]*+\[[0-9, ]*+\]", _FLAGS | re.MULTILINE
 )
-_VALUE = re.compile(rf"[\s,]*+({_NUMBER})(?![^\s,])", re.IGNORECASE)
+_VALUE = re.compile(rf"[\s,]*+({_NUMBER})(?![^\s,])", _FLAGS)
 
 
 def parse_witness(text: str, question: Property) -> tuple[Floats, Floats | None]:

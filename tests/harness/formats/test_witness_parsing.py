@@ -52,6 +52,8 @@ def test_outputs_are_optional():
         ("((X_0 1) (X_1 1) (X_2 1))", "X_2, which is not declared"),
         ("((X_0 1) (X_1 1) (X_0 2))", "two values for X_0"),
         ("speed real [1,2]\n1\n2\n3", "3 values for speed, not 2"),
+        ("speed real [1,2]\n1\nİnf", "1 values for speed, not 2"),
+        ("((X_0 1) (X_1 1e5x))", "no value for X_1"),
     ],
 )
 def test_a_bad_witness_gets_a_message(text, message):
