@@ -22,6 +22,7 @@ MAX_LIST_BYTES = 64 * MEBIBYTE  # of a file that lists instances, results or ver
 
 _SEPARATORS = "\t;|,"  # of two that fit a line equally well, the earlier wins
 _MOST_WRAPPED_LINES = 10
+_MOST_NAMED_COLUMNS = 1000  # every row costs as much as the header
 _OPEN_QUOTE = re.compile(r'(?:^|[\t;|,]) *"[^"]*$')
 _REMARK = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=")  # but not a spreadsheet's #REF!
 _TOTAL = re.compile(r"total:?", re.IGNORECASE)
@@ -93,6 +94,10 @@ class Sheet:
             found = f", but line {widest.number} has {listed(widest.cells)[:200]}" if widest else ""
             raise InputError(
                 f"{self.path}: it needs a header with the columns {', '.join(required)}{found}"
+            )
+        if len(header) > _MOST_NAMED_COLUMNS:
+            raise InputError(
+                f"{self.place(line.number)}: it passes the limit of {_MOST_NAMED_COLUMNS:,} columns"
             )
         for name in header:
             # Unknown columns are ignored, and so would be one that is misspelt.
@@ -186,9 +191,9 @@ def row_index(cell: str) -> int | None:
 def _split(text: str, separator: str) -> list[str]:
     if '"' not in text:
         return list(map(str.strip, text.split(separator)))
-    return list(
-        map(str.strip, next(csv.reader([text], delimiter=separator, skipinitialspace=True)))
-    )
+    # Under a wrong separator, the break in a wrapped cell would lie outside quotes: an error.
+    reader = csv.reader([text.replace("\n", " ")], delimiter=separator, skipinitialspace=True)
+    return list(map(str.strip, next(reader)))
 
 
 def _best_split(text: str) -> tuple[str, list[str]]:

@@ -95,3 +95,15 @@ def test_a_finding_for_a_benchmark_in_another_spelling(tmp_path):
     path = write(tmp_path / "w.csv", "benchmark,index,rejected_tools\nother,0,t\nACAS,1,t")
     with pytest.raises(InputError, match="line 3: is 'ACAS' meant to be 'acas'"):
         read_witness_verdicts(path, ["acas"])
+
+
+@pytest.mark.parametrize("mark", ",;\t|")
+def test_a_cell_may_wrap_whatever_the_separator(tmp_path, mark):
+    sheet = Sheet(write(tmp_path / "t.csv", f'a{mark}"petal\nwidth"{mark}label\n'))
+    assert [line.cells for line in sheet.lines(3)] == [["a", "petal width", "label"]]
+
+
+def test_a_header_of_too_many_columns_is_refused(tmp_path):
+    sheet = Sheet(write(tmp_path / "t.csv", "index" + ",x" * 1000))
+    with pytest.raises(InputError, match="line 1: it passes the limit of 1,000 columns"):
+        list(sheet.records(["index"]))
