@@ -34,7 +34,9 @@ def digest(path: Path) -> str:
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    return b"".join(_chunks(path, limit))
+    contents = io.BytesIO()  # joining the chunks would hold everything twice
+    contents.writelines(_chunks(path, limit))
+    return contents.getvalue()
 
 
 def read_text(path: Path, limit: int, errors: str = "strict") -> str:

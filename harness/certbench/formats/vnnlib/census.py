@@ -10,6 +10,7 @@ from certbench.formats.vnnlib.scanner import Scanner
 MAX_EXPRESSIONS = 50_000_000
 MAX_DISJUNCTS = 2_000_000
 
+_PIECE = re.compile(r".{1,65536}[^(]*", re.DOTALL)  # to spare copies of the whole text
 _OR = re.compile(rb"\(\s*+or\b")
 _MARK = b"\0"  # the text holds none
 _FILLING = bytes(set(range(256)) - set(b"()" + _MARK))
@@ -30,7 +31,10 @@ def check_counts(scanner: Scanner) -> None:
 
 def count_disjuncts(text: str) -> int:
     """The operands of every `or`, if the parentheses balance."""
-    skeleton = _OR.sub(_MARK, text.encode("ascii", "ignore")).translate(None, _FILLING)
+    skeleton = b"".join(
+        _OR.sub(_MARK, piece[0].encode("ascii", "ignore")).translate(None, _FILLING)
+        for piece in _PIECE.finditer(text)
+    )
     marks = np.frombuffer(skeleton, np.uint8, min(len(skeleton), 2 * MAX_EXPRESSIONS))
     depths = np.cumsum(np.where(marks == ord(")"), np.int8(-1), np.int8(1)), dtype=np.int16)
     # What leaves the text at one depth is an opening, followed by the closings of its operands.
