@@ -119,6 +119,24 @@ def _reshape_by_shape(m):
     return m.Reshape("x", m.Concat(rows, m.Div([-7], [7]), axis=0))
 
 
+def _split(m, *sizes, **attributes):
+    first = m.Split("x", *sizes, axis=-1, **attributes)
+    m.nodes[-1].output.extend(["second", "third"])
+    return m.Concat("third", m.Relu(first), "second", axis=-1)
+
+
+def _expand_with_minus_one(m):
+    wanted = np.array([-1, 3])
+    return m.Expand("x", m.Where(m.Equal(wanted, [-1, -1]), [1, 1], wanted))
+
+
+def _shuffled(m):
+    """Elementwise steps, and a dense layer, between permutations that do not undo one another."""
+    turned = m.Relu(m.Add(m.Mul(m.Transpose("x", perm=[2, 0, 1]), m.normal(4, 2, 3)), m.normal(3)))
+    other = m.Transpose(m.Reshape(m.Tanh("x"), [3, 4, 2]), perm=[1, 2, 0])
+    return m.MatMul(m.Reshape(m.Transpose(m.Sub(turned, other)), [1, 24]), m.normal(24, 3))
+
+
 # For each operator: the shape of its input, and what to do with the input "x".
 OPERATORS = {
     "gemm": ((3, 2), lambda m: m.Gemm("x", m.normal(4, 3), m.normal(4), alpha=0.3, beta=-2.0, transA=1, transB=1)),
@@ -178,6 +196,25 @@ OPERATORS = {
     "signed-weights": (IMAGE, lambda m: m.Conv("x", m.Sign(m.normal(2, 2, 2, 2)))),
     "sign": ((1, 8), lambda m: m.Sign("x")),
     "tanh": ((1, 8), lambda m: m.Tanh(m.Mul("x", 2.0))),
+    "abs": ((1, 8), lambda m: m.Add(m.Abs("x"), m.Abs(m.Mul(m.normal(8), 0.3)))),
+    "prelu": (IMAGE, lambda m: m.PRelu("x", 2 * m.normal(2, 1, 6))),
+    "prelu-shared": (IMAGE, lambda m: m.PRelu("x", [0.25])),
+    "hard-sigmoid": ((1, 8), lambda m: m.HardSigmoid(m.HardSigmoid(m.Mul("x", 3.0)), alpha=1.7, beta=-0.3)),
+    "hard-swish": ((1, 8), lambda m: m.HardSwish(m.Mul("x", 3.0))),
+    "silu": ((1, 8), lambda m: m.Mul("x", m.Sigmoid("x"))),
+    "max": ((2, 3), lambda m: m.Max(m.normal(3), m.normal(2, 1), "x", m.Neg("x"))),
+    "max-with-numbers": ((2, 3), lambda m: m.Min(m.Max(m.Max("x", -np.inf), np.full((2, 1, 1), -0.3)), 0.7)),
+    "min": ((2, 3), lambda m: m.Min("x", m.Slice("x", [0], [1], [1]), 0.0)),
+    "powers": ((1, 4), lambda m: m.Sum(*(m.Pow(m.Mul("x", 0.5), n) for n in (1.0, 2, [[[3.0]]], 4.0)))),
+    "constant-root": ((2, 3), lambda m: m.Mul("x", m.Reciprocal(m.Sqrt(m.Add(m.Pow(m.normal(3), 2), 0.1))))),
+    "max-pool-by-reduce": (IMAGE, lambda m: m.Sub(m.ReduceMax("x", [1, -1]), m.ReduceMin("x", [2, 3]))),
+    "split": ((2, 6), lambda m: _split(m, [1, 3, 2])),
+    "split-unevenly": ((2, 7), lambda m: _split(m, num_outputs=3)),
+    "tile": ((2, 3), lambda m: m.Tile("x", [2, 3])),
+    "gather-nd": ((2, 3, 4), lambda m: m.GatherND("x", [[[0, -1]], [[1, 1]]])),
+    "cast-like": ((2, 3), lambda m: m.Reshape(m.Add("x", m.CastLike(2, "x")), m.CastLike([3.5, 2.5], m.Shape("x")))),
+    "expand-with-minus-one": ((2, 1), _expand_with_minus_one),
+    "shuffled": ((2, 3, 4), _shuffled),
 }  # fmt: skip
 
 

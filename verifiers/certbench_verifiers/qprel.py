@@ -16,6 +16,7 @@ from certbench.sdk import (
 )
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.network.rewriting import with_relus
 from certbench_verifiers.programs.quadratic.certification import Certification, Solver
 from certbench_verifiers.programs.quadratic.multipliers import checked_layers, find_multipliers
 from certbench_verifiers.programs.threads import one_thread
@@ -46,7 +47,7 @@ class QPRel(GraphVerifier):
 
     def prepare(self, network: Network) -> Prepared:
         super().prepare(network)
-        found = find_multipliers(checked_layers(lower(network)), Deadline(math.inf))
+        found = find_multipliers(checked_layers(with_relus(lower(network))), Deadline(math.inf))
         return {"multipliers": found.values, "limits": found.limits}
 
     @one_thread()

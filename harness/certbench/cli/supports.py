@@ -12,10 +12,11 @@ CAPABILITIES = {
     # The standard keeps the float types for solvers whose proofs model floating-point inference.
     "--onnx-element-types": "real",
     "--onnx-operators": """
-        Add AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv Cos
-        Div Dropout Expand Flatten Gather Gemm GlobalAveragePool GlobalMaxPool Identity LeakyRelu
-        MatMul MaxPool Mul Neg Pad Reciprocal ReduceMean ReduceSum Relu Reshape Shape Sigmoid
-        Sign Sin Slice Squeeze Sub Tanh Transpose Unsqueeze
+        Abs Add AveragePool BatchNormalization Cast CastLike Clip Concat Constant ConstantOfShape
+        Conv Cos Div Dropout Expand Flatten Gather GatherND Gemm GlobalAveragePool GlobalMaxPool
+        HardSigmoid HardSwish Identity LeakyRelu MatMul Max MaxPool Min Mul Neg PRelu Pad Pow
+        Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Shape Sigmoid Sign Sin
+        Slice Split Squeeze Sub Sum Tanh Tile Transpose Unsqueeze
     """,
     "--vnnlib-versions": "1.0 2.0",
     "--hidden-node-theories": "NH",

@@ -12,6 +12,7 @@ from certbench.problem.suite import Instance
 from certbench.problem.task import Task
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.network.operators import OPERATORS
+from certbench_verifiers.network.operators.constants import ON_CONSTANTS
 
 PORTS = "(declare-input X real [1]) (declare-output Y real [1])"
 ONE = f"(declare-network f {PORTS})"
@@ -60,7 +61,7 @@ def proves(folder, declarations, condition, opset=13):
 
 
 def test_the_operators():
-    assert CAPABILITIES["--onnx-operators"].split() == sorted(OPERATORS)
+    assert CAPABILITIES["--onnx-operators"].split() == sorted(OPERATORS.keys() - ON_CONSTANTS)
 
 
 def test_the_theories(tmp_path):

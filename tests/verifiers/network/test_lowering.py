@@ -8,6 +8,8 @@ from certbench.formats.onnx_file import read_network
 from certbench.sdk import Runtime, UnsupportedError
 from certbench_verifiers.network.lowering import check_lowering, final_softmax, lower
 from certbench_verifiers.network.operators import OPERATORS as RULES
+from certbench_verifiers.network.rewriting import with_relus
+from certbench_verifiers.programs.layers import count_neurons
 from tests.locations import REFERENCE_DATA, needs_reference_data
 from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model
 
@@ -109,3 +111,62 @@ def test_a_softmax_over_rows_is_not_left_out_on_the_files_word():
     declared = replace(network.outputs[0], shape=(1, 4))
     with pytest.raises(UnsupportedError, match="shape"):
         lower(replace(network, outputs=(declared,)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes", "opset", "is_whole"),
+    [
+        ((1, 3), {}, 19, True),
+        ((1, 3, 1, 1), {"axis": 1}, 19, True),
+        ((1, 3, 1, 1), {}, 19, False),
+        ((1, 2, 3), {"axis": 1}, 19, False),
+        ((1, 2, 3), {}, 11, True),
+        ((2, 3), {}, 11, False),
+    ],
+)
+def test_only_a_softmax_over_all_outputs_is_final(shape, attributes, opset, is_whole):
+    model = Model(shape, opset=opset)
+    model.Identity(model.Softmax("x", **attributes))
+    network = model.network()
+    total = Runtime(network)(np.zeros(network.input_size)).sum()
+    assert (final_softmax(network) is not None) == (total == pytest.approx(1)) == is_whole
+    if is_whole:
+        assert_agrees_with_onnxruntime(network)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda m: m.Pow("x", 0.5), "exponent"),
+        (lambda m: m.Pow("x", [2.0, 3.0]), "exponent"),
+        (lambda m: m.Sqrt("x"), "not a constant"),
+        (lambda m: m.Max("x", [0.0, -np.inf]), "infinite"),
+    ],
+)
+def test_what_has_no_exact_form_is_refused(build, cause):
+    model = Model((1, 2))
+    build(model)
+    with pytest.raises(UnsupportedError, match=cause):
+        lower(model.network())
+
+
+def test_rounded_slopes_and_roots_are_paid_for():
+    """In float64, 1 − 2⁻⁶⁰ and √2 are both rounded, so each is counted."""
+    model = Model((1, 2))
+    model.PRelu("x", [2.0**-60, 0.5])
+    bend = next(n.operation for n in lower(model.network()).nodes if n.sources == (1,))
+    assert bend.factor.tolist() == [1.0, 0.5]
+    assert bend.roundings >= 1
+    model = Model((1, 2))
+    model.Mul("x", model.Sqrt([2.0, 3.0]))
+    assert lower(model.network()).nodes[1].operation.roundings >= 1
+
+
+@pytest.mark.parametrize("name", ["clip", "hard-sigmoid", "max-with-numbers", "max-pool"])
+def test_a_graph_of_relus_computes_the_same(name):
+    network = operator_model(name).network()
+    graph = with_relus(lower(network))
+    if name != "max-with-numbers":  # whose limit of −∞ is no ReLU's
+        assert count_neurons(graph) > 0
+    for point in np.random.default_rng(0).normal(size=(8, network.input_size)):
+        np.testing.assert_allclose(graph(torch.tensor(point)), Runtime(network)(point), atol=1e-5)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from certbench.sdk import (
 )
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
-from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, rounded_up
+from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table, rounded_up
 from certbench_verifiers.network.builder import Builder, Constant, Variable
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.lowering import append_network
@@ -45,7 +44,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     inputs = builder.scale(builder.input, bias=Constant(-mean.array))
     if np.any(std.array != 1):
         inputs = builder.scale(inputs, inverted(std))
-    inputs = builder.move(inputs, partial(np.take, indices=sample.network_order()))
+    inputs = builder.take(inputs, sample.network_order())
     scores = append_network(builder, network, inputs, order_only=True)
     identity = np.eye(scores.size)
     leads = identity[sample.label] - np.delete(identity, sample.label, 0)
@@ -81,6 +80,7 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
         skipped = question.input_size
         if any(monomial[0] < skipped for row in rows for monomial, _ in row.terms):
             skipped = 0
+        check_table(len(rows), question.input_size + question.output_size - skipped)
         matrix = np.zeros((len(rows), question.input_size + question.output_size - skipped))
         for number, row in enumerate(rows):
             for (variable,), coefficient in row.terms:
@@ -91,6 +91,7 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
         limits = np.array([[rounded_up(row.limit) for row in own] for _, own in members])
         clauses = _numbered(case.clauses)[1]
         longest = max(map(len, clauses))
+        check_table(len(clauses), longest)
         padded = np.array([clause + clause[:1] * (longest - len(clause)) for clause in clauses])
         sole = [len(row.terms) == 1 for row in rows]
         strict = [row.strict for row in rows]
@@ -120,11 +121,11 @@ def _variables(
     builder: Builder, networks: Sequence[Network], merged: Indices, order_only: bool
 ) -> list[Variable]:
     """The property's variables in order: all inputs, then each network's outputs."""
-    values = [builder.move(builder.input, partial(np.take, indices=merged))]
+    values = [builder.take(builder.input, merged)]
     start = 0
     for network in networks:
         own = merged[start : start + network.input_size]
-        inputs = builder.move(builder.input, partial(np.take, indices=own))
+        inputs = builder.take(builder.input, own)
         values.append(append_network(builder, network, inputs, order_only=order_only))
         start += network.input_size
     return values

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from certbench.sdk import UnsupportedError
+from certbench.sdk import Indices, UnsupportedError
 from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.network.graph import Graph, Node
 from certbench_verifiers.network.operations.affine import Dense, Scale, Select, Sum
@@ -62,8 +63,14 @@ def bias_fields(bias: Constant, shape: Shape, roundings: int = 0) -> tuple[Tenso
 
 
 class Builder:
+    """Permutations are put off past elementwise steps, in the hope that the next one undoes them.
+
+    A channel-last network, transposed around each convolution, so gets a channel-first one's graph.
+    """
+
     def __init__(self, input_size: int) -> None:
         self._nodes = [Node(None, (), input_size)]
+        self._permutations: dict[int, Indices] = {}  # by node: each value's position in its source
         self.input = Variable(0, (input_size,))
 
     def add(self, operation: Operation, sources: Sequence[Variable], shape: Shape) -> Variable:
@@ -84,28 +91,55 @@ class Builder:
         sizes = tuple(variable.size for variable in variables)
         total = sum(sizes)
         starts = {Variable: 0, Constant: total}
-        numbered = []
+        numbered, sources = [], []
         for operand in operands:
-            start, size = starts[type(operand)], math.prod(operand.shape)
-            numbered.append(np.arange(start, start + size).reshape(operand.shape))
-            starts[type(operand)] += size
+            order = np.arange(math.prod(operand.shape))
+            if isinstance(operand, Variable):
+                source, order = self._unpermuted(operand)
+                sources.append(source)
+            numbered.append((starts[type(operand)] + order).reshape(operand.shape))
+            starts[type(operand)] += order.size
         picked = np.asarray(function(*numbered))
         flat = picked.ravel()
-        if len(variables) == 1 and np.array_equal(flat, np.arange(total)):
-            return Variable(variables[0].node, picked.shape)
+        if len(sources) == 1 and np.array_equal(flat, np.arange(total)):
+            return Variable(sources[0].node, picked.shape)
 
         fill = np.concatenate([np.zeros(total), *(c.array.ravel() for c in constants)])[flat]
         bias, magnitude, _ = bias_fields(Constant(fill), fill.shape)
         doubt = gamma(2 * roundings + 2, torch.float64) * magnitude if roundings else 0.0
         positions = torch.from_numpy(np.minimum(flat, total))
         select = Select(bias, magnitude, roundings, positions, sizes, (bias - doubt, bias + doubt))
-        return self.add(select, variables, picked.shape)
+        moved = self.add(select, sources, picked.shape)
+        if len(sources) == 1 and np.array_equal(np.sort(flat), np.arange(total)):
+            self._permutations[moved.node] = flat
+        return moved
+
+    def _unpermuted(self, variable: Variable) -> tuple[Variable, Indices]:
+        """A flat variable, and the positions in it of this one's values."""
+        node, order = variable.node, self._permutations.get(variable.node)
+        if order is None:
+            return Variable(node, (variable.size,)), np.arange(variable.size)
+        return Variable(self._nodes[node].sources[0], (variable.size,)), order
+
+    def _elementwise(
+        self, operands: Sequence[Variable], make: Callable[[Indices], Operation]
+    ) -> Variable:
+        """`make` is told which flat positions of the operands its operation gets, in order."""
+        order = self._unpermuted(operands[0])[1]
+        inverse = np.argsort(order, kind="stable")
+        sources = [self.take(operand, inverse) for operand in operands]
+        result = self.add(make(inverse), sources, order.shape)
+        return self.take(result, order.reshape(operands[0].shape))
 
     def move(self, variable: Variable, function: Callable[..., Array], *fill: Value) -> Variable:
         """`rearrange`, where the first operand is known to be a variable."""
         moved = self.rearrange([variable, *fill], function)
         assert isinstance(moved, Variable)
         return moved
+
+    def take(self, variable: Variable, positions: Indices) -> Variable:
+        """The values at these flat positions, in their shape."""
+        return self.move(variable, partial(np.take, indices=positions))
 
     def as_variable(self, value: Value) -> Variable:
         """A constant becomes a node, where what cannot be folded exactly is bounded instead."""
@@ -124,15 +158,23 @@ class Builder:
         variable = self.broadcast(variable, np.broadcast_shapes(factor.shape, bias.shape))
         if not factor.roundings and np.all(factor.array == 1) and not bias.array.any():
             return variable
-        shape = variable.shape
-        factors = as_tensor(np.broadcast_to(factor.array, shape)).flatten()
-        scale = Scale(*bias_fields(bias, shape, factor.roundings), factors)
-        return self.add(scale, [variable], shape)
+        factors, biases = (np.broadcast_to(c.array, variable.shape).ravel() for c in (factor, bias))
+
+        def make(order: Indices) -> Scale:
+            fields = bias_fields(replace(bias, array=biases[order]), order.shape, factor.roundings)
+            return Scale(*fields, as_tensor(factors[order]))
+
+        return self._elementwise([variable], make)
+
+    def activate(self, operation: Operation, variable: Variable) -> Variable:
+        """For an operation that does the same to each value."""
+        return self._elementwise([variable], lambda _: operation)
 
     def sum(self, left: Variable, right: Variable, subtract: bool = False) -> Variable:
         left = self.broadcast(left, right.shape)
         right = self.broadcast(right, left.shape)
-        return self.add(Sum(*bias_fields(ZERO, left.shape), subtract), [left, right], left.shape)
+        operation = Sum(*bias_fields(ZERO, left.shape), subtract)
+        return self._elementwise([left, right], lambda _: operation)
 
     def dense(self, variable: Variable, weight: Constant) -> Variable:
         """Apply a matrix (outputs × inputs) along the last axis."""
@@ -140,7 +182,11 @@ class Builder:
         if variable.shape[-1:] != (inputs,):
             raise UnsupportedError(f"shape {variable.shape} does not meet {inputs} weights a row")
         shape = (*variable.shape[:-1], outputs)
-        dense = Dense(*bias_fields(ZERO, shape, weight.roundings), as_tensor(weight.array))
+        matrix = weight.array
+        if variable.size == inputs and variable.node in self._permutations:
+            variable, order = self._unpermuted(variable)
+            matrix = matrix[:, np.argsort(order)]
+        dense = Dense(*bias_fields(ZERO, shape, weight.roundings), as_tensor(matrix))
         return self.add(dense, [variable], shape)
 
     def flat(self, values: Sequence[Value]) -> Variable:

@@ -1,8 +1,8 @@
 """Turns an ONNX network into nodes of a graph, and checks the result against onnxruntime."""
 
 import copy
+import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import onnx
@@ -18,6 +18,7 @@ from certbench_verifiers.network.operators import OPERATORS
 from certbench_verifiers.network.operators.call import Call
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
+_SOFTMAXES = ("Softmax", "LogSoftmax")
 
 
 class NoBoundsError(UnsupportedError):
@@ -34,17 +35,29 @@ class _Softmax(Operation):
         return values[0].softmax(-1) if self.kind == "Softmax" else values[0].log_softmax(-1)
 
 
+def _opset(model: onnx.ModelProto) -> int:
+    return max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
+
+
 def final_softmax(network: Network) -> onnx.NodeProto | None:
     """The Softmax or LogSoftmax, if the network ends in one over all its outputs."""
-    port, nodes = network.outputs[0], network.model.graph.node
-    last = next((node for node in nodes if port.name in node.output), None)
-    if last is None or len(network.outputs) > 1 or port.shape[-1:] != (port.size,):
-        return None
-    if last.op_type not in ("Softmax", "LogSoftmax") or last.domain not in _STANDARD_DOMAINS:
-        return None
-    is_over_last_axis = all(item.i in (-1, len(port.shape) - 1) for item in last.attribute)
-    is_read = any(port.name in node.input for node in nodes)
-    return last if is_over_last_axis and not is_read else None
+    port, *others = network.outputs
+    name = port.name
+    for node in reversed(network.model.graph.node):
+        if name not in node.output:
+            continue
+        if others or node.domain not in _STANDARD_DOMAINS:
+            break
+        if node.op_type in _SOFTMAXES:
+            # Before opset 13 it spans every axis from this one on.
+            is_old = _opset(network.model) < 13
+            axis = next((item.i for item in node.attribute), 1 if is_old else -1)
+            spanned = port.shape[axis:] if is_old else port.shape[axis:][:1]
+            return node if math.prod(spanned) == port.size else None
+        if node.op_type != "Identity":
+            break
+        name = node.input[0]
+    return None
 
 
 def append_network(
@@ -70,11 +83,11 @@ def append_network(
         if port.element_type not in ("float32", "float64"):
             raise UnsupportedError(f"the input {port.name!r} has the type {port.element_type}")
         positions = np.arange(start, start + port.size).reshape(port.shape)
-        values[port.name] = builder.move(inputs, partial(np.take, indices=positions))
+        values[port.name] = builder.take(inputs, positions)
         types[port.name] = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.element_type))
         start += port.size
 
-    opset = max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
+    opset = _opset(model)
     for number, node in enumerate(model.graph.node):
         try:
             if skipped is not None and node.output[0] == skipped.output[0]:
@@ -82,10 +95,10 @@ def append_network(
                 if logits.shape != network.outputs[0].shape:
                     raise UnsupportedError("its shape is not the one that the file declares")
                 continue
-            types[node.output[0]] = _element_type(node, types)
-            values[node.output[0]] = _lower_node(
-                builder, node, values, opset, types[node.output[0]]
-            )
+            element_type = _element_type(node, types)
+            types |= dict.fromkeys(node.output, element_type)
+            results = _lower_node(builder, node, values, opset, element_type)
+            values |= zip(node.output, results, strict=False)
         except UnsupportedError as error:
             name = repr(node.name) if node.name else str(number)
             raise NoBoundsError(f"{node.op_type} at node {name}: {error}") from None
@@ -94,33 +107,41 @@ def append_network(
 
 def _look_up(values: dict[str, Value], name: str) -> Value:
     if name not in values:
-        raise UnsupportedError(f"{name!r} is not the first output of an earlier node")
+        raise UnsupportedError(f"{name!r} is a result that has no bounds")
     return values[name]
 
 
 def _element_type(node: onnx.NodeProto, types: dict[str, int]) -> int:
-    """The type of a node's result, if it is a floating-point one."""
+    """The type of a node's results."""
     for item in node.attribute:
         if item.name == "to" or item.type == item.TENSOR:
             return item.i or item.t.data_type
-    is_plain = node.input and node.op_type != "ConstantOfShape"
-    return types.get(node.input[0], 0) if is_plain else onnx.TensorProto.FLOAT
+    if node.op_type == "Shape" or any(item.name.startswith("value_int") for item in node.attribute):
+        return onnx.TensorProto.INT64
+    if node.op_type == "Equal":
+        return onnx.TensorProto.BOOL
+    if not node.input or node.op_type == "ConstantOfShape":
+        return onnx.TensorProto.FLOAT
+    return types.get(node.input[-1 if node.op_type in ("CastLike", "Where") else 0], 0)
 
 
 def _lower_node(
     builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int, element_type: int
-) -> Value:
+) -> list[Value]:
+    if node.op_type in _SOFTMAXES:
+        raise UnsupportedError(
+            "it has no bounds, and can be left out only at the end of the network, where the"
+            " question just compares outputs"
+        )
     if node.domain not in _STANDARD_DOMAINS or node.op_type not in OPERATORS:
         raise UnsupportedError("there are no bounds for this operator")
-    if node.op_type == "BatchNormalization" and any(node.output[1:]):
-        raise UnsupportedError("it is in training mode")
     inputs = [_look_up(values, name) if name else None for name in node.input]
     attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-    call = Call(builder, inputs, opset, element_type, attributes)
+    call = Call(builder, inputs, opset, element_type, attributes, sum(map(bool, node.output)))
     result = OPERATORS[node.op_type](call)
     if call.attributes:
         raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
-    return result
+    return result if isinstance(result, list) else [result]
 
 
 def lower(network: Network) -> Graph:

@@ -15,6 +15,7 @@ from certbench_verifiers.goals.goal import Goal, Sphere
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.network.rewriting import with_relus
 from certbench_verifiers.programs.layers import Layers, layers_of
 from certbench_verifiers.search.effort import Effort
 
@@ -94,7 +95,8 @@ def decide(
     relax: Callable[[Domain], Relaxation],
 ) -> Answer:
     """`unsat` if every clause is refuted. The first that is not ends the work."""
-    goals = pose(replace(task, device="cpu"))
+    posed = pose(replace(task, device="cpu"))
+    goals = [goal.with_graph(with_relus(goal.precise_graph)) for goal in posed]
     for goal in goals:
         check_size(goal.precise_graph)
     for goal in goals:

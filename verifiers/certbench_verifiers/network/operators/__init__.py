@@ -1,6 +1,19 @@
 """How each ONNX operator is written with the graph's operations."""
 
-from certbench_verifiers.network.operators import arithmetic, layers, movement
+from certbench_verifiers.network.operators import (
+    activations,
+    arithmetic,
+    constants,
+    layers,
+    movement,
+)
 from certbench_verifiers.network.operators.call import Rule
 
-OPERATORS: dict[str, Rule] = arithmetic.OPERATORS | layers.OPERATORS | movement.OPERATORS
+OPERATORS: dict[str, Rule] = {
+    **activations.OPERATORS,
+    **arithmetic.OPERATORS,
+    **constants.OPERATORS,
+    **constants.ON_CONSTANTS,
+    **layers.OPERATORS,
+    **movement.OPERATORS,
+}

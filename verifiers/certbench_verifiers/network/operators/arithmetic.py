@@ -1,15 +1,12 @@
-"""Elementwise operators: arithmetic and activations."""
+"""Elementwise arithmetic."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
-import onnx
 
 from certbench.sdk import UnsupportedError
 from certbench_verifiers.network.builder import Builder, Constant, Value, Variable, is_moderate
-from certbench_verifiers.network.operations.base import Nonlinear
-from certbench_verifiers.network.operations.piecewise import Clip, Rectifier, Sign
-from certbench_verifiers.network.operations.smooth import Reciprocal, Sigmoid, Square, Tanh, Wave
+from certbench_verifiers.network.operations.smooth import Reciprocal, Square
 from certbench_verifiers.network.operators.call import Call, Rule
 
 MINUS_ONE = Constant(np.array(-1.0))
@@ -70,7 +67,7 @@ def _product(builder: Builder, left: Variable, right: Variable) -> Variable:
     """x·y = ((x + y)² − (x − y)²) / 4. Squares can be bounded and split like any activation."""
 
     def squared(variable: Variable) -> Variable:
-        return builder.add(Square(), [variable], variable.shape)
+        return builder.activate(Square(), variable)
 
     if left == right:
         return squared(left)
@@ -78,68 +75,41 @@ def _product(builder: Builder, left: Variable, right: Variable) -> Variable:
     return builder.scale(builder.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
 
 
-def subtract(call: Call) -> Value:
-    left, right = call.value(0), call.value(1)
+def minus(builder: Builder, left: Value, right: Value) -> Value:
     if isinstance(left, Variable) and isinstance(right, Variable):
-        return call.builder.sum(left, right, subtract=True)
-    return plus(call.builder, left, negated(call.builder, right))
+        return builder.sum(left, right, subtract=True)
+    return plus(builder, left, negated(builder, right))
+
+
+def _reciprocal(builder: Builder, value: Value) -> Value:
+    return inverted(value) if isinstance(value, Constant) else builder.activate(Reciprocal(), value)
 
 
 def divide(call: Call) -> Value:
-    left, right = call.value(0), call.value(1)
-    if isinstance(right, Variable):
-        return times(call.builder, left, call.builder.add(Reciprocal(), [right], right.shape))
-    reciprocal = inverted(right)
-    if _is_integer(left):
-        dividend = call.exact(0)  # ONNX truncates, where NumPy would round down
-        return Constant(np.asarray((dividend - np.fmod(dividend, right.array)) // right.array))
-    return times(call.builder, left, reciprocal)
+    reciprocal = _reciprocal(call.builder, call.value(1))
+    if _is_integer(call.value(0)):  # ONNX truncates, where NumPy would round down
+        dividend, divisor = call.exact(0), call.exact(1)
+        return Constant(np.asarray((dividend - np.fmod(dividend, divisor)) // divisor))
+    return times(call.builder, call.value(0), reciprocal)
 
 
-def activate(operation: Nonlinear, call: Call) -> Variable:
-    source = call.variable()
-    return call.builder.add(operation, [source], source.shape)
-
-
-def leaky_relu(call: Call) -> Value:
-    leak = call.take("alpha", float(np.float32(0.01)))
-    if leak <= 1:
-        return activate(Rectifier(leak), call)
-    # A steeper left side is concave: leak·x + (1 − leak)·relu(x).
-    builder = call.builder
-    bend = builder.scale(activate(Rectifier(), call), Constant(np.array(1 - leak), 1))
-    return builder.sum(builder.scale(call.variable(), Constant(np.array(leak))), bend)
-
-
-def sign(call: Call) -> Value:
-    value = call.value(0)
-    if isinstance(value, Constant):  # a relative error changes no sign
-        return Constant(np.asarray(np.sign(value.array)))
-    return activate(Sign(), call)
-
-
-def clip(call: Call) -> Value:
-    # A limit that is left out is the type's largest number, and not infinity.
-    is_double = call.element_type == onnx.TensorProto.DOUBLE and call.opset >= 11
-    largest = np.finfo(np.float64 if is_double else np.float32).max
-    floor = float(np.ravel(call.option(1, "min", -largest))[0])
-    ceiling = float(np.ravel(call.option(2, "max", largest))[0])
-    return activate(Clip(min(floor, ceiling), ceiling), call)
+def power(call: Call) -> Value:
+    exponent = call.exact(1)
+    if exponent.size != 1 or exponent.item() not in (1, 2, 3, 4):
+        raise UnsupportedError("its exponent is not 1, 2, 3 or 4")
+    builder, base = call.builder, call.value(0)
+    base = builder.rearrange([base], lambda array: np.broadcast_arrays(array, exponent)[0])
+    pairs, odd = divmod(int(exponent.item()), 2)
+    return reduce(partial(times, builder), [times(builder, base, base)] * pairs + [base] * odd)
 
 
 OPERATORS: dict[str, Rule] = {
     "Add": lambda call: plus(call.builder, call.value(0), call.value(1)),
-    "Clip": clip,
-    "Cos": partial(activate, Wave(is_cosine=True)),
     "Div": divide,
-    "LeakyRelu": leaky_relu,
     "Mul": lambda call: times(call.builder, call.value(0), call.value(1)),
     "Neg": lambda call: negated(call.builder, call.value(0)),
-    "Reciprocal": partial(activate, Reciprocal()),
-    "Relu": partial(activate, Rectifier()),
-    "Sigmoid": partial(activate, Sigmoid()),
-    "Sign": sign,
-    "Sin": partial(activate, Wave(is_cosine=False)),
-    "Sub": subtract,
-    "Tanh": partial(activate, Tanh()),
+    "Pow": power,
+    "Reciprocal": lambda call: _reciprocal(call.builder, call.value(0)),
+    "Sub": lambda call: minus(call.builder, call.value(0), call.value(1)),
+    "Sum": lambda call: reduce(partial(plus, call.builder), call.values()),
 }

@@ -16,6 +16,7 @@ class Call:
     element_type: int  # of its result, as ONNX numbers types
     # Rules take attributes out as they read them. One that is left over is not understood.
     attributes: dict[str, Any]
+    output_count: int
 
     def take(self, name: str, default: Any = None) -> Any:
         return self.attributes.pop(name, default)
@@ -28,6 +29,9 @@ class Call:
         if value is None:
             raise UnsupportedError(f"its input {position} is missing")
         return value
+
+    def values(self) -> list[Value]:
+        return [self.value(position) for position in range(len(self.inputs))]
 
     def variable(self, position: int = 0) -> Variable:
         return self.builder.as_variable(self.value(position))
@@ -48,5 +52,9 @@ class Call:
         """A setting that older opsets give as an attribute, and newer ones as an input."""
         return self.exact(position).tolist() if self.has(position) else self.take(name, default)
 
+    def refuse_training(self, is_training: object) -> None:
+        if is_training or not self.take("is_test", self.opset >= 7):
+            raise UnsupportedError("it is in training mode; export the network after .eval()")
 
-Rule = Callable[[Call], Value]
+
+Rule = Callable[[Call], Value | list[Value]]  # a list, if there are several results

@@ -1,7 +1,7 @@
 """Operators that mix values: matrix products, convolution, pooling, sums and normalisation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,7 @@ from certbench_verifiers.network.builder import (
 )
 from certbench_verifiers.network.operations.convolution import Convolution
 from certbench_verifiers.network.operations.maximum import Maximum
-from certbench_verifiers.network.operators.arithmetic import inverted, negated, plus, times
+from certbench_verifiers.network.operators.arithmetic import MINUS_ONE, inverted, minus, plus, times
 from certbench_verifiers.network.operators.call import Call, Rule
 from certbench_verifiers.network.operators.windows import (
     Axis,
@@ -161,7 +161,19 @@ def _sum_last(builder: Builder, variable: Variable) -> Variable:
     return _times_matrix(builder, variable, Constant(np.ones(variable.shape[-1])))
 
 
-def reduce(call: Call, mean: bool) -> Value:
+def _mean_last(builder: Builder, rows: Variable) -> Variable:
+    return builder.scale(_sum_last(builder, rows), inverted(Constant(np.array(rows.shape[-1]))))
+
+
+def _greatest_last(builder: Builder, rows: Variable) -> Variable:
+    return builder.add(Maximum(torch.arange(rows.size).view(rows.shape)), [rows], rows.shape[:1])
+
+
+def _least_last(builder: Builder, rows: Variable) -> Variable:
+    return builder.scale(_greatest_last(builder, builder.scale(rows, MINUS_ONE)), MINUS_ONE)
+
+
+def reduce(of_rows: Callable[[Builder, Variable], Variable], call: Call) -> Value:
     source, keep = call.variable(), call.take("keepdims", 1)
     rank = len(source.shape)
     named: Sequence[int] = call.option(1, "axes")
@@ -171,18 +183,14 @@ def reduce(call: Call, mean: bool) -> Value:
     count = math.prod(source.shape[axis] for axis in axes)
     last = range(rank - len(axes), rank)
     rows = call.builder.move(source, lambda a: np.moveaxis(a, axes, last).reshape(-1, count))
-    sums = _sum_last(call.builder, rows)
-    if mean:
-        sums = call.builder.scale(sums, inverted(Constant(np.array(count))))
     sizes = enumerate(source.shape)
     shape = tuple(1 if axis in axes else size for axis, size in sizes if keep or axis not in axes)
-    return replace(sums, shape=shape)
+    return replace(of_rows(call.builder, rows), shape=shape)
 
 
 def batch_normalization(call: Call) -> Value:
     call.take("momentum")
-    if call.take("training_mode") or not call.take("is_test", call.opset >= 7):
-        raise UnsupportedError("it is in training mode")
+    call.refuse_training(call.take("training_mode") or call.output_count > 1)
     if not call.take("spatial", 1):
         raise UnsupportedError("it is not spatial")
     builder, source = call.builder, call.variable()
@@ -193,7 +201,7 @@ def batch_normalization(call: Call) -> Value:
     if not (spread > 0).all():
         raise UnsupportedError("a variance is not positive")
     factor = times(builder, gain, inverted(Constant(np.sqrt(spread), 2)))
-    centred = plus(builder, source, negated(builder, mean))
+    centred = minus(builder, source, mean)
     return plus(builder, times(builder, centred, factor), bias)
 
 
@@ -206,6 +214,8 @@ OPERATORS: dict[str, Rule] = {
     "GlobalMaxPool": partial(max_pool, whole=True),
     "MatMul": lambda call: _matrix_product(call.builder, call.value(0), call.value(1)),
     "MaxPool": max_pool,
-    "ReduceMean": partial(reduce, mean=True),
-    "ReduceSum": partial(reduce, mean=False),
+    "ReduceMax": partial(reduce, _greatest_last),
+    "ReduceMean": partial(reduce, _mean_last),
+    "ReduceMin": partial(reduce, _least_last),
+    "ReduceSum": partial(reduce, _sum_last),
 }

@@ -1,7 +1,8 @@
-"""Operators that make constants, or move values without changing them."""
+"""Operators that move values without changing them."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import onnx
@@ -15,29 +16,10 @@ def _moved(call: Call, function: Callable[[Array], Array]) -> Value:
     return call.builder.rearrange([call.value(0)], function)
 
 
-def constant(call: Call) -> Value:
-    for name, dtype in [("value_float", np.float32), ("value_int", np.int64)]:
-        for spelling in (name, name + "s"):
-            if spelling in call.attributes:
-                return Constant(np.array(call.take(spelling), dtype))
-    if "value" not in call.attributes:
-        raise UnsupportedError("it is not a dense numeric tensor")
-    return Constant(onnx.numpy_helper.to_array(call.take("value")))
-
-
-def constant_of_shape(call: Call) -> Value:
-    fill = call.take("value")
-    value = np.float32(0) if fill is None else onnx.numpy_helper.to_array(fill).ravel()[0]
-    return Constant(np.full(call.exact(0).tolist(), value))
-
-
-def shape(call: Call) -> Value:
-    return Constant(np.array(call.value(0).shape[call.take("start") : call.take("end")], np.int64))
-
-
 def cast(call: Call) -> Value:
-    target = onnx.helper.tensor_dtype_to_np_dtype(call.take("to"))
+    call.take("to")  # which is the call's element type
     call.take("saturate")  # concerns 8-bit floats only
+    target = onnx.helper.tensor_dtype_to_np_dtype(call.element_type)
     value = call.value(0)
     if isinstance(value, Variable):
         if target not in (np.float32, np.float64):
@@ -51,8 +33,7 @@ def cast(call: Call) -> Value:
 def dropout(call: Call) -> Value:
     for name in ("ratio", "seed"):
         call.take(name)
-    if call.option(2, "training_mode", False) or not call.take("is_test", call.opset >= 7):
-        raise UnsupportedError("it is in training mode")
+    call.refuse_training(call.option(2, "training_mode"))
     return call.value(0)
 
 
@@ -93,10 +74,29 @@ def gather(call: Call) -> Value:
     return _moved(call, lambda array: array.take(indices, axis))
 
 
+def gather_nd(call: Call) -> Value:
+    if call.take("batch_dims"):
+        raise UnsupportedError("it has batch_dims")
+    indices = tuple(np.moveaxis(call.exact(1), -1, 0))
+    return _moved(call, lambda array: array[indices])
+
+
+def tile(call: Call) -> Value:
+    repeats = call.exact(1).tolist()
+    return _moved(call, lambda array: np.tile(array, repeats))
+
+
 def concat(call: Call) -> Value:
     axis = call.take("axis", 1)
-    operands = [call.value(position) for position in range(len(call.inputs))]
-    return call.builder.rearrange(operands, lambda *arrays: np.concatenate(arrays, axis))
+    return call.builder.rearrange(call.values(), lambda *arrays: np.concatenate(arrays, axis))
+
+
+def split(call: Call) -> list[Value]:
+    axis, count = call.take("axis", 0), call.take("num_outputs", call.output_count)
+    length = call.value(0).shape[axis]
+    sizes = call.option(1, "split") or [math.ceil(length / count)] * count  # the last is cut short
+    parts = np.split(np.arange(length), np.cumsum(sizes)[:-1])
+    return [_moved(call, partial(np.take, indices=part, axis=axis)) for part in parts]
 
 
 def slice_(call: Call) -> Value:
@@ -132,19 +132,20 @@ def pad(call: Call) -> Value:
 
 OPERATORS: dict[str, Rule] = {
     "Cast": cast,
+    "CastLike": cast,
     "Concat": concat,
-    "Constant": constant,
-    "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,
     "Expand": expand,
     "Flatten": flatten,
     "Gather": gather,
+    "GatherND": gather_nd,
     "Identity": lambda call: call.value(0),
     "Pad": pad,
     "Reshape": reshape,
-    "Shape": shape,
     "Slice": slice_,
+    "Split": split,
     "Squeeze": squeeze,
+    "Tile": tile,
     "Transpose": transpose,
     "Unsqueeze": unsqueeze,
 }

@@ -16,6 +16,7 @@ from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.bounding import row_bounds
 from certbench_verifiers.goals.posing import ball_goal
 from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.network.rewriting import with_relus
 from certbench_verifiers.programs.layers import Layers
 from certbench_verifiers.programs.quadratic.augmented import augmented_lagrangian
 from certbench_verifiers.programs.quadratic.constraints import Constraints
@@ -48,7 +49,8 @@ class Certification:
         if question.clip and not np.all((values >= 0) & (values <= 1)):
             raise UnsupportedError("the sample lies outside the clipping range [0, 1]")
         ((name, network),) = task.networks.items()
-        self._goal = ball_goal(question.ball(0.0), network, "cpu")
+        goal = ball_goal(question.ball(0.0), network, "cpu")
+        self._goal = goal.with_graph(with_relus(goal.precise_graph))
         layers = checked_layers(self._goal.precise_graph)
         self._multipliers = _multipliers(layers, question, task.prepared.get(name, {}), effort)
         self.objective = Objective(layers, question, per_neuron(layers, self._multipliers.values))
