@@ -12,7 +12,7 @@ from certbench_verifiers.programs.gurobi import gurobi_session
 from certbench_verifiers.programs.linear.solvers import Highs, Solution, open_backend
 from certbench_verifiers.programs.linear.triangles import Triangles, refute_leaf, tightened
 from tests.verifiers.exact import least_greatest
-from tests.verifiers.models import perceptron
+from tests.verifiers.models import Model, perceptron
 from tests.verifiers.programs.domains import ball_domain, dense
 
 
@@ -142,3 +142,34 @@ def test_guesses_change_no_answer(backend, norm, epsilon, rows, seed):
         outcome = triangles.refute(np.array(rows), np.full(len(rows), optimum + change))
         assert outcome.refuted == (change < 0)
         assert (effort.spent == 0) == (change == 10)  # far off, no solve is needed
+
+
+def test_a_multiplier_of_the_wrong_sign_counts_as_zero():
+    class Contrary(Highs):
+        def solve(self, seconds):
+            honest = super().solve(seconds)
+            return Solution(honest.values, np.r_[0 * honest.multipliers[:-1], 1.0])
+
+    domain, effort, _ = ball_domain(perceptron([4, 6, 2]), "linf", 0.4)
+    assert not refute_leaf(domain, np.array([0]), np.array([1e3]), effort, Contrary).refuted
+
+
+def test_large_multipliers_that_cancel_pay_for_their_rounding():
+    random = np.random.default_rng(0)
+
+    class Extravagant(Highs):
+        def solve(self, seconds):
+            honest = super().solve(seconds)
+            honest.multipliers[0] += 10 ** random.uniform(12, 17)
+            return honest
+
+    # The one neuron is a constant, so any multiplier suits the equation that defines it.
+    model = Model((1, 1))
+    neuron = model.Relu(model.Gemm("x", [[0.0]], [0.7]))
+    model.Add(model.MatMul(neuron, [[1.0, 0.0]]), model.MatMul("x", [[0.3, 0.0]]))
+    domain, effort, _ = ball_domain(model, "linf", 0.1, clip=False)
+    domain = replace(domain, lower=domain.layers.bias, upper=domain.layers.bias)
+    limits = np.array([0.7 + 0.3 * domain.input_lower[0] + 1e-6])
+    assert not any(
+        refute_leaf(domain, np.array([0]), limits, effort, Extravagant).refuted for _ in range(50)
+    )

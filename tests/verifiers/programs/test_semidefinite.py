@@ -95,3 +95,10 @@ def test_a_certificate_needs_its_signs_and_pays_for_errors():
     assert not replace(dual, errors=np.array([0.0, 0.5])).is_refuted_by(point)
     assert not replace(dual, forms=forms * [[1], [-1]]).is_refuted_by(point * [1, 1, -1])
     assert not dual.is_refuted_by(point * np.nan)
+
+
+def test_a_sphere_that_takes_more_than_an_inputs_weight_gains_nothing():
+    # x² ≤ ¼ and 0 ≤ 0 are not absurd. Only x² ≥ 1 would make them so.
+    forms, limits = np.array([[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]), np.array([1.0, 0.25, 0.0])
+    dual = Dual(1, np.zeros(3, int), forms, limits, np.zeros(3), 1, 1, np.ones(1))
+    assert not dual.is_refuted_by(np.array([0.1, 0.1, 1.0, 0.0]))

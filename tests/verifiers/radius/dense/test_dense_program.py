@@ -83,3 +83,21 @@ def test_invalid_multipliers_prove_nothing(row, value):
     assert program.proved(iterate.multipliers, iterate.point) > -np.inf
     iterate.multipliers[row] = value
     assert program.proved(iterate.multipliers, iterate.point) == -np.inf
+
+
+def test_a_negative_multiplier_proves_nothing_though_the_matrix_is_definite():
+    lifting = lifted(0, 0)[0]
+    program = Program(lifting, lifting.values[-1:], NO_CUTS)
+    iterate = next(iterates(program))
+    iterate.multipliers[0] -= 1e6
+    for price in (1e-9, -1e-9):
+        iterate.multipliers[program.goal_row] = price
+        assert np.isfinite(program.proved(iterate.multipliers, iterate.point)) == (price > 0)
+
+
+def test_a_point_far_from_the_minimiser_still_bounds_the_inputs_part():
+    lifting, offsets, variables, _ = lifted(0, 0)
+    program, random = Program(lifting, lifting.values[-1:], NO_CUTS), np.random.default_rng(0)
+    multipliers, head = random.normal(size=1 + program.rank), variables[:, : 1 + program.rank]
+    least = (head @ multipliers + (offsets**2).sum(1) - (head[:, 1:] ** 2).sum(1)).min()
+    assert all(program.estimate(multipliers, p) <= least for p in random.normal(0, 9, (10, 3)))

@@ -11,7 +11,7 @@ from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.programs.layers import layers_of
 from certbench_verifiers.radius.large import raise_radius, suits
 from certbench_verifiers.radius.large.ascent import Ascent
-from certbench_verifiers.radius.large.certificate import MARGIN, Certifier
+from certbench_verifiers.radius.large.certificate import MARGIN, Certifier, Dual
 from certbench_verifiers.radius.large.scope import scope_of
 from certbench_verifiers.search.effort import Effort
 from tests.locations import REFERENCE_DATA, needs_reference_data
@@ -155,6 +155,25 @@ def test_convexity_ends_where_a_hand_calculation_says():
     assert certifier.is_convex(np.array([limit * (1 - 1e-9)]))
     for gap in (limit * (1 + 1e-9), -1.0, np.nan, np.inf):
         assert not certifier.is_convex(np.array([gap]))
+
+
+@pytest.mark.parametrize(
+    ("label", "floor", "lead", "neuron", "exact"), [(0, -1e3, 100, 0, 0.6), (1, 0, -1, 9, 0.0)]
+)
+def test_negative_multipliers_count_as_zero(label, floor, lead, neuron, exact):
+    network, question = ramp()
+    question = replace(question, sample=Sample(np.zeros(2), label))
+    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    certifier = Certifier(scope_of(question.ball(0.5 if label else 1.0), network, layers))
+    gap, zero, point = np.array([1e-6]), np.zeros((1, 1)), np.c_[[0.0, 0.0, neuron]]
+    dual = Dual(gap, zero + floor, zero, zero, np.array([lead], float), point)
+    assert certifier.is_convex(gap)
+    assert certifier.distance(dual) <= exact
+
+
+def test_nothing_is_yielded_without_a_proof_of_convexity(monkeypatch):
+    monkeypatch.setattr(Certifier, "is_convex", lambda *_: False)
+    assert radii(*ramp()) == []
 
 
 def test_what_does_not_suit():
