@@ -47,7 +47,7 @@ def test_squares_that_cancel_pay_for_their_rounding():
 
 
 def test_any_axes_will_do(monkeypatch):
-    wrong = tensor([[0.5, 1, -1, 0, 0, 0, 0]]), tensor([-1])
+    wrong = tensor([[0.5, 1, -1]]), tensor([-1])
     monkeypatch.setattr(Units, "_principal_axes", lambda *_: wrong)
     assert_rewriting_holds([[1, 2, 3], [0, 1, -1]])
 

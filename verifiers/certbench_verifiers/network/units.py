@@ -109,7 +109,8 @@ class Units:
         self.operations += [operation] * len(arguments.doubt)
         self.arguments.weights[new], self.arguments.doubt[new] = arguments.weights, arguments.doubt
         self._lower[new], self._upper[new] = interval.lower, interval.upper
-        self._samples[..., new] = operation(self._samples @ arguments.weights.T)
+        read = arguments.weights.any(0)
+        self._samples[..., new] = operation(self._samples[..., read] @ arguments.weights[:, read].T)
 
         varies = arguments.weights[:, 1:].any(1) & (interval.lower < interval.upper)
         weights = self._identity[new].where(varies[:, None], 0.0)
@@ -128,16 +129,22 @@ class Units:
             return value
         assert all(isinstance(self.operations[unit], Square) for unit in squares)
         old, factors = self.arguments[squares], value.weights[0, squares]
-        form = (old.weights.T * factors) @ old.weights
-        axes, signs = self._principal_axes(form, len(squares))
+        # The constant, then the units that the squares read. All else is zero in the form.
+        is_read = old.weights.any(0)
+        is_read[0] = True
+        read = is_read.nonzero()[:, 0]
+        form = (old.weights[:, read].T * factors) @ old.weights[:, read]
+        guess, signs = self._principal_axes(form, read, len(squares))
+        axes = guess.new_zeros(len(guess), len(is_read)).index_copy_(1, read, guess)
         new = self.activated(Square(), self._exactly(axes))
 
         # The axes are only a guess. With z the units, Σ factor·(old·z)² − Σ sign·(axis·z)² is
         # zᵀ·rest·z. Its terms in z₀ = 1 are linear and are kept, and the others become doubt.
-        rest = form - (axes.T * signs) @ axes
-        linear = rest[0] + rest[:, 0]
+        rest = form - (guess.T * signs) @ guess
+        linear = torch.zeros_like(self._lower)
+        linear[read] = rest[0] + rest[:, 0]
         linear[0] = rest[0, 0] + value.weights[0, 0]
-        magnitude, reach = self._magnitude[1:], self._reach(old.weights)
+        magnitude, reach = self._magnitude[read[1:]], self._reach(old.weights)
         dropped = magnitude @ rest[1:, 1:].abs() @ magnitude
         # An argument that is off by d has a square that is off by at most d·(2·|argument| + d).
         inherited = factors.abs() @ (old.doubt * (2 * reach + old.doubt)) + new.doubt.sum()
@@ -146,19 +153,23 @@ class Units:
         doubt = self._doubt(value.doubt + inherited + dropped, terms, 2 * len(squares))
         return Combinations((linear + signs @ new.weights)[None], doubt)
 
-    def _principal_axes(self, form: Tensor, most: int) -> tuple[Tensor, Tensor]:
-        """Rows v and signs s with Σ s·vᵀv near the form, whose v·z are uncorrelated."""
-        used = form[1:, 1:].any(1).nonzero()[:, 0] + 1
+    def _principal_axes(self, form: Tensor, read: Tensor, most: int) -> tuple[Tensor, Tensor]:
+        """Rows v and signs s with Σ s·vᵀv near the form, whose v·z are uncorrelated.
+
+        The form and the rows are over the units that are `read`.
+        """
+        own = form[1:, 1:].any(1).nonzero()[:, 0] + 1
+        used = read[own]
         # Units that the samples never move, or only move together, are given a little play.
-        moves = (self._samples[1] - self._samples[0])[:, used]
+        moves = self._samples[1, :, used] - self._samples[0, :, used]
         play = 1e-2 * moves.norm(dim=0) + 1e-4 * self._magnitude[used] + 1e-30
         root = torch.linalg.qr(torch.cat([moves, play.diag()])).R
-        values, vectors = torch.linalg.eigh(root @ form[used][:, used] @ root.T)
+        values, vectors = torch.linalg.eigh(root @ form[own][:, own] @ root.T)
         kept = values.abs().argsort(descending=True)[:most]
         kept = kept[values[kept].abs() > 1e-14 * values.abs().sum()]
         scaled = vectors[:, kept] * values[kept].abs().sqrt()
         axes = form.new_zeros(len(kept), len(form))
-        axes[:, used] = torch.linalg.solve_triangular(root, scaled, upper=True).T
+        axes[:, own] = torch.linalg.solve_triangular(root, scaled, upper=True).T
         # Measuring from within the box keeps the squares, and so their rounding, small.
-        axes[:, 0] = -(axes @ torch.zeros_like(self._lower).clamp(self._lower, self._upper))
+        axes[:, 0] = -(axes @ torch.zeros_like(self._lower).clamp(self._lower, self._upper)[read])
         return axes, values[kept].sign()
