@@ -8,6 +8,11 @@ from torch import Tensor
 from certbench_verifiers.network.operations.base import Relaxation
 
 
+def inverse_root(squares: Tensor) -> Tensor:
+    """Adam's step size. `sqrt` takes ten times as long on zeros, and most gradients are zero."""
+    return squares.add(1e-24).rsqrt_()
+
+
 class Ascent:
     """Adam, with parameters kept in [0, 1]. `torch.optim` takes over a second to import."""
 
@@ -33,7 +38,7 @@ class Ascent:
                 mean, square = self._moments[parameter]
                 mean.lerp_(gradient, 0.1)
                 square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
-                change = (mean / square.sqrt().add_(1e-12)).nan_to_num_(0.0, 0.0, 0.0)
+                change = (mean * inverse_root(square)).nan_to_num_(0.0, 0.0, 0.0)
                 parameter.add_(change, alpha=rate * parameters[parameter]).clamp_(0, 1)
 
 

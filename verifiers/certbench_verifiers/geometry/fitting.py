@@ -12,7 +12,7 @@ from certbench_verifiers.geometry.arithmetic import SLACK
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
 from certbench_verifiers.geometry.envelope import planes_below
 from certbench_verifiers.geometry.lipschitz import Crossings, greatest
-from certbench_verifiers.geometry.pixels import half_widths, pixel_planes, sources
+from certbench_verifiers.geometry.pixels import half_widths, shaded_planes, sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,9 @@ class Fitting:
 
     def __call__(self, boxes: Interval) -> Planes:
         canvas = self.canvas
-        rough = pixel_planes(canvas, boxes)
-        lower, upper = (end.flatten() for end in canvas.enclose(*sources(canvas, boxes))[1])
+        value, limits = canvas.enclose(*sources(canvas, boxes))
+        rough = shaded_planes(canvas, boxes, value, limits)
+        lower, upper = (end.flatten() for end in limits)
         pixels, area = rough.middle.shape[2], len(canvas.x)
 
         # A pixel that sweeps one value only depends on nothing else, so one stands for all such.

@@ -31,7 +31,11 @@ def sources(canvas: Canvas, boxes: Interval) -> tuple[Linear, Linear]:
 
 def pixel_planes(canvas: Canvas, boxes: Interval) -> Planes:
     """Parallel planes around each pixel before noise, for each box of parameters."""
-    value, limits = canvas.enclose(*sources(canvas, boxes))
+    return shaded_planes(canvas, boxes, *canvas.enclose(*sources(canvas, boxes)))
+
+
+def shaded_planes(canvas: Canvas, boxes: Interval, value: Linear, limits: Limits) -> Planes:
+    """The same, from the canvas's enclosure of the pixels before shading."""
     if canvas.question.is_shaded:
         parameters = linear_parameters(boxes)
         spans = [Span(parameter.centre, parameter.radius) for parameter in parameters]

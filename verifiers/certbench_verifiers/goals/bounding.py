@@ -36,25 +36,32 @@ def rows_at_once(graph: Graph, like: Tensor) -> int:
     return 8 * coefficient_allowance(graph, like) // graph.total_size
 
 
-def row_bounds(
-    propagation: Propagation, condition: Condition, tuner: SlopeTuner | None = None
-) -> tuple[RowBounds, LinearBound]:
+def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
+    interval = propagation.intervals[-1].lower
+    rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
+    return rows.split(max(1, rows_at_once(propagation.graph, rows) // len(rows)), 1)
+
+
+def _tuned_bounds(propagation: Propagation, tuner: SlopeTuner) -> Tensor:
+    parts = [
+        propagation.linear_bound(propagation.graph.output, part, tuner=tuner, tag=number).minimum
+        for number, part in enumerate(_chunked_rows(propagation))
+    ]
+    return torch.cat(parts, 1)
+
+
+def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBounds, LinearBound]:
     """The bounds of all rows, and the linear bounds behind them."""
     graph = propagation.graph
     interval = propagation.intervals[graph.output].lower
-    rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
-    chunk = max(1, rows_at_once(graph, rows) // len(rows))
     parts, costs = [], []
-    for number, part in enumerate(rows.split(chunk, 1)):
-        bound = propagation.linear_bound(graph.output, part, tuner=tuner, tag=number, trace=True)
+    for part in _chunked_rows(propagation):
+        bound = propagation.linear_bound(graph.output, part, trace=True)
         parts.append((bound.coefficients, bound.offset, bound.minimum))
-        with torch.no_grad():
-            costs.append(propagation.rounding_cost(bound))
+        costs.append(propagation.rounding_cost(bound))
     if len(parts) > 1:
         coefficients, offset, minimum = (torch.cat(part, 1) for part in zip(*parts, strict=True))
         bound = LinearBound(coefficients, offset, minimum)
-    if tuner is not None:  # only the tuned bound has a gradient worth following
-        return RowBounds(bound.minimum, torch.cat(costs, 1)), bound
     measured = propagation.intervals[graph.nodes[-1].sources[0]]
     values, sign = condition.sole_value, condition.sole_sign
     exact = torch.where(sign > 0, measured.lower[:, values], -measured.upper[:, values])
@@ -97,7 +104,7 @@ class Method:
                 propagation = stage(tuner)
                 for index, interval in propagation.reusable().items():
                     best[index] &= Interval(interval.lower.detach(), interval.upper.detach())
-                tuned = row_bounds(propagation, condition, tuner)[0].lower
+                tuned = _tuned_bounds(propagation, tuner)
                 lower = lower.maximum(tuned.detach())
                 if not tuner.parameters:
                     break

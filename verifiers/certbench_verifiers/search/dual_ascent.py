@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.tuning import inverse_root
 from certbench_verifiers.search.dual import Dual, Point
 from certbench_verifiers.search.joint import reweighted
 
@@ -121,7 +122,7 @@ def ascend(
         mean.lerp_(gradient, 0.3)
         square.lerp_(gradient.square_(), 0.05)
         length = 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
-        knobs = knobs.addcdiv(mean * rate, square.sqrt().add_(1e-12), value=length)
+        knobs = knobs.addcmul(mean * rate, inverse_root(square), value=length)
         knobs = knobs.nan_to_num_(0.0).clamp_(least, most)
         anchors, drift = found.anchors.nan_to_num(0.0), found.drift
         if clauses is not None and is_joint:

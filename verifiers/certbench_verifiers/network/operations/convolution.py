@@ -55,7 +55,8 @@ class Convolution(Affine):
         kernel, is_plain = self.weight.shape[1:], self.groups == 1 and self.padding == (0, 0)
         if is_plain and self.input_shape == kernel:  # a single window, as in a patch
             result = images.flatten(1) @ self.weight.flatten(1)
-        elif suits_onednn(images) and kernel[0] > 4:  # it is slow with fewer channels
+        # It is slow with few channels, or with a single cell, as in a shortcut.
+        elif suits_onednn(images) and kernel[0] > 4 and kernel[1:] != (1, 1):
             spare = [
                 (size + 2 * padding - dilation * (cells - 1) - 1) % stride
                 for size, cells, dilation, padding, stride in zip(
@@ -74,7 +75,9 @@ class Convolution(Affine):
             )
         else:
             matrices = self._as_matrices(self.weight)
-            windows = matrices.mT @ images.reshape(len(images), *matrices.shape[:2], -1)
+            windows = matrices.mT.contiguous() @ images.reshape(
+                len(images), *matrices.shape[:2], -1
+            )
             windows = windows.reshape(1, -1, windows.shape[-1])
             result = functional.fold(windows, self.input_shape[1:], *self.window)
         return (result.reshape(*coefficients.shape[:-1], -1),)
