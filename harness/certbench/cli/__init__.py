@@ -14,6 +14,8 @@ from certbench.cli.compare import compare
 from certbench.cli.debug import debug
 from certbench.cli.fetch import fetch
 from certbench.cli.importing import import_results
+from certbench.cli.init import init
+from certbench.cli.inspect import inspect
 from certbench.cli.listing import list_available
 from certbench.cli.new_adapter import new_adapter
 from certbench.cli.report import report
@@ -33,6 +35,8 @@ app = typer.Typer(
 )
 for command in (
     verify,
+    inspect,
+    init,
     run,
     leaderboard,
     report,

@@ -1,14 +1,12 @@
 """`certbench list`."""
 
 import json
-import shutil
-import textwrap
 from typing import Annotated
 
 import typer
 
+from certbench.cli.shared import show
 from certbench.errors import InputError
-from certbench.reporting.text import printable
 
 
 def list_available(
@@ -48,13 +46,13 @@ def _list_verifiers(names: list[str], *, strict: bool) -> None:
             except InputError as error:
                 if strict:
                     raise
-                _show(f"{entry.name}: {error}", 2)
+                show(f"{entry.name}: {error}", 2)
                 continue
-            _show(f"{entry.name} {info.version}: {info.description}", 2)
+            show(f"{entry.name} {info.version}: {info.description}", 2)
             for name, setting in info.schema.items():
                 described = f"({setting.type}) {' '.join(setting.description.split())}"
                 value = "(required)" if setting.required else f"= {json.dumps(setting.default)}"
-                _show(f"{name} {value} {described}", 6)
+                show(f"{name} {value} {described}", 6)
 
 
 def _list_suites() -> None:
@@ -64,13 +62,4 @@ def _list_suites() -> None:
 
     for name, path in bundled_suites().items():
         description = tomllib.loads(path.read_text(encoding="utf-8")).get("description")
-        _show(f"{name}: {description}" if description else name, 2)
-
-
-def _show(text: str, indent: int) -> None:
-    width, margin = shutil.get_terminal_size().columns, " " * indent
-    print(
-        textwrap.fill(
-            printable(text), width, initial_indent=margin, subsequent_indent=margin + "  "
-        )
-    )
+        show(f"{name}: {description}" if description else name, 2)

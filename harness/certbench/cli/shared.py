@@ -1,6 +1,8 @@
 """Options and messages that several commands have."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from certbench.errors import InputError
-from certbench.reporting.text import printable_lines
+from certbench.reporting.text import printable, printable_lines
 
 Settings = Annotated[
     list[str] | None,
@@ -43,19 +45,32 @@ def tell(message: str) -> None:
     print(printable_lines(message), file=sys.stderr)
 
 
-def parse_settings(texts: Sequence[str] | None) -> dict[str, dict[str, Any]]:
-    """A value is TOML, as in a suite, but a word needs no quotes."""
-    import tomllib
+def show(text: str, indent: int, hanging: int = 2) -> None:
+    """Print a paragraph as wide as the terminal. Its later lines hang further in."""
+    first, later = " " * indent, " " * (indent + hanging)
+    width = max(shutil.get_terminal_size().columns, len(later) + 20)
+    print(
+        textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=later),
+        flush=True,
+    )
 
+
+def parse_settings(texts: Sequence[str] | None) -> dict[str, dict[str, Any]]:
     settings: dict[str, dict[str, Any]] = {}
     for text in texts or ():
         target, equals, value = text.partition("=")
         verifier, _, key = target.strip().rpartition(".")
         if not (verifier and key and equals):
             raise InputError(f"--set {text}: write it as VERIFIER.KEY=VALUE")
-        try:
-            parsed = tomllib.loads(f"value = {value}")["value"]
-        except tomllib.TOMLDecodeError:
-            parsed = value.strip()
-        settings.setdefault(verifier, {})[key] = parsed
+        settings.setdefault(verifier, {})[key] = parse_value(value)
     return settings
+
+
+def parse_value(text: str) -> Any:
+    """A value is TOML, as in a suite, but a word needs no quotes."""
+    import tomllib
+
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text.strip()

@@ -58,7 +58,7 @@ def verify(
     from certbench.running.choosing import choose_verifiers
 
     [entry] = choose_verifiers([verifier], {}, parse_settings(settings))
-    paths = _parse_networks(networks)
+    paths = parse_networks(networks)
     if assignments:  # now, so that a bad path does not cost a finished search
         assignments.mkdir(parents=True, exist_ok=True)
     with Engine(
@@ -96,7 +96,7 @@ def verify(
         raise typer.Exit(1)
 
 
-def _parse_networks(texts: Sequence[str]) -> dict[str, Path]:
+def parse_networks(texts: Sequence[str]) -> dict[str, Path]:
     if len(texts) == 1 and texts[0].startswith("[(") and not os.path.lexists(texts[0]):
         from certbench.formats.instances_csv import parse_network_cell
 

@@ -13,7 +13,7 @@ from certbench.formats.array_files import Array, class_numbers, read_arrays
 from certbench.formats.feature_table import TableLayout, read_table
 from certbench.formats.image_file import Framing, decode, to_values
 from certbench.formats.image_folder import list_images, portable_name
-from certbench.formats.layout import Shape, check_fit, fits, squeeze
+from certbench.formats.layout import MAX_CHANNELS, Shape, check_fit, fits, image_shape, squeeze
 from certbench.formats.samples import Samples, stored_samples
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
@@ -21,7 +21,6 @@ from certbench.problem.suite import Broken
 
 Layout = Literal["channels-first", "channels-last"]
 
-_MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer one is taken not to
 _SMALLEST_SIDE = 16  # fewer values are as likely to be features
 _CHOICES = '"channels-first" or "channels-last"'
 
@@ -53,7 +52,7 @@ def read_images(path: Path, options: ImageOptions, network: Network) -> Samples:
 def _read_rows(path: Path, options: ImageOptions, network: Network) -> tuple[Array, list[int]]:
     """The layout of DeepG and ERAN: a label, then pixels in [0, 1] or whole numbers up to 255."""
     pixels, labels = read_table(path, options.table, network, images=True)
-    shape = options.shape or _image_shape(network) or _square_shape(network.input_size)
+    shape = options.shape or image_shape(network) or _square_shape(network.input_size)
     if not shape:
         return pixels, labels
     if (highest := pixels.max()) > 1 and np.array_equal(pixels, pixels.round().clip(0, 255)):
@@ -82,7 +81,7 @@ def _read_arrays(path: Path, options: ImageOptions, network: Network) -> tuple[A
 def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples:
     files, labels = list_images(root, options.table.classes, network)
     framing = options.framing
-    shape = options.shape or _image_shape(network) or _shape_of(root / files[0], framing, network)
+    shape = options.shape or image_shape(network) or _shape_of(root / files[0], framing, network)
     if shape[0] not in (1, 3):
         raise InputError(f"{root}: image files give 1 or 3 channels, not the {shape[0]} needed")
 
@@ -133,16 +132,6 @@ def takes_channels_last(path: Path, shape: Shape, network: Network, layout: Layo
     return last
 
 
-def _image_shape(network: Network) -> Shape | None:
-    """Channels, height and width, if the network's input shows them."""
-    taken = squeeze(network.inputs[0].shape) if network.inputs else ()
-    if len(taken) == 2:
-        return 1, *taken
-    if len(taken) == 3 and (taken[0] <= _MAX_CHANNELS) != (taken[2] <= _MAX_CHANNELS):
-        return taken if taken[0] <= _MAX_CHANNELS else (taken[2], *taken[:2])
-    return None
-
-
 def _square_shape(values: int) -> Shape | None:
     """The square image, grey or in colour, that has this many values. None has both forms."""
     for channels in (1, 3):
@@ -166,7 +155,7 @@ def _unflatten(path: Path, rows: Array, shape: Shape, layout: Layout | None) -> 
 def _channels_first(path: Path, pixels: Array, layout: Layout | None) -> Array:
     if pixels.ndim < 4:
         return pixels if pixels.ndim == 2 else pixels[:, np.newaxis]
-    first, last = (pixels.shape[axis] <= _MAX_CHANNELS for axis in (1, 3))
+    first, last = (pixels.shape[axis] <= MAX_CHANNELS for axis in (1, 3))
     if layout is None and first == last:
         raise InputError(
             f"{path}: the shape {list(pixels.shape)} does not show which axis holds the channels;"

@@ -1,15 +1,60 @@
 """Matches the shape of a sample with the tensor that a network takes."""
 
 import math
+from collections.abc import Sequence
 
 from certbench.errors import InputError
-from certbench.problem.network import Network
+from certbench.problem.network import Network, Port
 
 Shape = tuple[int, ...]
+
+MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer one is taken not to
 
 
 def squeeze(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
+
+
+def describe_ports(ports: Sequence[Port]) -> str:
+    return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
+
+
+def image_shape(network: Network) -> Shape | None:
+    """Channels, height and width, if the network's input shows them."""
+    taken = squeeze(network.inputs[0].shape)
+    if len(taken) == 2:
+        return 1, *taken
+    if len(taken) == 3 and (taken[0] <= MAX_CHANNELS) != (taken[2] <= MAX_CHANNELS):
+        return taken if taken[0] <= MAX_CHANNELS else (taken[2], *taken[:2])
+    return None
+
+
+def check_classifier(network: Network) -> None:
+    """Refuse a network that does not take one sample, of a known size, to a score a class."""
+    port, *others = network.inputs
+    if others:
+        raise InputError(
+            f"{network.path} has the inputs {describe_ports(network.inputs)},"
+            " but a classifier takes one tensor"
+        )
+    declared = next(value for value in network.model.graph.input if value.name == port.name)
+    if sum(axis.dim_value <= 0 for axis in declared.type.tensor_type.shape.dim[1:]) > 1:
+        raise InputError(
+            f"{network.path} leaves the height and width of its input open;"
+            " export it with the batch as its only dynamic axis"
+        )
+    batch, scores = math.prod(port.shape[:1]), network.outputs[0].shape
+    if batch > 1 and (len(port.shape) == 4 or (len(scores) == 2 and scores[0] == batch)):
+        raise InputError(
+            f"{network.path} takes batches of {batch} ({describe_ports([port])});"
+            " export it with a batch of one, or with a dynamic batch axis"
+        )
+    if len(network.outputs) != 1 or network.output_size < 2:
+        advice = "; for a lone logit z, export [0, z]" if network.output_size == 1 else ""
+        raise InputError(
+            f"{network.path} has the outputs {describe_ports(network.outputs)}, but a classifier"
+            f" needs one tensor with a score for each of two or more classes{advice}"
+        )
 
 
 def fits(shape: Shape, channels_last: bool, network: Network) -> bool:

@@ -1,13 +1,13 @@
 """Reads an instance's files, and checks that they fit one another."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.files import locate
-from certbench.formats.layout import check_fit, squeeze
+from certbench.formats.layout import check_classifier, check_fit, describe_ports, squeeze
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib import read_property
 from certbench.problem.ball import Ball
@@ -18,23 +18,24 @@ from certbench.problem.suite import Broken, Instance
 from certbench.problem.task import Labelled, Question
 
 
-def load_question(instance: Instance) -> tuple[Mapping[str, Network], Question]:
+def load_question(
+    instance: Instance, read: Callable[[Path], Network] = read_network
+) -> tuple[Mapping[str, Network], Question]:
     """The networks, by declared name and in declaration order, and the question about them."""
     question = instance.question
     if isinstance(question, Broken):
         raise InputError(question.reason)
     if isinstance(question, Path):
         specification = read_property(question)
-        return _bind(specification, instance.networks), specification
+        return _bind(specification, instance.networks, read), specification
     if len(instance.networks) != 1:
         raise InputError(f"{instance.name}: a labelled input needs one network")
-    network = _read_real_network(*instance.networks.values())
-    _check_labelled(instance.name, question, network)
+    network = _real(read(*instance.networks.values()))
+    check_labelled(instance.name, question, network)
     return {"": network}, question
 
 
-def _read_real_network(path: Path) -> Network:
-    network = read_network(path)
+def _real(network: Network) -> Network:
     for port in network.inputs:
         # Casting a witness to integers could move it out of the region that it was checked in.
         if not port.element_type.startswith("float"):
@@ -44,7 +45,9 @@ def _read_real_network(path: Path) -> Network:
     return network
 
 
-def _bind(question: Property, paths: Mapping[str, Path]) -> dict[str, Network]:
+def _bind(
+    question: Property, paths: Mapping[str, Path], read: Callable[[Path], Network]
+) -> dict[str, Network]:
     needed = [each.name for each in question.declarations if each.equal_to is None]
     if len(paths) == len(needed) == 1 and ("" in paths or needed == [""]):
         paths = dict(zip(needed, paths.values(), strict=True))
@@ -56,7 +59,7 @@ def _bind(question: Property, paths: Mapping[str, Path]) -> dict[str, Network]:
     for declaration in question.declarations:
         name = declaration.name
         if declaration.equal_to is None:
-            network = _read_real_network(paths[name])
+            network = _real(read(paths[name]))
         else:
             network = networks[declaration.equal_to]
             listed = locate(paths.get(name, network.path))
@@ -87,8 +90,8 @@ def _check_declaration(question: Property, declaration: Declaration, network: Ne
                 )
         elif len(declared) != len(actual) or not all(map(_same_elements, declared, actual)):
             raise InputError(
-                f"{question.path} declares the {role}s {_tensors(declared)},"
-                f" but {network.path} has {_tensors(actual)}"
+                f"{question.path} declares the {role}s {describe_ports(declared)},"
+                f" but {network.path} has {describe_ports(actual)}"
             )
 
 
@@ -98,18 +101,10 @@ def _same_elements(declared: Port, actual: Port) -> bool:
     return declared.size == actual.size and (first == second or 1 in (len(first), len(second)))
 
 
-def _tensors(ports: tuple[Port, ...]) -> str:
-    return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
-
-
-def _check_labelled(name: str, question: Labelled, network: Network) -> None:
+def check_labelled(name: str, question: Labelled, network: Network) -> None:
     sample = question.sample
+    check_classifier(network)
     check_fit(name, sample.values.shape, sample.channels_last, network)
-    if len(network.outputs) != 1 or network.output_size < 2:
-        raise InputError(
-            f"{network.path} has the outputs {_tensors(network.outputs)},"
-            " but a classifier needs one tensor with a score for each of two or more classes"
-        )
     if not 0 <= sample.label < network.output_size:
         raise InputError(
             f"{name} has label {sample.label},"

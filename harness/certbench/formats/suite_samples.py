@@ -8,6 +8,7 @@ from certbench.formats.feature_table import TableLayout, read_table
 from certbench.formats.image_file import Framing
 from certbench.formats.images import ImageOptions, is_csv, read_images, takes_channels_last
 from certbench.formats.instances_csv import DEFAULT_TIMEOUT
+from certbench.formats.layout import check_classifier
 from certbench.formats.listed_files import Finder
 from certbench.formats.onnx_file import read_network
 from certbench.formats.samples import Samples, stored_samples
@@ -43,8 +44,9 @@ def read_labelled(
     assert table.network and source  # noqa: PT018 (the schema checks them)
     steps = () if table.transform is None else parse_transform(table.transform)
     network = read_network(finder.file(table.network))
+    check_classifier(network)
     path = finder.file(source) if table.table else finder.file_or_folder(source)
-    images = _read_samples(table, finder, path, network)
+    images = read_samples(table, finder, path, network)
     clip = not table.table if table.clip is None else table.clip
     if steps and len(images.shape) == 1:
         raise InputError(
@@ -85,7 +87,7 @@ def read_labelled(
     return instances, len(images.labels)
 
 
-def _read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Network) -> Samples:
+def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Network) -> Samples:
     layout = TableLayout(table.header, table.label_column, table.classes, table.features)
     if table.table:
         features, labels = read_table(path, layout, network)

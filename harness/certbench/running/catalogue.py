@@ -86,6 +86,7 @@ class Catalogue:
             schema=schema,
             source_digest=digest,
             prepares=verifier.prepare is not Verifier.prepare,
+            answers_radii=verifier.answers_radii,
             sandbox=sandbox,
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,8 @@ class Job:
     memory: int  # bytes, for the whole process tree
     seed: int = 0
     budget: int | None = None
+    # Of each network's contents, by name, if known. Jobs with equal digests share a `prepare`.
+    digests: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class VerifierInfo:
     schema: Mapping[str, SettingInfo]
     source_digest: str
     prepares: bool = False  # whether it overrides `prepare`
+    answers_radii: bool = False
     sandbox: str = ""  # for an external tool, "bubblewrap" or "unconfined"
 
 
