@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from certbench.errors import UnsupportedError
 from certbench.formats.vnnlib import read_property
 from certbench_verifiers.goals.normal_form import cases_of, rounded_up
-from tests.verifiers.tasks import write_property
+from certbench_verifiers.goals.posing import pose
+from tests.harness.formats.builders import linear, write
+from tests.verifiers.tasks import load_task, write_property
 
 
 @pytest.fixture
@@ -61,6 +63,19 @@ def test_a_large_box_counts_once_for_each_variant(cases):
     assert len(cases(any_of("Y_0"), 5000)) == 1
     with pytest.raises(UnsupportedError, match="50,000,000 bounds"):
         cases(any_of("X_0"), 5000)
+
+
+@pytest.mark.parametrize("table", ["10,001 by 10,002", "10,002 by 10,001"])
+def test_a_table_that_would_fill_the_memory_is_refused(tmp_path, table):
+    outputs = 10_002 if table.endswith("2") else 1
+    rows = " ".join(f"(>= Y_{i % outputs} {i})" for i in range(10_001))
+    violation = f"(or {rows})" if outputs > 1 else f"(or {rows} (and {rows}))"
+    task = load_task(
+        write(tmp_path / "n.onnx", linear([[1] * outputs])),
+        write_property(tmp_path / "p.vnnlib", [0], [1], outputs, violation),
+    )
+    with pytest.raises(UnsupportedError, match=f"100,000,000 entries in a table of {table}"):
+        pose(task)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)

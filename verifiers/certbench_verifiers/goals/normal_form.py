@@ -23,10 +23,11 @@ from certbench.sdk import (
     collector_paused,
 )
 
-# Limits on the disjunction of conjunctions. A file that is written as one stays below the last.
+# Limits on the disjunction of conjunctions.
 MOST_LITERALS = 5_000_000
 MOST_TERMS = 50_000_000
-MOST_BOUNDS = 50_000_000
+MOST_BOUNDS = 50_000_000  # above the most that a file can list
+MOST_ENTRIES = 100_000_000
 
 Literal = InputBounds | Inequality
 Clause = tuple[Inequality, ...]
@@ -83,6 +84,12 @@ def cases_of(question: Property) -> list[Case]:
             number = np.flatnonzero(~(np.isfinite(lower) & np.isfinite(upper))[merged])[0]
             raise UnsupportedError(f"input {number} has no finite lower and upper bound")
     return list(cases.values())
+
+
+def check_table(rows: int, columns: int) -> None:
+    """Inequalities over variables, and clauses over inequalities, are posed as dense tables."""
+    if rows * columns > MOST_ENTRIES:
+        raise _too_many(MOST_ENTRIES, f"entries in a table of {rows:,} by {columns:,}")
 
 
 def _too_many(limit: int, what: str) -> UnsupportedError:
