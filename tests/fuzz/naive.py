@@ -24,7 +24,8 @@ class TooCloseError(Exception):
 
 
 def parse(text):
-    text = re.sub(r"\[[^\]]*\]", lambda at: "".join(at[0].split()), re.sub(r";[^\r\n]*", "", text))
+    text = re.sub(r";[^\r\n]*", "", text)
+    text = re.sub(r"\[[^\]]*\]", lambda at: "".join(at[0].split()) + " ", text)
     stack = [[]]
     for word in text.replace("(", " ( ").replace(")", " ) ").replace("[", " [").split():
         if word == "(":

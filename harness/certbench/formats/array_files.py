@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -66,6 +67,10 @@ def class_numbers(
             f" {network.output_size}, but the labels have shape {list(labels.shape)}"
         )
     labels = labels.ravel()
+    if labels.dtype.kind == "U" and labels.dtype.itemsize:
+        codes = np.frombuffer(labels.tobytes(), f"{labels.dtype.byteorder}u4")
+        if codes.max() > sys.maxunicode:  # NumPy does not check them
+            raise InputError(f"{path}: its labels are damaged text")
     if labels.dtype.kind in "SU":
         words = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in labels.tolist()]
     elif labels.dtype.kind in "biuf" and np.isfinite(labels).all() and not (labels % 1).any():

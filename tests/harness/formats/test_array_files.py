@@ -57,6 +57,7 @@ def test_every_layout_reads_alike(tmp_path, files, keys):
 @pytest.mark.parametrize(
     ("files", "keys", "message"),
     [
+        (npz(X, np.uint32([48, 49, 0x110000]).view("U1")), "", "damaged text"),
         (npz(a=X, b=Y), "", r"\(a, b\).*set arrays"),
         (npz(pixels=X, b=Y), "arrays = ['pixel', 'b']", "did you mean 'pixels'"),
         (npz(X, np.full((3, 3), 1 / 3)), "", "one-hot"),
