@@ -156,6 +156,8 @@ OPERATORS = {
     "average-pool": (IMAGE, lambda m: m.AveragePool("x", kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 2])),
     "average-pool-padded": (IMAGE, lambda m: m.AveragePool("x", kernel_shape=[2, 3], pads=[1, 1, 0, 1], count_include_pad=1)),
     "average-pool-ceil": (IMAGE, lambda m: m.AveragePool("x", kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1)),
+    "average-pool-1d": ((1, 2, 7), lambda m: m.AveragePool("x", kernel_shape=[3], strides=[2], pads=[1, 1])),
+    "average-pool-exact-ceil": (IMAGE, lambda m: m.AveragePool("x", kernel_shape=[3, 2], strides=[2, 2], ceil_mode=1)),
     "global-average-pool": (IMAGE, lambda m: m.GlobalAveragePool("x")),
     "max-pool": (IMAGE, lambda m: m.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)),
     "max-pool-overlapping": (IMAGE, lambda m: m.MaxPool("x", kernel_shape=[3, 2], pads=[1, 1, 1, 0], dilations=[1, 2])),

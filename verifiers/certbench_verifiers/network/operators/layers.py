@@ -95,23 +95,40 @@ def _by_channel(array: Array, like: Variable) -> Array:
     return array.reshape(-1, *[1] * (len(like.shape) - 2))
 
 
+def _is_one_image(source: Variable) -> bool:
+    return len(source.shape) in (3, 4) and source.shape[0] == 1
+
+
 def convolution(call: Call) -> Value:
     source, weight, groups = call.variable(), call.constant(1), call.take("group", 1)
-    if len(source.shape) not in (3, 4) or source.shape[0] != 1:
+    if not _is_one_image(source):
         raise UnsupportedError("only one image, of one or two dimensions, can be convolved")
     kernel = weight.shape[2:]
     if tuple(call.take("kernel_shape", kernel)) != kernel:
         raise UnsupportedError("its kernel_shape is not that of its weights")
-    axes = read_axes(call, source.shape[2:], kernel)
+    axes, bias = (
+        read_axes(call, source.shape[2:], kernel),
+        call.constant(2) if call.has(2) else ZERO,
+    )
+    return _convolve(call.builder, source, axes, weight, bias, groups)
+
+
+def _convolve(
+    builder: Builder,
+    source: Variable,
+    axes: list[Axis],
+    weight: Constant,
+    bias: Constant,
+    groups: int,
+) -> Variable:
     result_shape = (1, weight.shape[0], *(axis.count for axis in axes))
     if any(axis.before != axis.after for axis in axes):
         widths = [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
-        source = call.builder.move(
+        source = builder.move(
             source, lambda array, zero: np.pad(array, widths, constant_values=zero), ZERO
         )
         axes = [replace(a, size=a.size + a.before + a.after, before=0, after=0) for a in axes]
     rows, columns = [Axis(1, 1, 1, 1, 0, 0, 1), *axes][-2:]
-    bias = call.constant(2) if call.has(2) else ZERO
     bias = Constant(_by_channel(bias.array, source), bias.roundings)
     operation = Convolution(
         *bias_fields(bias, result_shape, weight.roundings),
@@ -123,7 +140,7 @@ def convolution(call: Call) -> Value:
         dilation=(rows.dilation, columns.dilation),
         groups=groups,
     )
-    return call.builder.add(operation, [source], result_shape)
+    return builder.add(operation, [source], result_shape)
 
 
 def _pool_axes(call: Call, whole: bool) -> tuple[list[Axis], tuple[int, ...]]:
@@ -153,7 +170,13 @@ def average_pool(call: Call, whole: bool = False) -> Value:
     def cells(array: Array, zero: Array) -> Array:
         return np.where(positions < 0, zero, array.reshape(*shape[:2], -1)[..., positions])
 
-    sums = _sum_last(call.builder, call.builder.move(source, cells, ZERO))
+    # As a convolution, it lets later neurons be bounded on patches.
+    if _is_one_image(source) and len(positions) > 1 and not any(axis.overhangs for axis in axes):
+        ones = Constant(np.ones((shape[1], 1, *(axis.kernel for axis in axes))))
+        sums = _convolve(call.builder, source, axes, ones, ZERO, groups=shape[1])
+        sums = replace(sums, shape=(*shape[:2], len(positions)))
+    else:
+        sums = _sum_last(call.builder, call.builder.move(source, cells, ZERO))
     return replace(call.builder.scale(sums, inverted(Constant(counts))), shape=shape)
 
 

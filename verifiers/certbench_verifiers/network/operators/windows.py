@@ -22,6 +22,11 @@ class Axis:
     after: int
     count: int  # of windows
 
+    @property
+    def overhangs(self) -> bool:
+        """Whether the last window passes the padding, as with ceil_mode."""
+        return bool(self.cells().max() >= self.size + self.after)
+
     def cells(self) -> Indices:
         """Windows × kernel: the position of each cell, which may lie in the padding or beyond."""
         starts = np.arange(self.count) * self.stride - self.before
