@@ -67,7 +67,9 @@ def inspect(
             paths, questions = _network(file, folder)
         else:
             paths, questions = _property(file, parse_networks(networks or []), folder)
-        trials = Trials(paths, questions, timeout, folder / "log")
+        trials = Trials(
+            paths, questions, timeout, folder / "log", suffix != ".onnx" and not networks
+        )
         for entry in entries:
             try:
                 schema = executor.introduce(entry.use).schema

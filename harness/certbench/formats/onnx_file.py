@@ -43,6 +43,8 @@ def read_network(path: Path) -> Network:
     tensors = [(name, part) for name, part in parts if isinstance(part, onnx.TensorProto)]
     _load_external_data(path, tensors, MAX_FILE_BYTES - len(contents))
     _check_numbers(path, nodes, tensors)
+    if model.producer_name == "tf2onnx":  # it folds Keras's Normalization, but leaves its inputs
+        _drop_unread_inputs(graph, nodes)
 
     inputs = tuple(_port(path, value) for value in graph.input if value.name not in weights)
     if not inputs:
@@ -58,6 +60,14 @@ def network_digest(path: Path) -> str:
 
 def _describe(node: onnx.NodeProto) -> str:
     return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+
+
+def _drop_unread_inputs(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+    """The first input always stays."""
+    read = {name for node in nodes for name in node.input} | {item.name for item in graph.output}
+    for value in graph.input[1:]:
+        if value.name not in read:
+            graph.input.remove(value)
 
 
 def _check_wiring(path: Path, graph: onnx.GraphProto, weights: set[str]) -> None:

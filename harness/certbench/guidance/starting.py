@@ -122,8 +122,10 @@ def _examine(table: BenchmarkTable, folder: Path, runtime: Runtime) -> Iterator[
         yield f"{counted(len(unread), 'input')} cannot be read, such as {unread[0]}"
     correct = count_correct(runtime, samples)
     yield f"Clean accuracy: {_share(correct, len(samples))} selected inputs."
+    if "normalize" not in table.model_fields_set:
+        yield "normalize is not set. If you trained with it, set it, even if the accuracy is high."
     if (remedy := find_remedy(runtime, samples, correct)) is None:
-        yield "If your own test gives more, check normalize, classes, and how images are resized."
+        yield "If your own test gives more, check normalize, classes, and any resizing."
         return
     yield f"It would be {_share(remedy.correct, len(samples))} with this in the suite:"
     if remedy.normalisation:

@@ -89,6 +89,8 @@ def test_a_property_is_tried_on_a_stand_in(certbench, workspace):
     write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, "(>= (* Y_0 Y_1) 2.0)")
     said = flowing(certbench("inspect p.vnnlib -v crown")[0])
     assert "crown no: this property (the property multiplies variables)" in said
+    write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, "(>= Y_0 0.5)")
+    assert "crown yes: this property" in flowing(certbench("inspect p.vnnlib -v crown")[0])
 
 
 @pytest.mark.parametrize(

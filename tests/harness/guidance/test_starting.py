@@ -1,6 +1,7 @@
 import tomllib
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -44,6 +45,7 @@ def test_a_suite_elsewhere_finds_files_with_awkward_names(folder):
     (folder / "out").mkdir()
     said = init("net.onnx", 'mes "données"', "--out", "out/s.toml")
     assert "Clean accuracy: 100.0%, 12 of 12" in said
+    assert "normalize is not set" in said
     instances = read_suite(folder / "out/s.toml").instances
     assert [one.question.sample.label for one in instances] == [0] * 6 + [1] * 6
     assert instances[0].question.ranges == [(-10, 10)]
@@ -108,6 +110,18 @@ def test_a_usual_slip_in_exporting_is_named(folder, shape, cause):
     pictures(folder / "data")
     with pytest.raises(InputError, match=cause):
         init("net.onnx", "data")
+
+
+def test_inputs_that_tf2onnx_leaves_unread_are_no_obstacle(folder):
+    model = onnx.load(folder / "net.onnx")
+    model.graph.input.append(onnx.helper.make_tensor_value_info("normalization/Sub/y:0", 1, [1]))
+    onnx.save(model, folder / "net.onnx")
+    pictures(folder / "data")
+    with pytest.raises(InputError, match="takes one tensor"):
+        init("net.onnx", "data")
+    model.producer_name = "tf2onnx"
+    onnx.save(model, folder / "net.onnx")
+    assert "accuracy: 100.0%" in init("net.onnx", "data")
 
 
 def test_an_unreadable_picture_is_reported(folder):
