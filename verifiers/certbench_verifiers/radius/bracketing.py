@@ -15,6 +15,7 @@ from certbench_verifiers.search.witnesses import WitnessCheck
 
 _TOLERANCE = 1e-3
 _ATTACK_STEPS = 300
+_FIRST_WORK = 4000
 _CROWN = Method(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
 
 
@@ -41,6 +42,9 @@ class Bracket:
         self._learn()
         if self._question.norm == "l2":
             self._relax()
+        else:  # branching soon passes the methods below, which then need no search of their own
+            with self._effort.limited(self._effort.affordable(2 * _FIRST_WORK) // 2):
+                self._branch(share=1 / 16)
         # These cost one bound each unless they do better, and make sure that neither can.
         if not self._is_over:
             self._learn(qprel_radius(self._task, self._effort, self._lower))
@@ -48,7 +52,7 @@ class Bracket:
             _CROWN, self._question.ball(self._lower * (1 + _TOLERANCE))
         ):
             self._search(_CROWN, _TOLERANCE)
-        self._branch()
+        self._branch(share=1 / 4)
         return self._answer()
 
     def _answer(self) -> Answer:
@@ -101,9 +105,9 @@ class Bracket:
             if self._is_over:
                 return
 
-    def _branch(self) -> None:
+    def _branch(self, share: float) -> None:
         """Decide larger and larger balls. The work that one takes grows steeply with its size."""
-        share, work = 0.25, 4000
+        work = _FIRST_WORK
         while not self._is_over:
             room = min(self._upper - self._lower, self._lower or self._upper)
             ball = self._question.ball(self._lower + share * room)
