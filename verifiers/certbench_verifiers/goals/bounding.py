@@ -31,15 +31,12 @@ class RowBounds:
     known: Mapping[int, Interval] = field(default_factory=dict)  # found on the way, by node
 
 
-def rows_at_once(graph: Graph, like: Tensor) -> int:
-    """How many rows, over all regions, one traced backward pass should take."""
-    return 8 * coefficient_allowance(graph, like) // graph.total_size
-
-
 def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
-    interval = propagation.intervals[-1].lower
+    """The graph's rows, in as many at a time as one traced backward pass should take."""
+    graph, interval = propagation.graph, propagation.intervals[-1].lower
     rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
-    return rows.split(max(1, rows_at_once(propagation.graph, rows) // len(rows)), 1)
+    at_once = 8 * coefficient_allowance(graph, rows) // graph.total_size
+    return rows.split(max(1, at_once // len(rows)), 1)
 
 
 def _tuned_bounds(propagation: Propagation, tuner: SlopeTuner) -> Tensor:

@@ -85,7 +85,7 @@ def open_clauses(goal: Goal, effort: Effort) -> dict[int, list[int]]:
 def clause_of(goal: Goal, case: int, clause: int) -> tuple[Indices, Floats]:
     """Its rows and their limits."""
     rows = goal.condition.clauses[clause].unique()
-    return rows.numpy(), goal.condition.limits[case, rows].numpy()
+    return rows.cpu().numpy(), goal.condition.limits[case, rows].cpu().numpy()
 
 
 def decide(

@@ -7,7 +7,7 @@ import torch
 from certbench.sdk import UnsupportedError
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.programs.clauses import Domain, Outcome
+from certbench_verifiers.programs.clauses import Domain, Outcome, clause_of
 from certbench_verifiers.programs.layers import Layers, count_neurons, layers_of
 from certbench_verifiers.programs.linear.triangles import refute_leaf
 from certbench_verifiers.search.effort import Effort
@@ -35,6 +35,4 @@ class Leaves:
         lower, upper = (end[region].cpu().numpy() for end in (hull.lower, hull.upper))
         bounds = self._layers.neuron_bounds(propagation, region)
         domain = Domain(self._layers, lower, upper, *bounds, sphere and sphere.on_cpu())
-        rows = self._goal.condition.clauses[clause].unique()
-        limits = self._goal.condition.limits[self._case, rows]
-        return refute_leaf(domain, rows.cpu().numpy(), limits.cpu().numpy(), self._effort)
+        return refute_leaf(domain, *clause_of(self._goal, self._case, clause), self._effort)
