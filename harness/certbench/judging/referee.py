@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.loading import load_question
+from certbench.formats.onnx_file import read_network
 from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import Property
@@ -23,10 +24,11 @@ _RUNTIMES_KEPT = 4
 
 
 class Referee:
-    """Keeps the last question and a few runtimes loaded. Each thread needs its own."""
+    """Keeps the last question and a few networks loaded. Each thread needs its own."""
 
     def __init__(self) -> None:
-        self.load = lru_cache(maxsize=1)(load_question)
+        read = lru_cache(maxsize=_RUNTIMES_KEPT)(read_network)
+        self.load = lru_cache(maxsize=1)(partial(load_question, read=read))
         self._runtimes: dict[Path, Runtime] = {}  # the least recently used first
 
     def misclassifies(self, instance: Instance) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from certbench.errors import InputError, UnsupportedError
+from certbench.errors import InputError
 from certbench.running.client import Client
 from certbench.running.frames import Order
 from certbench.running.job import Cancelled, Ending, Job, Outcome, SettingInfo, VerifierInfo
@@ -54,7 +54,6 @@ class Executor:
         self._described: dict[str, VerifierInfo] = {}
         self._prepared: dict[tuple[str, str], tuple[Outcome, Prepared | None]] = {}
         self._preparing: dict[tuple[str, str], threading.Lock] = {}
-        self._digests: dict[tuple[Path, int, int], str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -119,8 +118,8 @@ class Executor:
         )
         prepared: dict[str, Prepared] = {}
         prepare_seconds = 0.0
-        for name, network in job.instance.networks.items() if info.prepares else ():
-            outcome, arrays = self._prepare(job.entry, network, order)
+        for name in job.instance.networks if info.prepares else ():
+            outcome, arrays = self._prepare(job, name, order)
             prepare_seconds += outcome.seconds
             if arrays is None:
                 return replace(outcome, seconds=0.0, prepare_seconds=prepare_seconds)
@@ -134,22 +133,22 @@ class Executor:
 
     def forget_failed_preparations(self, job: Job) -> None:
         """For a job that was disturbed from outside, so that the failure may not be its own."""
-        for network in job.instance.networks.values() if self.describe(job.entry).prepares else ():
-            key = (_configuration(job.entry), self._digest(network))
+        for name in job.instance.networks:
+            key = _preparation(job, name)
             with self._preparing.setdefault(key, threading.Lock()):
                 if key in self._prepared and self._prepared[key][1] is None:
                     del self._prepared[key]
 
-    def _prepare(
-        self, entry: VerifierEntry, network: Path, order: Order
-    ) -> tuple[Outcome, Prepared | None]:
+    def _prepare(self, job: Job, name: str, order: Order) -> tuple[Outcome, Prepared | None]:
         from certbench.running import messages
 
-        key = (_configuration(entry), self._digest(network))
+        key = _preparation(job, name)
         with self._preparing.setdefault(key, threading.Lock()):
             if key not in self._prepared:
                 order = replace(order, timeout=self._prepare_timeout)
-                request = messages.pack_request(messages.Prepare(entry, network))
+                request = messages.pack_request(
+                    messages.Prepare(job.entry, job.instance.networks[name])
+                )
                 outcome, arrays = messages.read_result(self._client.run(order, request))
                 if outcome.ending is not Ending.FINISHED:
                     reason = f"while preparing the network: {outcome.reason}"
@@ -162,19 +161,13 @@ class Executor:
                 Path(order.log).write_text("Preparing this network failed in an earlier job.\n")
             return self._prepared[key]
 
-    def _digest(self, network: Path) -> str:
-        """Of the model as it is read, since its weights may lie in other files."""
-        from certbench.formats.files import locate
-        from certbench.formats.onnx_file import network_digest
 
-        try:
-            status = locate(network).stat()
-            version = (network, status.st_size, status.st_mtime_ns)
-            if version not in self._digests:
-                self._digests[version] = network_digest(network)
-            return self._digests[version]
-        except (InputError, UnsupportedError):  # the job will say what is wrong with it
-            return str(network)
+def _preparation(job: Job, name: str) -> tuple[str, str]:
+    """A file that cannot be read has no digest, and a message of its own."""
+    from certbench.running.planning import Digests
+
+    digests = job.digests or Digests().of_networks(job.instance)
+    return _configuration(job.entry), digests[name] or str(job.instance.networks[name])
 
 
 def _configuration(entry: VerifierEntry) -> str:

@@ -21,6 +21,7 @@ from certbench.problem.verdict import Verdict
 from certbench.running.executor import Executor
 from certbench.running.options import Options
 from certbench.running.planning import (
+    Digests,
     Plan,
     Variants,
     assign,
@@ -137,8 +138,10 @@ def verify_instance(
     settled = screen(instance, referee, read_files=True)
     if settled and settled[0] is Verdict.ERROR:
         raise InputError(settled[1])
+    digests = Digests()
+    digests.of(instance)  # while the verifier may still be importing
     variants = describe_variants([instance], [entry], executor.describe)
-    [assignment] = assign([instance], variants, options)
+    [assignment] = assign([instance], variants, options, digests)
     if settled:
         return Verification(replace(assignment.blank, verdict=settled[0], reason=settled[1]))
     station = Station(options.slots()[0], referee)

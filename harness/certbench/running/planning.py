@@ -123,6 +123,7 @@ def assign(
     instances: Sequence[Instance],
     variants: Variants,
     options: Options,
+    digests: "Digests | None" = None,
 ) -> list[Assignment]:
     memory = options.memory_limit()
     # A Dask worker fills in its own default.
@@ -132,10 +133,10 @@ def assign(
     configurations = {
         variant: _hash(identity(variant.info), shared) for variant in chain(*variants.values())
     }
-    digests = Digests()
+    digests = digests or Digests()
     assignments = []
     for instance in instances:
-        contents = digests.of(instance)
+        contents, by_name = digests.of(instance), digests.of_networks(instance)
         timeout = float(options.timeout or instance.timeout)
         limited = replace(instance, timeout=timeout, expected=None)
         networks, property_file = _listed(instance)
@@ -160,7 +161,7 @@ def assign(
                 question_digest=contents[1],
                 fingerprint=_hash(task, configurations[variant]),
             )
-            job = Job(limited, variant.entry, memory, options.seed, options.budget)
+            job = Job(limited, variant.entry, memory, options.seed, options.budget, by_name)
             assignments.append(Assignment(job, blank, variant.info))
     return assignments
 
@@ -189,9 +190,11 @@ class Digests:
     def __init__(self) -> None:
         self._file = cache(_file_digest)
 
+    def of_networks(self, instance: Instance) -> dict[str, str]:
+        return {name: self._file(network_digest, at) for name, at in instance.networks.items()}
+
     def of(self, instance: Instance) -> Contents:
-        networks = {name: self._file(network_digest, at) for name, at in instance.networks.items()}
-        question = instance.question
+        networks, question = self.of_networks(instance), instance.question
         return (
             # A lone network is the same under any name.
             networks.popitem()[1] if len(networks) == 1 else _hash(networks),

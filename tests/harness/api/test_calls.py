@@ -2,11 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import certbench
 from certbench.running import client
 from certbench.store.writing import open_run
+from tests.harness.running.jobs import MOCKS
 from tests.harness.toy import identity_network, make_row, threshold_property
 
 SCRIPTED = Path(__file__).parent.parent / "cli/scripted.py"
@@ -61,6 +63,18 @@ def test_an_engine_outlives_an_interrupt_but_not_its_closing(toy, monkeypatch):
         assert engine.verify("net.onnx", "easy.vnnlib").verdict == "sat"
     with pytest.raises(certbench.InputError, match="closed"):
         engine.verify("net.onnx", "easy.vnnlib")
+
+
+def test_an_engine_prepares_again_if_only_the_file_of_weights_changes(toy):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 13]>
+        net (float[1, 1] x) => (float[1, 1] y) { y = Mul(x, w) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1]), "w"))
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    with certbench.Engine(MOCKS / "preparing.py", {"tally": "tally"}) as engine:
+        for weight in (1, 1, 2):
+            np.float32([weight]).tofile("w.bin")
+            engine.verify("net.onnx", "easy.vnnlib")
+    assert Path("tally").read_text() == "xx"
 
 
 def test_a_bound_above_its_own_witness_is_not_returned(tmp_path):
