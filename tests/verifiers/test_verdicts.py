@@ -86,6 +86,22 @@ def identity_task(tmp_path, lower, upper, violation, dtype=np.float32):
     return load_task(tmp_path / "n.onnx", spec, budget=500)
 
 
+@pytest.mark.parametrize("is_last", [True, False])
+def test_a_limit_on_one_output_follows_it_through_a_transpose(is_last, tmp_path):
+    model = Model((2, 2))
+    model.Transpose(model.Relu("x")) if is_last else model.Relu(model.Transpose("x"))
+    model.save(tmp_path / "n.onnx")
+    # Y_1 is X_2, in [4, 5], and Y_2 is X_1, in [2, 3].
+    for violation, holds in [
+        ("(>= Y_1 3.5)", False),
+        ("(<= Y_2 3.5)", False),
+        ("(<= Y_1 3)", True),
+    ]:
+        spec = write_property(tmp_path / "p.vnnlib", [0, 2, 4, 6], [1, 3, 5, 7], 4, violation)
+        task = load_task(tmp_path / "n.onnx", spec)
+        assert [answer_of(prover, task).claim == "unsat" for prover in PROVERS] == [holds] * 4
+
+
 def test_a_margin_below_float32s_reach_is_proved_in_float64(tmp_path):
     task = identity_task(tmp_path, [0], [1], "(>= Y_0 1.000000001)")
     assert [answer_of(prover, task).claim for prover in PROVERS] == ["unsat"] * 4

@@ -51,7 +51,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     count = len(leads)
     clauses = np.arange(count)[:, None]
     condition = _condition(leads, np.zeros((1, count)), [False] * count, clauses, device)
-    return builder.finish(builder.dense(scores, Constant(leads))), condition
+    return _measuring(builder, scores, Constant(leads)), condition
 
 
 def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
@@ -86,7 +86,7 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
             for (variable,), coefficient in row.terms:
                 matrix[number, variable - skipped] = float(coefficient)
         measured = builder.flat(values[1:] if skipped else values)
-        graph = builder.finish(builder.dense(measured, Constant(matrix, roundings=1)))
+        graph = _measuring(builder, measured, Constant(matrix, roundings=1))
 
         limits = np.array([[rounded_up(row.limit) for row in own] for _, own in members])
         clauses = _numbered(case.clauses)[1]
@@ -100,6 +100,11 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
         upper = torch.tensor(np.array([member.upper for member, _ in members]), device=device)
         order = torch.tensor(case.merged, device=device)
         yield Goal(graph, Interval(lower, upper), condition, order)
+
+
+def _measuring(builder: Builder, values: Variable, rows: Constant) -> Graph:
+    """`Condition.sole_value` finds a value in the node before the rows by its column."""
+    return builder.finish(builder.dense(values, rows, in_order=True))
 
 
 def _compares_outputs(row: Inequality, inputs: int) -> bool:

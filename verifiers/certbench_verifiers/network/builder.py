@@ -176,14 +176,17 @@ class Builder:
         operation = Sum(*bias_fields(ZERO, left.shape), subtract)
         return self._elementwise([left, right], lambda _: operation)
 
-    def dense(self, variable: Variable, weight: Constant) -> Variable:
-        """Apply a matrix (outputs × inputs) along the last axis."""
+    def dense(self, variable: Variable, weight: Constant, *, in_order: bool = False) -> Variable:
+        """Apply a matrix (outputs × inputs) along the last axis.
+
+        It may take a permutation into its columns, unless its source has to stay `in_order`.
+        """
         outputs, inputs = weight.shape
         if variable.shape[-1:] != (inputs,):
             raise UnsupportedError(f"shape {variable.shape} does not meet {inputs} weights a row")
         shape = (*variable.shape[:-1], outputs)
         matrix = weight.array
-        if variable.size == inputs and variable.node in self._permutations:
+        if not in_order and variable.size == inputs and variable.node in self._permutations:
             variable, order = self._unpermuted(variable)
             matrix = matrix[:, np.argsort(order)]
         dense = Dense(*bias_fields(ZERO, shape, weight.roundings), as_tensor(matrix))
