@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto
 
 from certbench.formats.onnx_file import read_network
 from certbench.sdk import Runtime, UnsupportedError
@@ -147,6 +148,23 @@ def test_what_has_no_exact_form_is_refused(build, cause):
     model = Model((1, 2))
     build(model)
     with pytest.raises(UnsupportedError, match=cause):
+        lower(model.network())
+
+
+@pytest.mark.parametrize("pair", [np.uint32([0, 5000]), np.int32([-(2**31), -5000])])
+def test_the_least_of_integers_that_have_no_opposite(pair):
+    model = Model((1,))
+    model.Max("x", model.Sub(model.Cast(model.Min(pair[:1], pair[1:]), to=1), 1e4))
+    network, point = model.network(), np.array([-1e5])
+    assert lower(network)(torch.tensor(point)).item() == Runtime(network)(point)[0]
+
+
+def test_a_cast_that_may_saturate_is_refused():
+    """ONNX gives the type's largest number, 57344, where NumPy gives infinity."""
+    model = Model((1,))
+    model.Min("x", model.Cast(model.Cast(1e6, to=TensorProto.FLOAT8E5M2), to=TensorProto.FLOAT))
+    assert Runtime(model.network())(np.array([1e5])) == 57344
+    with pytest.raises(UnsupportedError, match="float8"):
         lower(model.network())
 
 

@@ -61,11 +61,16 @@ def hard_sigmoid(call: Call, alpha: float = 0.2) -> Value:
     return call.builder.activate(Clip(0.0, 1.0), call.builder.scale(call.variable(), *line))
 
 
+def _chosen(choice: np.ufunc, left: Constant, right: Constant) -> Constant:
+    """The greater or the lesser. t ± γ·|t| rises with t, so the error stays relative."""
+    roundings = max(left.roundings, right.roundings)
+    return Constant(np.asarray(choice(left.array, right.array)), roundings)
+
+
 def _greater(builder: Builder, left: Value, right: Value) -> Value:
     if isinstance(left, Constant):
-        if isinstance(right, Constant):  # t ± γ·|t| rises with t, so the error stays relative
-            roundings = max(left.roundings, right.roundings)
-            return Constant(np.asarray(np.maximum(left.array, right.array)), roundings)
+        if isinstance(right, Constant):
+            return _chosen(np.maximum, left, right)
         left, right = right, left
     assert isinstance(left, Variable)
     if floor := _sole_number(right):  # a floor of zero is better served by the ReLU below
@@ -81,6 +86,9 @@ def maximum(call: Call) -> Value:
 
 
 def minimum(call: Call) -> Value:
+    constants = [value for value in call.values() if isinstance(value, Constant)]
+    if len(constants) == len(call.inputs):  # an integer's type may not hold its opposite
+        return reduce(partial(_chosen, np.minimum), constants)
     opposites = [negated(call.builder, value) for value in call.values()]
     return negated(call.builder, reduce(partial(_greater, call.builder), opposites))
 

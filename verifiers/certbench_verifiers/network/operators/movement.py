@@ -18,15 +18,13 @@ def _moved(call: Call, function: Callable[[Array], Array]) -> Value:
 
 def cast(call: Call) -> Value:
     call.take("to")  # which is the call's element type
-    call.take("saturate")  # concerns 8-bit floats only
+    call.take("saturate")  # concerns 8-bit floats only, which NumPy does not round as ONNX does
     target = onnx.helper.tensor_dtype_to_np_dtype(call.element_type)
     value = call.value(0)
-    if isinstance(value, Variable):
-        if target not in (np.float32, np.float64):
-            raise UnsupportedError(f"it converts values to {target}")
+    if target in (np.float32, np.float64) and (isinstance(value, Variable) or value.roundings):
         return value  # both types stand for the reals
-    if value.roundings and target in (np.float32, np.float64):
-        return value
+    if isinstance(value, Variable) or (target.itemsize == 1 and target.kind not in "biu"):
+        raise UnsupportedError(f"it converts values to {target}")
     return Constant(call.exact(0).astype(target))
 
 
