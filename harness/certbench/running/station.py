@@ -11,6 +11,7 @@ from certbench.judging.verdicts import judge, screen, unproved_boxes
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Row, Witness
 from certbench.problem.verdict import Verdict
+from certbench.reporting.text import counted
 from certbench.running.executor import Executor
 from certbench.running.job import Job, Outcome
 from certbench.running.planning import Assignment
@@ -50,7 +51,7 @@ class Station:
     def __init__(self, slot: Slot, referee: Referee) -> None:
         self.slot = slot
         self._referee = referee
-        cores = f"{len(slot.cores)} core{'s' * (len(slot.cores) > 1)}"
+        cores = counted(len(slot.cores), "core")
         processor = cast(dict[str, str], provenance()["machine"])["processor"]
         self._host = ", ".join(filter(None, (processor, cores, slot.gpu_name)))
 
