@@ -64,6 +64,14 @@ class Graph:
     def total_size(self) -> int:
         return sum(node.size for node in self.nodes)
 
+    def needed_for(self, last: int) -> list[int]:
+        """The nodes that this one is computed from, in order, from the input to itself."""
+        needed = {0, last}
+        for index in range(last, 0, -1):
+            if index in needed:
+                needed.update(self.nodes[index].sources)
+        return sorted(needed)
+
     def __call__(self, inputs: Tensor) -> Tensor:
         values = [inputs]
         for node in self.nodes:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from certbench.sdk import Floats, UnsupportedError
+from certbench.sdk import Floats, Indices, UnsupportedError
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.network.builder import is_moderate
@@ -53,6 +53,17 @@ class Layers:
     def layers(self) -> list[slice]:
         return [slice(*pair) for pair in itertools.pairwise(self.edges)]
 
+    @cached_property
+    def depths(self) -> Indices:
+        """For each variable, the number of its layer. The inputs' is 0."""
+        return np.repeat(np.arange(len(self.edges)), [self.inputs, *np.diff(self.edges)])
+
+    def stacked(self) -> tuple[sparse.csr_array, Floats]:
+        """The matrix and the bias of every z, and then of every row."""
+        return sparse.vstack([self.weight, self.rows], format="csr"), np.r_[
+            self.bias, self.row_bias
+        ]
+
     def drift(self, input_magnitudes: Floats) -> tuple[Floats, Floats]:
         """How far each z, and each row, can be from the graph's, on inputs no larger than given."""
         size = np.r_[input_magnitudes, np.zeros(self.neurons), 1.0]
@@ -81,6 +92,18 @@ class Layers:
             lower[layer] = interval.lower[region].detach().cpu().numpy()
             upper[layer] = interval.upper[region].detach().cpu().numpy()
         return np.nextafter(lower - drift, -np.inf), np.nextafter(upper + drift, np.inf)
+
+
+def chords(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """The slope and offset of a line above each undecided ReLU, and zeros for the others."""
+    slope, offset = np.zeros((2, len(lower)))
+    own = ~((lower >= 0) | (upper <= 0))  # so that a NaN settles nothing
+    low, high = lower[own], upper[own]
+    slope[own] = high / (high - low)
+    # relu(z) − slope·z is convex, so it peaks at an end, whatever the slope was rounded to.
+    peak = np.maximum(-slope[own] * low, (1 - slope[own]) * high)
+    offset[own] = peak * (1 + gamma(8, torch.float64)) + 1e-150
+    return slope, offset
 
 
 def count_neurons(graph: Graph) -> int:

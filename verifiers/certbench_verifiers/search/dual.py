@@ -88,14 +88,10 @@ class Dual:
     def __init__(self, root: Propagation, node: int) -> None:
         assert isinstance(root.region, Box | BallInBox)
         self._graph, self._region, self._node = root.graph, root.region, node
-        needed = {node}
-        for index in range(node, 0, -1):
-            if index in needed:
-                needed.update(root.graph.nodes[index].sources)
-        self._path = sorted(needed - {0})
+        self._path = root.graph.needed_for(node)[1:]
         self.sites: dict[int, Site] = {}
         start, lowers, uppers, kinds = 0, [], [], []
-        for index in sorted(needed & set(root.relaxations)):
+        for index in sorted(root.relaxations.keys() & self._path):
             activation, lines = root.graph.nodes[index].operation, root.relaxations[index]
             assert isinstance(activation, Activation)
             assert isinstance(lines, Lines)

@@ -154,4 +154,4 @@ def _promise(gradient: Tensor, points: Tensor, boxes: Interval, sphere: Sphere |
 
 
 def _unit(vectors: Tensor) -> Tensor:
-    return vectors / torch.linalg.vector_norm(vectors, dim=1, keepdim=True).clamp(min=1e-30)
+    return torch.nn.functional.normalize(vectors, dim=1, eps=1e-30)

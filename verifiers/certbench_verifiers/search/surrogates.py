@@ -87,15 +87,13 @@ def with_fitted_signs(graph: Graph, probes: Tensor) -> Graph:
         elif is_sign and (spread := float(inputs[0].var(0).mean().sqrt())) > 1e-12:
             node = replace(node, operation=_Step(spread))
         nodes.append(node)
-    return _pruned(nodes)
+    return _pruned(Graph(tuple(nodes)))
 
 
-def _pruned(nodes: list[Node]) -> Graph:
+def _pruned(graph: Graph) -> Graph:
     """Without the nodes that the output does not need."""
-    needed = {0, len(nodes) - 1}
-    for index in reversed(range(len(nodes))):
-        needed.update(nodes[index].sources if index in needed else ())
-    numbers = {old: new for new, old in enumerate(sorted(needed))}
+    nodes = graph.nodes
+    numbers = {old: new for new, old in enumerate(graph.needed_for(graph.output))}
     return Graph(
         tuple(
             replace(nodes[index], sources=tuple(numbers[i] for i in nodes[index].sources))

@@ -12,6 +12,7 @@ from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import BallInBox, Box, Region
 from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
+from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
 from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program, Vertex
 from certbench_verifiers.search.effort import Effort
@@ -200,9 +201,7 @@ def _program(domain: Domain, kept: Indices) -> Program:
     values = sparse.csr_array((np.ones(len(places)), (places, columns)), shape)
 
     low, high = lower[undecided], upper[undecided]
-    slope = high / (high - low)
-    # relu(z) − slope·z is convex, so it peaks at an end, whatever the slope was rounded to.
-    peak = np.maximum(-slope * low, (1 - slope) * high) * (1 + gamma(8, torch.float64)) + 1e-150
+    slope, peak = chords(low, high)
     count = len(layers.row_bias)
     blocks = [
         z - layers.weight[kept] @ values,

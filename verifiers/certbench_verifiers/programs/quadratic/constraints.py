@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
+from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.quadratic.program import Objective, Program
 
 
@@ -61,9 +62,7 @@ class Constraints:
             off = upper <= 0
             on = (lower >= 0) & ~off
             is_bounded = ~on & ~off
-            slope = np.divide(upper, upper - lower, out=np.zeros(len(h)), where=is_bounded)
-            # relu(z) − slope·z is convex, so it peaks at an end, whatever the slope rounded to.
-            offset = np.maximum(-slope * lower, (1 - slope) * upper) * (1 + 2**-50) + 1e-300
+            slope, offset = chords(lower, upper)
             width = np.maximum(upper - lower, 1e-9 * width)
             floor = np.r_[self._box[0], lower.clip(min=0), 0]
             ceiling = np.r_[self._box[1], upper.clip(min=0), reach]

@@ -6,21 +6,17 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import linalg, sparse
 
 from certbench.sdk import Deadline, Floats, UnsupportedError
-from certbench_verifiers.bounds.rounding import gamma
 from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.piecewise import Rectifier
-from certbench_verifiers.programs.definite import is_semidefinite
-from certbench_verifiers.programs.layers import Layers, count_neurons, layers_of
+from certbench_verifiers.programs.convexity import MOST_FACTORED, gram, proof_size, proves_convex
+from certbench_verifiers.programs.layers import Layers, layers_of
 
 # The share of each square in the objective that the proof of convexity leaves unused.
 CURVATURE = 1e-4
 _ACCURACY = 1e-4
 _MOST_VARIABLES = 20_000
-_MOST_FACTORED = 6_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +32,10 @@ class Multipliers:
 
 def checked_layers(graph: Graph) -> Layers:
     """The graph's matrices, unless the test of convexity would be too large."""
-    variables = graph.nodes[0].size + count_neurons(graph)
-    widths = [node.size for node in graph.nodes if isinstance(node.operation, Rectifier)]
-    factored = variables - max([graph.nodes[0].size, *widths])
-    if variables > _MOST_VARIABLES or factored > _MOST_FACTORED:
+    variables, factored = proof_size(graph)
+    if variables > _MOST_VARIABLES or factored > MOST_FACTORED:
         raise UnsupportedError(
-            f"qprel takes {_MOST_VARIABLES} inputs and neurons, and {_MOST_FACTORED} outside the "
+            f"qprel takes {_MOST_VARIABLES} inputs and neurons, and {MOST_FACTORED} outside the "
             f"widest layer; this network has {variables} and {factored}"
         )
     return layers_of(graph)
@@ -52,30 +46,16 @@ def per_neuron(layers: Layers, values: Floats) -> Floats:
 
 
 def is_convex(layers: Layers, values: Floats, input_weight: float = 1.0) -> bool:
-    """Proves that (1 − CURVATURE)·(input_weight·‖x‖² + Σ λ·h²) − Σ λ·h·(weight·v) is convex.
-
-    No layer reads itself, so the widest one's block D of the Hessian is diagonal. The Hessian
-    [[A, B], [Bᵀ, D]] is then semidefinite exactly if A − B·D⁻¹·Bᵀ is, which is much smaller.
-    """
+    """Proves that (1 − CURVATURE)·(input_weight·‖x‖² + Σ λ·h²) − Σ λ·h·(weight·v) is convex."""
     if not layers.neurons:
         return True
     multipliers = per_neuron(layers, values)
     squares = np.r_[np.full(layers.inputs, input_weight), multipliers]
     if not np.all((squares > 1e-80) & (squares < 1e80)):
         return False
-    diagonal = 2 * (1 - CURVATURE) * squares
     blank = sparse.csr_array((layers.inputs, len(squares)))
     below = sparse.vstack([blank, sparse.diags_array(multipliers) @ layers.weight], format="csr")
-    hessian = sparse.diags_array(diagonal, format="csr") - below - below.T
-    widest = max(_blocks(layers), key=lambda block: block.stop - block.start)
-    rest = np.delete(np.arange(len(squares)), widest)
-    kept, border = hessian[rest][:, rest], hessian[rest][:, widest]
-    schur = kept.toarray() - _gram(border @ sparse.diags_array(diagonal[widest] ** -0.5))
-    # For any positive w, xᵀEx ≥ −Σ xᵢ²·(|E|·w)ᵢ/wᵢ. This w evens out the scales of the layers.
-    even = diagonal[rest] ** -0.5
-    sums = abs(kept) @ even + abs(border) @ ((abs(border).T @ even) / diagonal[widest])
-    error = gamma(2 * len(squares) + 32, torch.float64) * sums / even
-    return bool(is_semidefinite(torch.from_numpy(schur), torch.from_numpy(error)))
+    return proves_convex(2 * (1 - CURVATURE) * squares, below, layers.depths)
 
 
 def find_multipliers(layers: Layers, deadline: Deadline, input_weight: float = 1.0) -> Multipliers:
@@ -117,19 +97,8 @@ def _limits(layers: Layers) -> tuple[Floats, Floats]:
     return 2 * products[1:], limits[1:]
 
 
-def _gram(matrix: sparse.csr_array) -> Floats:
-    """matrix·matrixᵀ, by dense products on a few columns at a time."""
-    columns, gram = matrix.tocsc(), np.zeros((matrix.shape[0],) * 2)
-    for start in range(0, matrix.shape[1], 512):
-        part = columns[:, start : start + 512].tocsr()
-        used = np.flatnonzero(np.diff(part.indptr))
-        dense = part[used].toarray()
-        gram[np.ix_(used, used)] += dense @ dense.T
-    return gram
-
-
 def _squared_norm(matrix: sparse.csr_array) -> float:
     if not matrix.count_nonzero():
         return 0.0
-    gram = _gram(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T)
-    return float(linalg.eigvalsh(gram, subset_by_index=[len(gram) - 1] * 2)[0])
+    product = gram(matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T)
+    return float(linalg.eigvalsh(product, subset_by_index=[len(product) - 1] * 2)[0])

@@ -58,13 +58,13 @@ class Objective:
     @cached_property
     def matrix(self) -> sparse.csr_array:
         """From v to (z, leads), less the bias."""
-        stacked = sparse.vstack([self.layers.weight, self.layers.rows], format="csr")
+        stacked = self.layers.stacked()[0]
         parts = stacked.data, stacked.indices.astype(np.int32), stacked.indptr.astype(np.int32)
         return sparse.csr_array(parts, (stacked.shape[0], self.size))
 
     @cached_property
     def bias(self) -> Floats:
-        return np.r_[self.layers.bias, self.layers.row_bias]
+        return self.layers.stacked()[1]
 
     @cached_property
     def _operators(self) -> dict[bool, tuple[sparse.csr_array | Floats, ...]]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from certbench.sdk import Floats
+from certbench_verifiers.programs import cholesky
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ class LowRank:
 
 
 def _inverse_factor(matrix: Floats) -> Floats | None:
-    factor, failure = lapack.dpotrf(matrix, lower=True)
-    return (
-        None if failure or not np.isfinite(factor).all() else lapack.dtrtri(factor, lower=True)[0]
-    )
+    try:
+        return cholesky.inverse_factor(matrix.T)
+    except np.linalg.LinAlgError:
+        return None

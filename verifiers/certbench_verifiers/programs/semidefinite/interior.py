@@ -10,9 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from certbench.sdk import Floats
+from certbench_verifiers.programs import cholesky
 from certbench_verifiers.programs.clauses import Outcome
 from certbench_verifiers.programs.semidefinite.arrows import Arrow, LowRank
 from certbench_verifiers.programs.semidefinite.dual import Dual
@@ -153,17 +154,18 @@ def _curvature(dual: Dual, lifted: LowRank, inverse: LowRank, ratios: Floats) ->
     return system
 
 
-def _newton_solver(dual: Dual, system: Floats) -> Callable[[Floats], Floats] | None:
+def _newton_solver(dual: Dual, system: Floats) -> cholesky.Solve | None:
     """Solves among the steps that keep the sum of the clause's multipliers."""
     system.flat[:: len(system) + 1] *= 1 + 1e-13
-    factor, failure = linalg.lapack.dpotrf(system.T, lower=True, overwrite_a=True, clean=False)
-    if failure:
+    try:
+        solve_freely = cholesky.solver(system)
+    except np.linalg.LinAlgError:
         return None
     clause = np.r_[np.zeros(len(system) - dual.rows), np.ones(dual.rows)]
-    normal = linalg.lapack.dpotrs(factor, clause, lower=True)[0]
+    normal = solve_freely(clause)
 
     def solve(right_side: Floats) -> Floats:
-        step = linalg.lapack.dpotrs(factor, right_side, lower=True)[0]
+        step = solve_freely(right_side)
         return step - normal * (clause @ step) / (clause @ normal)
 
     return solve

@@ -8,7 +8,7 @@ from certbench_verifiers.programs.layers import count_neurons
 from certbench_verifiers.radius.dense.search import Search
 from certbench_verifiers.search.effort import Effort
 
-MOST_NEURONS, MOST_OUTPUTS, MOST_INPUTS = 600, 200, 4096
+_MOST_NEURONS, _MOST_OUTPUTS, _MOST_INPUTS = 600, 200, 4096
 
 
 def suits(graph: Graph) -> bool:
@@ -17,7 +17,7 @@ def suits(graph: Graph) -> bool:
     except UnsupportedError:
         return False
     inputs, outputs = graph.nodes[0].size, graph.nodes[graph.output].size
-    return neurons <= MOST_NEURONS and outputs <= MOST_OUTPUTS and inputs <= MOST_INPUTS
+    return neurons <= _MOST_NEURONS and outputs <= _MOST_OUTPUTS and inputs <= _MOST_INPUTS
 
 
 def raise_radius(

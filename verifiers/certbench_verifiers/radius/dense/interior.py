@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from certbench.sdk import Floats
+from certbench_verifiers.programs import cholesky
 from certbench_verifiers.radius.dense.program import Program
 
 _MOST_STEPS = 40
@@ -75,16 +75,8 @@ def iterates(program: Program) -> Iterator[Iterate]:
         return
 
 
-def _cholesky(matrix: Floats) -> Floats:
-    factor: Floats
-    factor, failure = lapack.dpotrf(matrix.T, lower=True)
-    if failure:
-        raise np.linalg.LinAlgError
-    return factor
-
-
 def _inverse(matrix: Floats) -> Floats:
-    root: Floats = lapack.dtrtri(_cholesky(matrix), lower=True, overwrite_c=True)[0]
+    root = cholesky.inverse_factor(matrix)
     return root.T @ root
 
 
@@ -98,7 +90,7 @@ def _start(program: Program, weights: Floats) -> Iterate:
     for _ in range(_MOST_STEPS):
         multipliers[program.goal_row + 1 :] /= 4
         lagrangian = program.lagrangian(multipliers)
-        if _is_definite(lagrangian[1:, 1:]):
+        if cholesky.is_definite(lagrangian[1:, 1:]):
             break
     linear = lagrangian[0, 1:]
     multipliers[0] = lagrangian[0, 0] - linear @ _inverse(lagrangian[1:, 1:]) @ linear - _FIRST_GAP
@@ -111,16 +103,12 @@ def _start(program: Program, weights: Floats) -> Iterate:
     return Iterate(moments, point, slacks, multipliers, _FIRST_GAP * weights / slacks, lagrangian)
 
 
-def _is_definite(matrix: Floats) -> bool:
-    return not lapack.dpotrf(matrix.T, lower=True, clean=False)[1]
-
-
 def _lengths(at: Iterate, step: Iterate) -> tuple[float, float]:
     """Primal and dual step lengths that stay in the cones. Trials cost less than eigenvalues."""
 
     def longest(matrix: Floats, change: Floats, rates: Floats) -> float:
         length = 1 / max(1.0, -float(rates.min()))
-        while not _is_definite(matrix + length * change):
+        while not cholesky.is_definite(matrix + length * change):
             length *= 0.8
             if length < 1e-5:
                 raise np.linalg.LinAlgError
@@ -151,7 +139,7 @@ class _Newton:
         diagonal = np.einsum("ii->i", schur)
         diagonal[program.equalities :] += 1 / ratios[: self.signed]
         diagonal *= 1 + 1e-12
-        self.factor = _cholesky(schur)
+        self.solve = cholesky.solver(schur)
 
     def _hadamard(self) -> Floats:
         """⟨Aₖ, X·Aₗ·Z⁻¹⟩ for products of two factors each. Only the upper triangle is filled."""
@@ -190,7 +178,7 @@ class _Newton:
         residual[0] += 1
         residual[seen] += basis @ (at.point + self._yielded(force))
         residual[program.equalities :] += (targets / at.prices)[:signed]
-        multipliers = lapack.dpotrs(self.factor, residual, lower=True)[0]
+        multipliers = self.solve(residual)
 
         lagrangian = program.combination(-multipliers)
         moments = aim - at.moments - self._scaled(at.moments, lagrangian)

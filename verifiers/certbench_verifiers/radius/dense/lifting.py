@@ -89,9 +89,8 @@ class Centred:
 
 
 def centred(layers: Layers, centre: Floats) -> Centred:
-    matrix = np.vstack([layers.weight.toarray(), layers.rows.toarray()])
-    direct, weight = matrix[:, : layers.inputs], matrix[:, layers.inputs :]
-    bias = np.r_[layers.bias, layers.row_bias]
+    matrix, bias = layers.stacked()
+    direct, weight = np.split(matrix.toarray(), [layers.inputs], 1)
     rounding = slack(2 * layers.inputs)
 
     lengths = np.linalg.norm(direct, axis=1)

@@ -12,7 +12,7 @@ from scipy.sparse import linalg
 
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.rounding import gamma
-from certbench_verifiers.programs.definite import is_semidefinite
+from certbench_verifiers.programs.convexity import proves_convex
 from certbench_verifiers.radius.large.scope import Scope
 
 # The share of the quadratic's diagonal that is kept back, to pay for an inexact minimiser.
@@ -41,13 +41,11 @@ class Certifier:
     def __init__(self, scope: Scope) -> None:
         layers, self.scope = scope.layers, scope
         self.free = np.r_[np.ones(layers.inputs, bool), scope.unstable]
-        depths = np.repeat(np.arange(len(layers.edges)), [layers.inputs, *np.diff(layers.edges)])
-        self.depths = depths[self.free]
+        self.depths = layers.depths[self.free]
         self.lowest = np.r_[scope.box[0], np.zeros(scope.unstable.sum())]
         self.highest = np.r_[scope.box[1], scope.upper[scope.unstable]]
 
-        weight = sparse.vstack([layers.weight, layers.rows], format="csr")
-        bias = np.r_[layers.bias, layers.row_bias]
+        weight, bias = layers.stacked()
         direct = sparse.hstack([weight[:, self.free], sparse.csr_array(bias[:, None])], "csr")
         active = np.flatnonzero(scope.active)
         through = weight[:, layers.inputs + active]
@@ -66,22 +64,21 @@ class Certifier:
     def _diagonal(self, gap: Floats) -> Floats:
         return np.r_[np.ones(self.scope.layers.inputs), gap[self.scope.unstable]]
 
-    def _coupling(self, diagonal: Floats) -> sparse.csr_array:
-        """C, where the Lagrangian's quadratic part is uᵀ(diagonal − C)u."""
+    def _reads(self, diagonal: Floats) -> sparse.csr_array:
+        """R, where the Lagrangian's quadratic part is uᵀ(diagonal − R − Rᵀ)u."""
         empty = sparse.csr_array((self.scope.layers.inputs, len(diagonal)))
         reads = sparse.vstack([empty, self.matrix[: self.unstable]], format="csr")
-        half = sparse.diags_array(diagonal / 2) @ reads
-        return sparse.csr_array(half + half.T)
+        return sparse.diags_array(diagonal / 2) @ reads
 
     def convexified(self, gap: Floats) -> Floats:
         """The gap multipliers, shrunk layer by layer until `is_convex` can be expected to pass."""
         gap, start = gap.copy(), np.cos(np.arange(len(self.depths)) ** 2.0)
         for _ in range(30):
             diagonal = self._diagonal(gap)
-            coupling, scale = self._coupling(diagonal), sparse.diags_array(diagonal**-0.5)
-            if not coupling.count_nonzero():
+            reads, scale = self._reads(diagonal), sparse.diags_array(diagonal**-0.5)
+            if not reads.count_nonzero():
                 break
-            scaled = scale @ coupling @ scale
+            scaled = scale @ (reads + reads.T) @ scale
             (top,), vector = linalg.eigsh(scaled, 1, which="LA", v0=start, tol=MARGIN / 10)
             if top < 1 - 1.25 * MARGIN:
                 break
@@ -92,27 +89,11 @@ class Certifier:
         return gap
 
     def is_convex(self, gap: Floats) -> bool:
-        """Proves (1 − MARGIN)·diagonal − C semidefinite.
-
-        No layer reads itself, so the widest one's block is diagonal. It is positive, so only its
-        Schur complement needs factoring.
-        """
+        """Proves (1 − MARGIN)·diagonal − R − Rᵀ semidefinite."""
         diagonal = self._diagonal(gap)
         if not np.all((diagonal > 1e-40) & (diagonal < 1e40)):
             return False
-        coupling, diagonal = self._coupling(diagonal), (1 - MARGIN) * diagonal
-        widest = self.depths == np.bincount(self.depths).argmax()
-        inner, outer = coupling[~widest][:, ~widest], coupling[widest][:, ~widest]
-        outer = sparse.csr_array(sparse.diags_array(diagonal[widest] ** -0.5) @ outer)
-        diagonal = diagonal[~widest]
-        complement = torch.from_numpy((sparse.diags_array(diagonal) - inner).toarray())
-        for start in range(0, outer.shape[0], 512):
-            part = torch.from_numpy(outer[start : start + 512].toarray())
-            complement.addmm_(part.T, part, alpha=-1)
-        # For any positive s, |xᵀEx| ≤ Σ xᵢ²·(|E|·s)ᵢ / sᵢ.
-        scale = diagonal**-0.5
-        size = diagonal + (abs(inner) @ scale + abs(outer).T @ (abs(outer) @ scale)) / scale
-        return bool(is_semidefinite(complement, torch.from_numpy(self.rounding * size)))
+        return proves_convex((1 - MARGIN) * diagonal, self._reads(diagonal), self.depths)
 
     def distance(self, dual: Dual) -> float:
         """If `is_convex` passes, no violation within the scope is nearer than this."""

@@ -8,15 +8,14 @@ import numpy as np
 from certbench.sdk import Floats, Network, Radius, UnsupportedError
 from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.piecewise import Rectifier
-from certbench_verifiers.programs.layers import count_connections, count_neurons, layers_of
+from certbench_verifiers.programs.convexity import MOST_FACTORED, proof_size
+from certbench_verifiers.programs.layers import count_connections, layers_of
 from certbench_verifiers.radius.large.ascent import Ascent
 from certbench_verifiers.radius.large.certificate import Certifier
 from certbench_verifiers.radius.large.scope import scope_of
 from certbench_verifiers.search.effort import Effort
 
 _MOST_VARIABLES = 12_000
-_MOST_FACTORED = 6_000
 _MOST_CONNECTIONS = 5_000_000
 _TUNING_STEPS = (100, 150, 200, 250, 300, *[400] * 15)
 _SETTLING_STEPS = 50
@@ -25,13 +24,12 @@ _LEAST_GAIN = 1.002
 
 def suits(graph: Graph) -> bool:
     try:
-        variables = graph.nodes[0].size + count_neurons(graph)
+        variables, factored = proof_size(graph)
     except UnsupportedError:
         return False
-    widest = max(node.size for node in graph.nodes if isinstance(node.operation, Rectifier | None))
     return (
         variables <= _MOST_VARIABLES
-        and variables - widest <= _MOST_FACTORED
+        and factored <= MOST_FACTORED
         and count_connections(graph) <= _MOST_CONNECTIONS
     )
 

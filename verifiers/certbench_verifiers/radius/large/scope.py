@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certbench.sdk import Ball, Floats, Network
-from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.posing import ball_goal
-from certbench_verifiers.network.operations.base import Slopes
-from certbench_verifiers.programs.layers import Layers
+from certbench_verifiers.programs.clauses import domain_of
+from certbench_verifiers.programs.layers import Layers, chords
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +35,7 @@ class Scope:
 
     @cached_property
     def chord(self) -> tuple[Floats, Floats]:
-        """The slope and offset of a line above each unstable ReLU, and zeros for the others."""
-        width = np.where(self.unstable, self.upper - self.lower, np.inf)
-        # Any slope from the chord's up will do, through (lower, 0) or above it.
-        slope = np.maximum(self.upper, 0) / width * (1 + 1e-15)
-        return slope, -self.lower * slope * (1 + 1e-15)
+        return chords(self.lower, self.upper)
 
     @cached_property
     def input_magnitudes(self) -> Floats:
@@ -48,9 +43,6 @@ class Scope:
 
 
 def scope_of(ball: Ball, network: Network, layers: Layers) -> Scope:
-    goal = ball_goal(ball, network, "cpu")
-    boxes = goal.outer_boxes()
-    propagation = Propagation(goal.precise_graph, goal.region(boxes), Slopes.ADAPTIVE)
-    box = boxes.lower[0].numpy(), boxes.upper[0].numpy()
-    lower, upper = layers.neuron_bounds(propagation)
-    return Scope(layers, ball.sample.values.ravel(), ball.epsilon, box, lower, upper)
+    domain = domain_of(ball_goal(ball, network, "cpu"), 0, layers)
+    centre, box = ball.sample.values.ravel(), (domain.input_lower, domain.input_upper)
+    return Scope(layers, centre, ball.epsilon, box, domain.lower, domain.upper)

@@ -1,0 +1,53 @@
+"""A proof that a quadratic in a network's inputs and neurons is convex.
+
+No layer reads itself, so the widest one's block D of the Hessian is diagonal. If D is positive, the
+Hessian [[A, B], [Bᵀ, D]] is semidefinite exactly if A − B·D⁻¹·Bᵀ is, which is much smaller.
+"""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from certbench.sdk import Floats, Indices
+from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.programs.definite import is_semidefinite
+from certbench_verifiers.programs.layers import count_neurons
+
+MOST_FACTORED = 6_000
+
+
+def proof_size(graph: Graph) -> tuple[int, int]:
+    """How many inputs and neurons there are, and how many of them lie outside the widest layer."""
+    variables = graph.nodes[0].size + count_neurons(graph)
+    widest = max(node.size for node in graph.nodes if isinstance(node.operation, Rectifier | None))
+    return variables, variables - widest
+
+
+def proves_convex(diagonal: Floats, reads: sparse.csr_array, depths: Indices) -> bool:
+    """Whether diag(diagonal) − reads − readsᵀ is semidefinite, with a few roundings to spare.
+
+    The diagonal is positive and far from underflow. Each variable reads only those of less depth.
+    """
+    hessian = sparse.diags_array(diagonal, format="csr") - reads - reads.T
+    widest = depths == np.bincount(depths).argmax()
+    kept, border = hessian[~widest][:, ~widest], hessian[~widest][:, widest]
+    schur = gram(border @ sparse.diags_array(diagonal[widest] ** -0.5))
+    np.subtract(kept.toarray(), schur, out=schur)
+    # For any positive w, xᵀEx ≥ −Σ xᵢ²·(|E|·w)ᵢ/wᵢ. This w evens out the scales of the layers.
+    even = diagonal[~widest] ** -0.5
+    sums = abs(kept) @ even + abs(border) @ ((abs(border).T @ even) / diagonal[widest])
+    error = gamma(2 * len(diagonal) + 32, torch.float64) * sums / even
+    return bool(is_semidefinite(torch.from_numpy(schur), torch.from_numpy(error)))
+
+
+def gram(matrix: sparse.csr_array) -> Floats:
+    """matrix·matrixᵀ, by dense products on a few columns at a time."""
+    columns, product = matrix.tocsc(), np.zeros((matrix.shape[0],) * 2)
+    for start in range(0, matrix.shape[1], 512):
+        part = columns[:, start : start + 512].tocsr()
+        used = np.flatnonzero(np.diff(part.indptr))
+        dense = part[used].toarray()
+        product[np.ix_(used, used)] += dense @ dense.T
+    return product
