@@ -7,6 +7,7 @@ from certbench.sdk import Deadline, Radius, Runtime, Sample, Task, replay
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
+from certbench_verifiers.goals.bounding import certify
 from certbench_verifiers.qprel import QPRel
 from certbench_verifiers.search.dual_ascent import ascend
 from tests.verifiers.exact_radius import exact_radius
@@ -52,6 +53,21 @@ def test_auto_is_never_below_qprel_or_crown(norm):
     assert radius >= answer_of(QPRel(), task).radius_lower
     beyond = Task(task.networks, task.question.ball(1.002 * radius))
     assert answer_of(Crown(), beyond).claim == "unknown"
+
+
+@pytest.mark.parametrize("budget", [5, 30])
+def test_the_budget_caps_the_tuning_of_slopes(budget, monkeypatch):
+    steps = []
+
+    def counted(task, method, deadline):
+        steps.append(method.steps)
+        return certify(task, method, deadline)
+
+    monkeypatch.setattr("certbench_verifiers.radius.bracketing.certify", counted)
+    network, values = perceptron([6, 8, 8, 3], "HardSwish").network(), np.full(6, 0.5)
+    question = Radius(Sample(values, int(Runtime(network)(values).argmax())), "l2", False)
+    assert answer_of(Auto(), Task({"": network}, question, budget=budget)).radius_lower > 0
+    assert 0 < sum(steps) <= budget
 
 
 def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):

@@ -24,6 +24,9 @@ class Bracket:
         assert isinstance(task.question, Radius)
         self._task, self._question = task, task.question
         self._effort, self._report = effort, report
+        self._tuning = Effort(
+            task, effort.deadline
+        )  # its own budget, so as not to starve branching
         self._nearest = NearestViolation(task, effort)
         self._lower = 0.0
 
@@ -72,6 +75,10 @@ class Bracket:
         self._report(self._answer())
 
     def _certifies(self, method: Method, ball: Ball) -> bool:
+        if method.steps and self._tuning.exhausted:
+            return False
+        method = replace(method, steps=self._tuning.affordable(method.steps))
+        self._tuning.spent += method.steps
         answer = certify(replace(self._task, question=ball), method, self._effort.deadline)
         if answer.claim == Verdict.UNSAT:
             self._learn(ball.epsilon)
