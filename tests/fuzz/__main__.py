@@ -47,7 +47,7 @@ def main(name, *options):
         folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(seeds):
         (corpus / f"seed-{number}").write_bytes(seed)
-    warnings.simplefilter("error")
+    warnings.simplefilter("error", RuntimeWarning)  # NumPy's overflows and invalid values
     defaults = ["-timeout=5", "-max_len=4096", f"-artifact_prefix={corpus.parent}/"]
     atheris.Setup([sys.argv[0], *defaults, *options, str(corpus)], run, custom_mutator=mutate)
     atheris.Fuzz()

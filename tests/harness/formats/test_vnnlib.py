@@ -164,6 +164,12 @@ def test_long_runs_in_any_order_of_declaration(read):
         read(text.replace("<= X_4000", "<= X_5000"))
 
 
+@pytest.mark.parametrize("padding", [0, 1000])
+def test_elements_are_numbered_row_major_in_short_and_long_files(read, padding):
+    bounds = "".join(f"(assert (<= {name} 1))" for name in ("a[0,2]", "a[1,0]", "a[01,2]", "b"))
+    assert read(TENSORS + bounds + " " * padding).formula.variables.tolist() == [2, 3, 5, 6]
+
+
 def test_all_inputs_come_before_all_outputs(read):
     second = "(declare-network g (declare-input d real [1]) (declare-output e real [1]))"
     assert read(f"{TENSORS}{second}(assert (<= (+ d[0] c[0]) e [ 0 ]))").formula.terms == (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -31,14 +32,22 @@ class VariableError(Exception):
 
 
 class Variables(dict[str, int]):
-    """Each variable's number, by its spelling. Elements of tensors are added on first use."""
+    """Each variable's number, by its spelling. Elements of tensors are added on first use.
 
-    def __init__(self, inputs: Iterable[Port] = (), outputs: Iterable[Port] = ()) -> None:
+    Up to `ahead` of them are added at once, which takes a fraction of the time.
+    """
+
+    def __init__(
+        self, inputs: Iterable[Port] = (), outputs: Iterable[Port] = (), ahead: int = 0
+    ) -> None:
         super().__init__()
         self._tensors: dict[str, tuple[int, tuple[int, ...]]] = {}
         start = 0
         for port in (*inputs, *outputs):
             self._tensors[port.name] = start, port.shape
+            if port.shape and start + port.size <= ahead:
+                indices = map(",".join, product(*(map(str, range(size)) for size in port.shape)))
+                self.update({f"{port.name}[{at}]": i for i, at in enumerate(indices, start)})
             start += port.size
 
     def __missing__(self, token: str) -> int:
@@ -88,6 +97,8 @@ def read_header(scanner: Scanner) -> Header:
     variables = Variables(
         (port for network in networks.values() for port in network.inputs),
         (port for network in networks.values() for port in network.outputs),
+        # No more than the file could mention, so that memory stays in step with its length.
+        ahead=len(scanner.text) // (16 + max(map(len, tensor_names))),
     )
     return Header("2.0", tuple(networks.values()), variables, {})
 
