@@ -54,7 +54,7 @@ def test_features_are_not_clipped_unless_asked(tmp_path, x):
     [
         ({"epsilon": -1}, "epsilon: .* greater than or equal to 0"),
         ({"epsilon": np.nan}, "epsilon: .* finite"),
-        ({"norm": "l1"}, "norm: .*'linf' or 'l2'"),
+        ({"norm": "l1"}, "norm cannot be 'l1'; choose from linf, l2"),
         ({"std": 0}, "std: .* greater than 0"),
         ({"pixelmax": 255}, "did you mean 'pixel_max'"),
         ({"label": 0.5}, "class number"),
