@@ -205,9 +205,9 @@ def _fit(separator: str, cells: list[str]) -> int:
     """How many cells look whole: a wrong separator leaves the right one inside them."""
     if separator == "\t":  # tabs may be only padding
         cells = list(filter(None, cells))
+    number = r"[-+−]?\d(?:[-+.,\deE]|[^\S\t])*\d"  # spaces may group its digits, but no tab
     return sum(
-        not re.search(r"[\t;|,]", cell) or bool(re.fullmatch(r"[-+−]?\d[-+.,\deE\s]*\d", cell))
-        for cell in cells
+        not re.search(r"[\t;|,]", cell) or bool(re.fullmatch(number, cell)) for cell in cells
     )
 
 

@@ -34,7 +34,7 @@ class InputBounds:
 
     def holds(self, values: Floats) -> bool:
         chosen = values[self.variables]
-        return np.count_nonzero((self.lower <= chosen) & (chosen <= self.upper)) == chosen.size
+        return int(np.count_nonzero((self.lower <= chosen) & (chosen <= self.upper))) == len(chosen)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@ import io
 import math
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from certbench.errors import InputError
@@ -46,6 +46,7 @@ def test_a_mark_before_three_digits_needs_evidence(tmp_path, beside, separator):
     st.sampled_from([",.", ";,", ";.", "\t,", "\t.", ",,"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
+@example([[0, 0, 0]], "\t,", csv.QUOTE_MINIMAL)
 def test_what_a_spreadsheet_writes_reads_back(tmp_path_factory, cents, marks, quoting):
     text = io.StringIO()
     rows = ([f"{cent / 100:.2f}".replace(".", marks[1]) for cent in row] for row in cents)
