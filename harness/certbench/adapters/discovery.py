@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Collection
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from certbench.adapters.contract import Verifier
@@ -24,14 +22,6 @@ _GROUP = "certbench.verifiers"
 def registered() -> list[str]:
     """The names of the installed verifiers, none of which is imported."""
     return sorted(entry_points(group=_GROUP).names)
-
-
-def suggestion(name: str, known: Collection[str]) -> str:
-    """What to tell someone who gave a name that is not known."""
-    spellings = {each.casefold(): each for each in known}
-    if nearest := difflib.get_close_matches(name.casefold(), spellings, n=1):
-        return f"did you mean {spellings[nearest[0]]!r}?"
-    return f"choose from {', '.join(known)}" if known else "there are none"
 
 
 def load_verifier(use: str) -> type[Verifier]:

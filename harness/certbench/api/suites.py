@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from certbench.adapters.discovery import suggestion
 from certbench.api.arguments import AnyPath, as_names, as_path, make_options, plain
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.selection import parse_selection
 from certbench.running.choosing import choose_instances, choose_verifiers
 from certbench.running.executor import Executor

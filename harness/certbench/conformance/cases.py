@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from certbench.adapters.discovery import suggestion
 from certbench.conformance.networks import (
     Convolution,
     Dense,
@@ -22,7 +21,7 @@ from certbench.conformance.networks import (
     bounds,
     evaluate,
 )
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball, Norm
 from certbench.problem.geometric import Geometric, Step

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.files import MAX_FILE_BYTES, read_bytes
 from certbench.formats.samples import Classes, ClassNames
 from certbench.problem.network import Network

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError, UnsupportedError
+from certbench.errors import InputError, UnsupportedError, suggestion
 from certbench.formats.files import MEBIBYTE, read_text
 from certbench.formats.suite_schema import BenchmarkTable
 from certbench.formats.suite_toml import read_benchmark

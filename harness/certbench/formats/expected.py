@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.rows import Sheet, folded, row_index
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.files import MAX_FILE_BYTES
 from certbench.formats.rows import Line, Sheet, column_name, column_names
 from certbench.formats.samples import Classes, ClassNames

@@ -73,6 +73,8 @@ def _drop_unread_inputs(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> 
 def _check_wiring(path: Path, graph: onnx.GraphProto, weights: set[str]) -> None:
     defined = {"", *weights, *(value.name for value in graph.input)}
     for node in graph.node:
+        if node.op_type == "Split" and "" in node.output:  # which crashes onnxruntime
+            raise InputError(f"{path}: {_describe(node)} has an output with no name")
         for name in filter(None, node.output):
             if name in defined:
                 raise InputError(f"{path}: {_describe(node)} defines {name!r} a second time")

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.layout import Shape
 from certbench.formats.rows import folded
 from certbench.problem.arrays import Floats

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from certbench.adapters.discovery import suggestion
+from certbench.errors import suggestion
 from certbench.formats.files import MEBIBYTE
 from certbench.formats.images import Layout
 from certbench.formats.rows import column_name

@@ -7,8 +7,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.files import read_text
 from certbench.formats.rows import column_name
 

@@ -6,11 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.formats.files import MEBIBYTE
-from certbench.formats.toml_file import Table, read_toml
+from certbench.formats.toml_file import Table, read_toml, validated
 
 _YEARS = Path(__file__).with_name("years")
 
@@ -83,17 +83,8 @@ def read_rules(source: str) -> Rules:
     """`source` is the name of shipped rules, or a file."""
     path = _YEARS / f"{source}.toml" if source in shipped_rules() else Path(source)
     if not path.exists():
-        raise InputError(
-            f"--rules {source}: no such file, and the shipped rules are "
-            f"{', '.join(shipped_rules())}"
-        )
-    try:
-        return Rules.model_validate({"name": path.stem} | _document(path))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(step for step in fault["loc"] if isinstance(step, str))
-        cause = fault["msg"].removeprefix("Value error, ")
-        raise InputError(f"{path}{place and ', '}{place}: {cause}") from error
+        raise InputError(f"--rules {source}: no such file; {suggestion(source, shipped_rules())}")
+    return validated(Rules, {"name": path.stem} | _document(path), path)
 
 
 def _document(path: Path) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from certbench.adapters.contract import Verifier
-from certbench.adapters.discovery import load_verifier, source_digest, suggestion
+from certbench.adapters.discovery import load_verifier, source_digest
 from certbench.adapters.external.tool import Tool
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 from certbench.running.job import SettingInfo, VerifierInfo
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from certbench.adapters.discovery import registered, suggestion
-from certbench.errors import InputError
+from certbench.adapters.discovery import registered
+from certbench.errors import InputError, suggestion
 from certbench.formats.selection import Selection
 from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.running.options import check_count

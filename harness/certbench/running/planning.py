@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError, UnsupportedError
+from certbench.errors import InputError, UnsupportedError, suggestion
 from certbench.formats.files import digest
 from certbench.formats.onnx_file import network_digest
 from certbench.formats.transform import format_transform, parameter_names

@@ -51,6 +51,7 @@ def test_damaged_bytes_give_a_message_or_a_network(tmp_path):
         (model([helper.make_node("Relu", "z", "y")], {}), "reads 'z'"),
         (model([helper.make_node("Relu", "x", "z")], {}), "the output 'y'"),
         (model([helper.make_node("Relu", "x", "y")] * 2, {}), "a second time"),
+        (model([helper.make_node("Split", "x", ["y", ""])], {}), "an output with no name"),
     ],
 )
 def test_networks_without_a_value_are_refused(tmp_path, network, cause):

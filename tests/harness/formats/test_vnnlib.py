@@ -241,3 +241,12 @@ def test_damaged_text_gives_a_message_or_a_property(read):
         with contextlib.suppress(InputError, UnsupportedError):
             accepted += bool(read(damaged).input_size)
     assert 0 < accepted < 1500
+
+
+@pytest.mark.parametrize("typed", [str.upper, str.lower, str.title])
+def test_letter_case_means_nothing_in_version_one(read, typed):
+    text = """(declare-const X_0 Real) (declare-const Y_0 Real)
+    (assert (and (>= X_0 -1e-1) (<= X_0 1))) (assert (or (>= Y_0 2) (<= Y_0 X_0)))"""
+    formula = read(typed(text)).formula
+    points = np.array([(0, 2), (0, 1), (0.5, 0.5), (-0.2, 2)])
+    assert [formula.holds(point) for point in points] == [True, False, True, False]

@@ -135,8 +135,8 @@ def test_an_organisers_own_rules(tmp_path):
     ("text", "message"),
     [
         ("[points]\ncorect = 1", "points: unknown key 'corect'"),
-        ("points.wrong = 150", "points.wrong"),
-        ("points.correct = nan", "points.correct"),
+        ("points.wrong = 150", "points, wrong"),
+        ("points.correct = nan", "points, correct"),
         ('extends = "vnncomp2025"', "vnncomp2025-zero-tol"),
         ('tracks.a = ["x", "x"]', "twice"),
         ("points = [", "malformed TOML"),

@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Template
 
-from certbench.adapters.discovery import suggestion
-from certbench.errors import InputError
+from certbench.errors import InputError, suggestion
 
 # `{{name}}` stands for `{name}`, and a shell's `${name}` is left alone.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\{)?([a-z_]+(?::[\w.-]+)?)(?(1)\})\}")

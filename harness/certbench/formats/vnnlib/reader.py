@@ -1,5 +1,6 @@
 """Reads assertions token by token, except that runs of plain comparisons are taken in bulk."""
 
+import re
 import sys
 from fractions import Fraction
 from itertools import pairwise
@@ -18,6 +19,7 @@ from certbench.problem.formula import And, Formula, Inequality, Or, Property
 
 MAX_PROPERTY_BYTES = 512 * MEBIBYTE
 
+_ODD_CASE = re.compile(r"\b(?:[xy]_\d|real\b|REAL|DECLARE|Declare|ASSERT|Assert|AND|And|OR|Or)")
 _COMPARISONS = ("<=", ">=", "<", ">", "==", "=", "!=")
 _SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max) / 2
 
@@ -31,6 +33,10 @@ def read_property(path: Path) -> Property:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     if not scanner.text or scanner.text.isspace():
         raise InputError(f"{path}: the file is empty, so it asks no question")
+    if _ODD_CASE.search(scanner.text, 0, 2**16) and "declare-network" not in scanner.text.lower():
+        # Version 1.0 has no names of the user's choosing, so letter case can mean nothing.
+        scanner.text = scanner.text.lower().replace("x_", "X_").replace("y_", "Y_")
+        scanner.text = scanner.text.replace("real", "Real")
     check_counts(scanner)
     return _Reader(scanner).read()
 
