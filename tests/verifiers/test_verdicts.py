@@ -305,3 +305,20 @@ def test_waiting_subproblems_stay_within_their_share_of_memory(tmp_path, monkeyp
     monkeypatch.setattr(Frontier, "pop", lambda own, most: held.append(own.bytes) or pop(own, most))
     answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=5500))
     assert 2**23 < max(held) < 1.2 * 2**24
+
+
+@pytest.mark.parametrize("violated", range(3))
+def test_no_open_clause_is_lost_when_the_search_starts_again(violated, tmp_path, monkeypatch):
+    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
+    model, box = perceptron([14, 8, 8, 3], seed=1), ([-1] * 14, [1] * 14)
+    model.save(tmp_path / "n.onnx")
+    limits = np.array([least_greatest(model, *box, row[None]) for row in np.eye(3)]) - 0.01
+
+    def claim():
+        violation = " ".join(f"(<= Y_{row} {limit})" for row, limit in enumerate(limits))
+        spec = write_property(tmp_path / "p.vnnlib", *box, 3, f"(or {violation})")
+        return answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=1500)).claim
+
+    assert claim() == "unsat"
+    limits[violated] += 0.02
+    assert claim() == "unknown"
