@@ -76,14 +76,14 @@ def chosen_bound(
     node that depends on a `FirstLayer`, and upper slopes for activations other than rectifiers.
     """
     pending, offset = {node: Rows(weights)}, weights.new_zeros(weights.shape[:2])
+    choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {})
     if anchors is None:
-        choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {})
         return propagation.substitute(pending, offset, node, choices).minimum
     first = FirstLayer.of(propagation)
     assert first is not None
     lines = propagation.relaxations[first.node]
     assert isinstance(lines, Lines)
     lines, bend = first.bound(lines, anchors, propagation.terms)
-    choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {first.node: lines})
+    choices = replace(choices, anchored={first.node: lines})
     bound = propagation.substitute(pending, offset, node, choices, trace=True)
     return first.minimum(bound, bend, anchors, propagation.terms)

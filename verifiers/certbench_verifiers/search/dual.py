@@ -1,8 +1,9 @@
 """The Lagrangian dual of bounding a node, with the neurons before it in given intervals.
 
-It pays for no rounding, as it only proposes. Proofs rest on just two things here: `root` and
-`known`, which copy intervals between the whole layers and their undecided values. The gradient
-comes from one forward pass of the minimiser, which is much cheaper than autograd.
+It pays for no rounding, as it only proposes. Proofs rest on just three things here: `root` and
+`known`, which copy intervals between the whole layers and their undecided values, and `confirm`,
+which hands a proposal to the engine. The gradient comes from one forward pass of the minimiser,
+which is much cheaper than autograd.
 """
 
 from __future__ import annotations

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from certbench.sdk import Answer, Verdict
-from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.goals.bounding import Method, bound_batches
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.network.operations.maximum import Maximum
 from certbench_verifiers.network.rewriting import without_maxima
@@ -75,21 +73,22 @@ class _Search:
             return effort.surrender()
         if any(isinstance(node.operation, Maximum) for node in goal.precise_graph.nodes):
             search = replace(self, goal=goal.with_graph(without_maxima(goal.precise_graph)))
-            known = Refinement(*search._posed(root), {}, effort).reusable()
-            return search.split_neurons(replace(root, known=known))
+            # The rewritten graph numbers its nodes anew, so no known bound carries over.
+            return search.split_neurons(search.refined(replace(root, known={})))
         splitting = NeuronSplitting(goal, root, check, effort)
-        # Refining is dear, so a search that costs about as much gets the first turn.
+        # Refining is dear, so a short search gets the first turn.
         if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
             return answer
         if splitting.deep_neurons:
-            known = Refinement(*self._posed(root), root.known, effort).reusable()
-            root = Root(root.case, {**root.known, **known}, splitting.open_clauses())
+            root = self.refined(replace(root, clauses=splitting.open_clauses()))
             splitting = NeuronSplitting(goal, root, check, effort)
         return self.with_attacks(splitting)
 
-    def _posed(self, root: Root) -> tuple[Graph, Region]:
+    def refined(self, root: Root) -> Root:
         box = self.goal.outer_boxes()[root.case : root.case + 1]
-        return self.goal.graph(torch.float32), self.goal.region(box).to(torch.float32)
+        graph, region = self.goal.graph(torch.float32), self.goal.region(box).to(torch.float32)
+        found = Refinement(graph, region, root.known, self.effort).reusable()
+        return replace(root, known={**root.known, **found})
 
     def attack(self, steps: int) -> Answer | None:
         witness = attack(self.goal, self.check, self.effort, steps, next(self.restarts))
