@@ -8,6 +8,14 @@ class InputError(Exception):
     """A file, name or setting is wrong. The message names it, the line or node, and the cause."""
 
 
+class ChangedError(InputError):
+    """A file is not what it was when it was hashed, so no result may be stored under that hash."""
+
+    @classmethod
+    def of(cls, path: object) -> "ChangedError":
+        return cls(f"{path} changed while it was in use")
+
+
 class UnsupportedError(Exception):
     """The input is well formed, but asks for something that is not implemented."""
 

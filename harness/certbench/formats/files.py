@@ -3,11 +3,13 @@
 import gzip
 import hashlib
 import io
+import os
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from certbench.errors import InputError
+from certbench.errors import ChangedError, InputError, UnsupportedError
 
 MEBIBYTE = 2**20
 MAX_FILE_BYTES = 2048 * MEBIBYTE  # also the most that an ONNX model can hold
@@ -25,12 +27,21 @@ def locate(path: Path) -> Path:
     raise InputError(f"{path}: {cause}")
 
 
-def digest(path: Path) -> str:
+def digest(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The SHA-256 of the decompressed contents."""
     checksum = hashlib.sha256()
-    for chunk in _chunks(path, MAX_FILE_BYTES):
+    for chunk in _chunks(path, limit):
         checksum.update(chunk)
     return checksum.hexdigest()
+
+
+def stamp(path: str | Path) -> str:
+    """Differs after any write to a file, even one that is undone. It does not read the file."""
+    try:
+        found, link = os.stat(path), os.lstat(path)  # noqa: PTH116 (a Path is slow to make)
+    except OSError:
+        return ""
+    return f"{found.st_ino} {found.st_size} {found.st_ctime_ns} {link.st_ctime_ns}"
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -39,10 +50,35 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     return contents.getvalue()
 
 
+def read_hashed(path: Path, limit: int, expected: str = "") -> tuple[bytes, str]:
+    """The contents and their digest. Raises ChangedError if another is `expected`."""
+    with as_hashed(path, expected):
+        contents = read_bytes(path, limit)
+    found = hashlib.sha256(contents).hexdigest()
+    if expected not in ("", found):
+        raise ChangedError.of(path)
+    return contents, found
+
+
+@contextmanager
+def as_hashed(path: Path, expected: str) -> Iterator[None]:
+    """A file that has a digest could be read once, so a failure now means that it has changed."""
+    try:
+        yield
+    except (InputError, UnsupportedError) as error:
+        if expected:
+            raise ChangedError.of(path) from error
+        raise
+
+
 def read_text(path: Path, limit: int, errors: str = "strict") -> str:
+    return decode(path, read_bytes(path, limit), errors)
+
+
+def decode(path: Path, contents: bytes, errors: str = "strict") -> str:
     """UTF-8 text without a byte-order mark, in which every line ends in a line feed."""
     try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), "utf-8-sig", errors).read()
+        return io.TextIOWrapper(io.BytesIO(contents), "utf-8-sig", errors).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8; save it as UTF-8") from error

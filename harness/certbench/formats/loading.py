@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
-from certbench.formats.files import locate
 from certbench.formats.layout import check_classifier, check_fit, describe_ports, squeeze
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib import read_property
@@ -19,18 +18,23 @@ from certbench.problem.task import Labelled, Question
 
 
 def load_question(
-    instance: Instance, read: Callable[[Path], Network] = read_network
+    instance: Instance, read: Callable[[Path, str], Network] = read_network
 ) -> tuple[Mapping[str, Network], Question]:
     """The networks, by declared name and in declaration order, and the question about them."""
+    digests = {path: instance.network_digests.get(n, "") for n, path in instance.networks.items()}
+
+    def as_hashed(path: Path) -> Network:
+        return read(path, digests[path])
+
     question = instance.question
     if isinstance(question, Broken):
         raise InputError(question.reason)
     if isinstance(question, Path):
-        specification = read_property(question)
-        return _bind(specification, instance.networks, read), specification
+        specification = read_property(question, instance.property_digest)
+        return _bind(specification, instance.networks, as_hashed), specification
     if len(instance.networks) != 1:
         raise InputError(f"{instance.name}: a labelled input needs one network")
-    network = _real(read(*instance.networks.values()))
+    network = _real(as_hashed(*instance.networks.values()))
     check_labelled(instance.name, question, network)
     return {"": network}, question
 
@@ -62,8 +66,9 @@ def _bind(
             network = _real(read(paths[name]))
         else:
             network = networks[declaration.equal_to]
-            listed = locate(paths.get(name, network.path))
-            if listed != network.path and read_network(listed).model.graph != network.model.graph:
+            listed = paths.get(name)
+            repeated = listed == paths.get(declaration.equal_to)
+            if listed and not repeated and read(listed).model.graph != network.model.graph:
                 raise InputError(
                     f"{question.path} declares {name} equal to {declaration.equal_to},"
                     f" but {listed} differs from {network.path}"

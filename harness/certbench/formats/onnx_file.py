@@ -1,6 +1,5 @@
 """Reads an ONNX file, and refuses one that does not define a real-valued function."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
-from certbench.errors import InputError, UnsupportedError
-from certbench.formats.files import MAX_FILE_BYTES, locate, read_bytes
+from certbench.errors import ChangedError, InputError, UnsupportedError
+from certbench.formats.files import MAX_FILE_BYTES, as_hashed, locate, read_bytes
 from certbench.problem.network import Network, Port
 
 # The inputs at which an infinity means "no limit" or "never chosen", and enters no arithmetic.
@@ -19,8 +18,16 @@ _MAY_BE_INFINITE = {"Clip": (1, 2), "Max": (0, 1), "Min": (0, 1), "Pad": (2,), "
 _COPIES = ("Cast", "CastLike", "Identity")
 
 
-def read_network(path: Path) -> Network:
-    path = locate(path)
+def read_network(path: Path, digest: str = "") -> Network:
+    """Raises ChangedError if a `digest` is given, and what was read has another."""
+    with as_hashed(path, digest):
+        network = _read(locate(path))
+    if digest and network.digest != digest:
+        raise ChangedError.of(path)
+    return network
+
+
+def _read(path: Path) -> Network:
     contents = read_bytes(path)
     if not contents:
         raise InputError(f"{path}: the file is empty")
@@ -41,7 +48,7 @@ def read_network(path: Path) -> Network:
     parts = list(_parts(model, ""))
     nodes = [part for _, part in parts if isinstance(part, onnx.NodeProto)]
     tensors = [(name, part) for name, part in parts if isinstance(part, onnx.TensorProto)]
-    _load_external_data(path, tensors, MAX_FILE_BYTES - len(contents))
+    weight_files = _load_external_data(path, tensors, MAX_FILE_BYTES - len(contents))
     _check_numbers(path, nodes, tensors)
     if model.producer_name == "tf2onnx":  # it folds Keras's Normalization, but leaves its inputs
         _drop_unread_inputs(graph, nodes)
@@ -50,12 +57,11 @@ def read_network(path: Path) -> Network:
     if not inputs:
         raise InputError(f"{path}: the network has no input")
     outputs = tuple(_port(path, value) for value in _shaped_outputs(model, inputs))
-    return Network(path, model, inputs, outputs)
+    return Network(path, model, inputs, outputs, weight_files)
 
 
 def network_digest(path: Path) -> str:
-    """The SHA-256 of the model with its external weights, which the file's own digest misses."""
-    return hashlib.sha256(read_network(path).model.SerializeToString()).hexdigest()
+    return read_network(path).digest
 
 
 def _describe(node: onnx.NodeProto) -> str:
@@ -108,8 +114,10 @@ def _parts(message: Message, name: str) -> Iterator[tuple[str, Message]]:
                 yield from _parts(part, name)
 
 
-def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]], room: int) -> None:
-    """Moves it into the model, which may grow by `room` bytes."""
+def _load_external_data(
+    path: Path, tensors: list[tuple[str, onnx.TensorProto]], room: int
+) -> tuple[Path, ...]:
+    """Moves it into the model, which may grow by `room` bytes. Returns the files that held it."""
     files: dict[str, bytes] = {}
     unread = MAX_FILE_BYTES
     for name, tensor in tensors:
@@ -136,6 +144,7 @@ def _load_external_data(path: Path, tensors: list[tuple[str, onnx.TensorProto]],
         tensor.raw_data = files[location][start:end]
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
+    return tuple(path.parent / location for location in files)
 
 
 def _inside(folder: Path, location: Path) -> Path:

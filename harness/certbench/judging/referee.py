@@ -5,11 +5,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 
-from certbench.errors import InputError, UnsupportedError
+from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.loading import load_question
 from certbench.formats.onnx_file import read_network
 from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay
@@ -29,7 +28,7 @@ class Referee:
     def __init__(self) -> None:
         read = lru_cache(maxsize=_RUNTIMES_KEPT)(read_network)
         self.load = lru_cache(maxsize=1)(partial(load_question, read=read))
-        self._runtimes: dict[Path, Runtime] = {}  # the least recently used first
+        self._runtimes: dict[Network, Runtime] = {}  # the least recently used first
 
     def misclassifies(self, instance: Instance) -> bool:
         """Whether a labelled input is wrong without any perturbation. A tie is wrong."""
@@ -58,6 +57,8 @@ class Referee:
             networks, question = self.load(instance)
             runtimes = self._runtimes_of(networks)
             measured = replay(runtimes, question, inputs)
+        except ChangedError:
+            raise
         except (InputError, UnsupportedError) as error:
             measured = Replay(False, f"the witness cannot be replayed: {error}", checked=False)
         if measured.excess is None:
@@ -71,8 +72,8 @@ class Referee:
     def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:
         runtimes = {}
         for name, network in networks.items():
-            runtime = self._runtimes.pop(network.path, None) or Runtime(network)
-            runtimes[name] = self._runtimes[network.path] = runtime
+            runtime = self._runtimes.pop(network, None) or Runtime(network)
+            runtimes[name] = self._runtimes[network] = runtime
             if len(self._runtimes) > _RUNTIMES_KEPT:
                 del self._runtimes[next(iter(self._runtimes))]
         return runtimes

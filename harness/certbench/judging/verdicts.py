@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from certbench.errors import InputError, UnsupportedError
+from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.judging.referee import Referee
 from certbench.problem.answer import Answer
 from certbench.problem.arrays import Floats
@@ -34,6 +34,8 @@ def screen(
             return Verdict.MISCLASSIFIED, ""
         if read_files:
             referee.load(instance)
+    except ChangedError:
+        raise
     except InputError as error:
         return Verdict.ERROR, str(error)
     except UnsupportedError as error:

@@ -104,6 +104,7 @@ class Property:
     version: str  # "1.0" or "2.0"
     declarations: tuple[Declaration, ...]
     formula: Formula
+    digest: str = ""  # of the bytes that it was read from
 
     @property
     def input_size(self) -> int:

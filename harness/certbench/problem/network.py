@@ -1,7 +1,9 @@
 """An ONNX network that has been read and checked."""
 
+import hashlib
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -28,6 +30,12 @@ class Network:
     model: onnx.ModelProto
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    weight_files: tuple[Path, ...] = ()  # where its external data was read from
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the model with its external weights, which the file's own would miss."""
+        return hashlib.sha256(self.model.SerializeToString()).hexdigest()
 
     @property
     def input_size(self) -> int:

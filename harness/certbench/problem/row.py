@@ -41,6 +41,9 @@ class Replay:
     checked: bool = True  # False if the fault lies with the files or onnxruntime, not the witness
     declarations: str = ""  # of a VNN-LIB 2.0 property, as JSON, to write the witness out by
     distance: float | None = None  # from the sample, if it is a valid witness for a radius
+    # Whether it is valid only through the runtime's rounding, and so refutes no proof in reals.
+    rounding_only: bool = False
+    probed: bool = False  # whether the harness found it, by trying the region of an `unsat`
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +103,13 @@ class Row:
     classified: bool = False  # whether the network was seen to give that input its label
     classes: int = 0  # how many the network tells apart, if it was run on that input
     geometry: Geometry | None = None
+    ball_norm: str = ""  # "" unless the question is a ball
+    epsilon: float | None = None
+    clip: bool | None = None  # whether a ball or a radius keeps values in [0, 1]
+    label: int | None = None
+    # The network gets (value − mean) / std. Both are empty where that changes nothing.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
     network_digest: str = ""  # of the networks' contents
     question_digest: str = ""  # of the property's contents, or of the sample and its region
     fingerprint: str = ""  # of everything that must match for a resumed run to reuse this row
@@ -113,6 +123,8 @@ class Row:
     ruling: Ruling | None = None
     # Whose replayed witness shows this proof to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
+    # Likewise, whose witness breaks it in the runtime alone. That is no fault of the verifier.
+    rounding_conflict: str = ""
     setup: Setup | None = None  # only from an export: a run keeps it with the invocation
 
     @property
@@ -138,15 +150,15 @@ class Row:
 
     @property
     def certified(self) -> bool:
-        return self.verdict is Verdict.UNSAT and not self.wrong
+        return self.verdict is Verdict.UNSAT and self.solved
 
     @property
     def solved(self) -> bool:
-        return self.verdict in DECISIONS and not self.wrong
+        return self.verdict in DECISIONS and not self.wrong and not self.rounding_conflict
 
     @property
     def proved_radius(self) -> float:
-        return 0.0 if self.wrong else self.radius_lower or 0.0
+        return 0.0 if self.wrong or self.rounding_conflict else self.radius_lower or 0.0
 
     @property
     def replays(self) -> bool:
@@ -157,7 +169,8 @@ class Row:
         """The `sat` or `unsat` that is put up for scoring, though it be late or ill supported."""
         if self.verdict is Verdict.REJECTED:
             return Verdict.SAT
-        word = self.claim if self.verdict is Verdict.TIMEOUT else self.verdict
+        overruled = self.verdict is Verdict.TIMEOUT or (self.replay and self.replay.probed)
+        word = self.claim if overruled else self.verdict
         return word if word in DECISIONS else None
 
     def asks_the_same(self, other: "Row") -> bool:

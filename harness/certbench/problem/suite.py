@@ -32,6 +32,9 @@ class Instance:
     timeout: float
     category: str = ""
     expected: Verdict | None = None  # from the benchmark's file of verdicts; never sent to a job
+    # What each file must hash to when it is read, once a run has hashed it: networks by name.
+    network_digests: Mapping[str, str] = field(default_factory=dict)
+    property_digest: str = ""
 
 
 @dataclass(frozen=True)

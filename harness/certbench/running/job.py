@@ -47,6 +47,9 @@ class VerifierInfo:
     prepares: bool = False  # whether it overrides `prepare`
     answers_radii: bool = False
     sandbox: str = ""  # for an external tool, "bubblewrap" or "unconfined"
+    # The `stamp` that each file behind `source_digest` had before it was hashed, by absolute
+    # path, if a job may read the file again. No result is stored once one of them differs.
+    stamps: Mapping[str, str] = field(default_factory=dict)
 
 
 class Ending(StrEnum):

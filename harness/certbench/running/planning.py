@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from certbench.errors import InputError, UnsupportedError, suggestion
 from certbench.formats.files import digest
 from certbench.formats.onnx_file import network_digest
 from certbench.formats.transform import format_transform, parameter_names
+from certbench.problem.ball import Ball
 from certbench.problem.geometric import Geometric
 from certbench.problem.radius import Radius
 from certbench.problem.row import Contents, Geometry, Key, Row
@@ -156,6 +158,7 @@ def assign(
                 labelled=isinstance(instance.question, Labelled),
                 geometry=geometry,
                 radius_norm=question.norm if isinstance(question, Radius) else "",
+                **_asked(question),
                 network_digest=contents[0],
                 question_digest=contents[1],
                 fingerprint=_hash(task, configurations[variant]),
@@ -171,6 +174,19 @@ def describe_geometry(instance: Instance) -> Geometry | None:
     ranges = dict(zip(parameter_names(question.steps), question.ranges, strict=True))
     transform = format_transform(question.steps)
     return Geometry(transform, question.interpolation, question.fill, question.noise, ranges)
+
+
+def _asked(question: object) -> dict[str, Any]:
+    """The fields of a row that state a labelled question."""
+    if not isinstance(question, Labelled):
+        return {}
+    sample = question.sample
+    stated: dict[str, Any] = {"label": int(sample.label)}
+    if any(sample.mean) or set(sample.std) != {1}:
+        stated |= {"mean": tuple(map(float, sample.mean)), "std": tuple(map(float, sample.std))}
+    if isinstance(question, Ball):
+        stated |= {"ball_norm": question.norm, "epsilon": float(question.epsilon)}
+    return stated | ({} if isinstance(question, Geometric) else {"clip": question.clip})
 
 
 def identity(info: VerifierInfo) -> dict[str, object]:

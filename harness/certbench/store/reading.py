@@ -45,6 +45,8 @@ class Results:
     # The --timeout of each invocation whose rows are here; None where the suite's limits held.
     time_limits: frozenset[float | None] = frozenset()
     nearest: Mapping[Contents, Nearest] = field(default_factory=dict)  # for each radius
+    # Rows whose instance or verifier has since changed or gone. They are in no count.
+    outdated: Sequence[Row] = ()
 
     def refutation(self, row: Row) -> Witness | None:
         """The witness that shows this row to be wrong."""

@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
-
 from certbench.adapters.external.sandbox import MAX_ANSWER_BYTES
 from certbench.errors import InputError
-from certbench.formats.files import MAX_FILE_BYTES, read_bytes, read_text
+from certbench.formats.files import MAX_FILE_BYTES, decode, read_hashed
 from certbench.formats.vnnlib_writing import ball_point, declare, upgrade, write_ball
 from certbench.formats.witness import parse_witness
 from certbench.problem.answer import Answer
@@ -56,12 +54,13 @@ def write_files(task: Task, folder: Path, version: str) -> Files:
     else:
         assert isinstance(question, Property)  # `supports` refuses the rest
         specification = _place(folder / "vnnlib", question.path)
+        contents, _ = read_hashed(question.path, MAX_FILE_BYTES, question.digest)
         if (question.version, version) == ("1.0", "2.0"):
-            text = read_text(question.path, MAX_FILE_BYTES, errors="replace")
+            text = decode(question.path, contents, errors="replace")
             specification.write_text(upgrade(text, first), encoding="utf-8")
         else:
             declarations = question.declarations
-            specification.write_bytes(read_bytes(question.path))
+            specification.write_bytes(contents)
     networks = {
         declared.name: _copy(network, folder / "onnx" / str(number))
         for number, (declared, network) in enumerate(
@@ -121,11 +120,9 @@ def _witnessed(text: str, files: Files) -> Answer:
 
 
 def _copy(network: Network, folder: Path) -> Path:
-    contents = read_bytes(network.path)
-    if onnx.ModelProto.FromString(contents) != network.model:  # its weights lie in other files
-        contents = network.model.SerializeToString()
+    """From memory: these are the bytes that were hashed, external weights included."""
     copy = _place(folder, network.path)
-    copy.write_bytes(contents)
+    copy.write_bytes(network.model.SerializeToString())
     return copy
 
 

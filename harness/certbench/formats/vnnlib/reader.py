@@ -2,13 +2,14 @@
 
 import re
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
 from certbench.collector import collector_paused
 from certbench.errors import InputError
-from certbench.formats.files import MEBIBYTE, locate, read_text
+from certbench.formats.files import MEBIBYTE, as_hashed, decode, locate, read_hashed
 from certbench.formats.vnnlib.arithmetic import Polynomial, TermReader
 from certbench.formats.vnnlib.census import check_counts
 from certbench.formats.vnnlib.conjunction import Conjunction
@@ -25,10 +26,14 @@ _SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max)
 
 
 @collector_paused()
-def read_property(path: Path) -> Property:
-    path = locate(path)
+def read_property(path: Path, digest: str = "") -> Property:
+    """Raises ChangedError if a `digest` is given, and what was read has another."""
+    with as_hashed(path, digest):
+        path = locate(path)
+    contents, digest = read_hashed(path, MAX_PROPERTY_BYTES, digest)
     # Only a comment can hold other than ASCII, so its encoding does not matter.
-    scanner = Scanner(path, read_text(path, MAX_PROPERTY_BYTES, errors="replace"))
+    scanner = Scanner(path, decode(path, contents, errors="replace"))
+    del contents
     if "\0" in scanner.text:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     if not scanner.text or scanner.text.isspace():
@@ -38,7 +43,7 @@ def read_property(path: Path) -> Property:
         scanner.text = scanner.text.lower().replace("x_", "X_").replace("y_", "Y_")
         scanner.text = scanner.text.replace("real", "Real")
     check_counts(scanner)
-    return _Reader(scanner).read()
+    return replace(_Reader(scanner).read(), digest=digest)
 
 
 class _Reader:
