@@ -59,6 +59,7 @@ class Tool(Verifier):
     _suite: Path = PrivateAttr()
     _scratch: Path = PrivateAttr()
     _charge: Charge | None = PrivateAttr(None)
+    _hidden: Sequence[str] = PrivateAttr(())
     _stage: _Stage | None = PrivateAttr(None)
     _ready: Task | None = PrivateAttr(None)
 
@@ -112,9 +113,14 @@ class Tool(Verifier):
         sandbox = "unconfined" if obstacle() else "bubblewrap"
         return self.stated_version() or digest[:12], digest, sandbox
 
-    def work_in(self, scratch: Path, charge: Charge | None = None) -> None:
-        """Call before `stage` or `solve`. `charge` is told of the files that take memory."""
-        self._scratch, self._charge = scratch, charge
+    def work_in(
+        self, scratch: Path, charge: Charge | None = None, hidden: Sequence[str] = ()
+    ) -> None:
+        """Call before `stage` or `solve`. `charge` is told of the files that take memory.
+
+        The tool sees none of the `hidden` paths, wherever they lie.
+        """
+        self._scratch, self._charge, self._hidden = scratch, charge, hidden
 
     def supports(self, task: Task) -> str | None:
         question = task.question
