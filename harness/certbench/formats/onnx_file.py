@@ -57,7 +57,7 @@ def _read(path: Path) -> Network:
     if not inputs:
         raise InputError(f"{path}: the network has no input")
     outputs = tuple(_port(path, value) for value in _shaped_outputs(model, inputs))
-    return Network(path, model, inputs, outputs, weight_files)
+    return Network(path, model, inputs, outputs, weight_files=weight_files)
 
 
 def network_digest(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -30,7 +30,7 @@ class Network:
     model: onnx.ModelProto
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    weight_files: tuple[Path, ...] = ()  # where its external data was read from
+    weight_files: tuple[Path, ...] = field(default=(), kw_only=True)  # its external data
 
     @cached_property
     def digest(self) -> str:
