@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from certbench.problem.row import Contents, Row
@@ -20,16 +21,33 @@ def nearest_of(found: Iterable[tuple[Contents, Nearest]]) -> dict[Contents, Near
 
 
 def mark_wrong(
-    rows: Iterable[Row], falsifiers: Mapping[Contents, str], nearest: Mapping[Contents, Nearest]
+    rows: Iterable[Row],
+    falsifiers: Mapping[Contents, str],
+    nearest: Mapping[Contents, Nearest],
+    rounding: Mapping[Contents, str] = MappingProxyType({}),
 ) -> list[Row]:
-    """Mark each `unsat` for which some verifier gave a valid witness, and each bound above one."""
+    """Mark each `unsat` for which some verifier gave a valid witness, and each bound above one.
+
+    `rounding` names those whose witness works only through the runtime's rounding. It takes away
+    the certificate, but shows no fault in a proof about real numbers.
+    """
 
     def marked(row: Row) -> Row:
-        if row.verdict is Verdict.UNSAT and row.contents in falsifiers:
-            return replace(row, contradicted_by=falsifiers[row.contents])
-        best = nearest.get(row.contents)
+        contents = row.contents
+        if contents in falsifiers and row.verdict is Verdict.UNSAT:
+            return replace(row, contradicted_by=falsifiers[contents])
+        if contents in rounding and _proved(row):
+            return replace(row, rounding_conflict=rounding[contents])
+        best = nearest.get(contents)
         if best and (row.radius_lower or 0) > best.distance:
+            if rounding.get(contents) == best.verifier:
+                return replace(row, rounding_conflict=best.verifier)
             return replace(row, contradicted_by=best.verifier)
         return row
 
     return list(map(marked, rows))
+
+
+def _proved(row: Row) -> bool:
+    """The harness does not accept an `unsat` that its own probe breaks, but it was claimed."""
+    return row.answer is Verdict.UNSAT and row.verdict is not Verdict.TIMEOUT

@@ -1,6 +1,7 @@
 """The file format of stored results."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,6 +40,12 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# What `valid` holds for a witness that replays. Any other has 0.
+REAL, ROUNDING_ONLY = 1, 2
+# Made by the first command that checks the rows against their suite.
+OUTDATED = """CREATE TABLE IF NOT EXISTS outdated (
+    benchmark TEXT, position INTEGER, verifier TEXT, PRIMARY KEY (benchmark, position, verifier)
+) WITHOUT ROWID"""
 # Made with a run's first valid witness for a radius.
 DISTANCES = "CREATE TABLE IF NOT EXISTS distances (id INTEGER PRIMARY KEY, distance REAL NOT NULL)"
 
@@ -78,5 +85,13 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.DatabaseError, OSError, UnicodeError) as error:
         raise InputError(f"{path}: cannot use it for results: {error}") from error
-    except ValidationError as error:
-        raise InputError(f"{path}: a stored row is damaged: {error.errors()[0]['msg']}") from error
+
+
+@contextmanager
+def decoding(path: Path, what: str) -> Iterator[None]:
+    """SQLite checks its own structure, but not what a field holds."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, zlib.error) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise InputError(f"{path}: a stored {what} is damaged: {cause}") from error

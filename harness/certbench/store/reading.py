@@ -20,9 +20,12 @@ from certbench.problem.task import Labelled
 from certbench.store.database import (
     FILE_NAME,
     LOCK_NAME,
+    REAL,
+    ROUNDING_ONLY,
     ROW,
     VECTOR_TYPE,
     connect,
+    decoding,
     explained,
     has_schema,
     has_table,
@@ -47,10 +50,13 @@ class Results:
     nearest: Mapping[Contents, Nearest] = field(default_factory=dict)  # for each radius
     # Rows whose instance or verifier has since changed or gone. They are in no count.
     outdated: Sequence[Row] = ()
+    # As `falsifiers`, for witnesses that work only through the runtime's rounding.
+    rounding: Mapping[Contents, str] = field(default_factory=dict)
 
     def refutation(self, row: Row) -> Witness | None:
-        """The witness that shows this row to be wrong."""
-        return self.refutations.get(row.contents) if row.contradicted_by else None
+        """The witness that shows this row to be wrong, or that breaks it through rounding."""
+        broken = row.contradicted_by or row.rounding_conflict
+        return self.refutations.get(row.contents) if broken else None
 
 
 def is_run(folder: Path) -> bool:
@@ -69,7 +75,7 @@ def is_running(folder: Path) -> bool:
 
 @collector_paused()
 def read_run(folder: Path) -> Results:
-    with _snapshot(folder) as database:
+    with _snapshot(folder, "row") as database:
         if database is None:
             return Results()
         records = database.execute(
@@ -77,22 +83,21 @@ def read_run(folder: Path) -> Results:
         )
         rows = [ROW.validator.validate_json(record) for (record,) in records]
         pending = {(b, i, v): mark for b, i, v, mark in database.execute("SELECT * FROM pending")}
-        falsifiers = {
-            (network, question): verifier
-            for network, question, verifier in database.execute(
-                "SELECT network_digest, question_digest, min(verifier) FROM witnesses "
-                "WHERE valid = 1 GROUP BY network_digest, question_digest"
-            )
-        }
-        nearest = _nearest(database)
-        invocations = {
-            number: json.loads(record)
-            for number, record in database.execute("SELECT * FROM invocations ORDER BY id")
-        }
-    used = {row.invocation for row in rows if not row.imported} & invocations.keys()
-    marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers, nearest)
+        outdated = _outdated(database, rows, pending)
+        falsifiers = _finders(database, REAL)
+        nearest = _nearest(database, REAL)
+        # For a radius, only the nearest witness decides.
+        rounding = _finders(database, ROUNDING_ONLY)
+        for contents, found in _nearest(database, ROUNDING_ONLY).items():
+            rounding[contents] = found.verifier
+            if found != nearest[contents]:
+                del rounding[contents]
+        invocations = _invocations(database, folder)
+    marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers, nearest, rounding)
+    current = [row for row in marked if row.key not in outdated] if outdated else marked
+    used = {row.invocation for row in current if not row.imported} & invocations.keys()
     return Results(
-        marked,
+        current,
         pending,
         falsifiers,
         list(invocations.values()),
@@ -100,12 +105,42 @@ def read_run(folder: Path) -> Results:
         [row for row in rows if row.index < 0],
         frozenset(invocations[number].get("limits", {}).get("timeout") for number in used),
         nearest,
+        [row for row in marked if row.key in outdated] if outdated else [],
+        rounding,
     )
+
+
+def read_invocations(folder: Path) -> list[Mapping[str, Any]]:
+    with _snapshot(folder, "row") as database:
+        return list(_invocations(database, folder).values()) if database else []
+
+
+def _invocations(database: sqlite3.Connection, folder: Path) -> dict[int, Mapping[str, Any]]:
+    with decoding(folder / FILE_NAME, "record of a command"):
+        records = database.execute("SELECT * FROM invocations ORDER BY id")
+        return {number: {**json.loads(record)} for number, record in records}
+
+
+def _outdated(
+    database: sqlite3.Connection, rows: Sequence[Row], pending: Mapping[Key, str]
+) -> set[Key]:
+    if has_table(database, "outdated"):
+        return set(database.execute("SELECT * FROM outdated"))
+    # Nobody has checked these rows against their suite, so any that is due to change is suspect.
+    return {row.key for row in rows if pending.get(row.key, row.fingerprint) != row.fingerprint}
+
+
+def _finders(database: sqlite3.Connection, validity: int) -> dict[Contents, str]:
+    query = (
+        "SELECT network_digest, question_digest, min(verifier) FROM witnesses "
+        "WHERE valid = ? GROUP BY network_digest, question_digest"
+    )
+    return {(network, asked): name for network, asked, name in database.execute(query, [validity])}
 
 
 def read_witnesses(folder: Path) -> dict[Key, Witness]:
     """The witness of each row that has one, valid or not."""
-    with _snapshot(folder) as database:
+    with _snapshot(folder, "witness") as database:
         if database is None:
             return {}
         return {
@@ -119,7 +154,7 @@ def read_witnesses(folder: Path) -> dict[Key, Witness]:
 
 def read_unproved(folder: Path) -> dict[Key, Floats]:
     """For each row that has them, the boxes left unproved: boxes × (lower, upper) × parameters."""
-    with _snapshot(folder) as database:
+    with _snapshot(folder, "list of unproved boxes") as database:
         query = "SELECT record, unproved FROM results WHERE unproved IS NOT NULL"
         return {
             row.key: np.frombuffer(boxes, VECTOR_TYPE).reshape(-1, 2, len(row.geometry.parameters))
@@ -130,16 +165,16 @@ def read_unproved(folder: Path) -> dict[Key, Floats]:
 
 def read_questions(folder: Path) -> dict[str, Labelled]:
     """The labelled questions that have a valid witness, by digest."""
-    with _snapshot(folder) as database:
+    with _snapshot(folder, "question") as database:
         return select_questions(database) if database else {}
 
 
-def _nearest(database: sqlite3.Connection) -> dict[Contents, Nearest]:
+def _nearest(database: sqlite3.Connection, least_validity: int) -> dict[Contents, Nearest]:
     query = (
         "SELECT network_digest, question_digest, distance, verifier "
-        "FROM distances JOIN witnesses USING (id)"
+        "FROM distances JOIN witnesses USING (id) WHERE valid >= ?"
     )
-    found = database.execute(query) if has_table(database, "distances") else ()
+    found = database.execute(query, [least_validity]) if has_table(database, "distances") else ()
     return nearest_of(((network, question), Nearest(*rest)) for network, question, *rest in found)
 
 
@@ -147,17 +182,19 @@ def read_refutations(
     folder: Path, rows: Sequence[Row], nearest: Mapping[Contents, Nearest]
 ) -> dict[Contents, Witness]:
     """Those of the witnesses against these rows that the folder holds."""
-    with _snapshot(folder) as database:
+    with _snapshot(folder, "witness") as database:
         if database is None:
             return {}
         found = {}
-        for contents in {row.contents for row in rows if row.contradicted_by}:
+        broken = (row for row in rows if row.contradicted_by or row.rounding_conflict)
+        for contents, real in {row.contents: bool(row.contradicted_by) for row in broken}.items():
             best = nearest.get(contents)
             if best and not has_table(database, "distances"):
                 continue
             near = "AND id IN (SELECT id FROM distances WHERE distance = ?)" if best else ""
             for vectors in database.execute(
-                "SELECT inputs, outputs, claimed FROM witnesses WHERE valid = 1 "
+                "SELECT inputs, outputs, claimed FROM witnesses "
+                f"WHERE valid = {REAL if real else ROUNDING_ONLY} "
                 f"AND (network_digest, question_digest) = (?, ?) {near} ORDER BY verifier LIMIT 1",
                 (*contents, best.distance) if best else contents,
             ):
@@ -174,13 +211,13 @@ def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None) -> Witness:
 
 
 @contextmanager
-def _snapshot(folder: Path) -> Iterator[sqlite3.Connection | None]:
+def _snapshot(folder: Path, what: str) -> Iterator[sqlite3.Connection | None]:
     """One consistent view of a run that may be going on. None if it has stored nothing yet."""
     path = folder / FILE_NAME
     with explained(path):
         if not is_run(folder):
             cause = f"it has no {FILE_NAME}" if folder.exists() else "it does not exist"
             raise InputError(f"{folder}: not a run's folder: {cause}")
-        with closing(connect(path)) as connection:
+        with closing(connect(path)) as connection, decoding(path, what):
             connection.execute("BEGIN")
             yield connection if has_schema(connection, path) else None

@@ -22,6 +22,8 @@ from certbench.store.database import (
     DISTANCES,
     FILE_NAME,
     LOCK_NAME,
+    REAL,
+    ROUNDING_ONLY,
     ROW,
     SCHEMA,
     VECTOR_TYPE,
@@ -32,6 +34,7 @@ from certbench.store.database import (
 from certbench.store.questions import insert_question
 
 _LOGS = "logs"
+_PROBE = "onnxruntime"
 _SETTLE = "DELETE FROM pending WHERE (benchmark, position, verifier) = (?, ?, ?)"
 
 
@@ -109,7 +112,7 @@ class Writer:
             vectors = map(_blob, (witness.inputs, witness.outputs, witness.claimed))
             witness_id = self._connection.execute(
                 "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                (*row.contents, row.verifier, row.replays, *vectors),
+                (*row.contents, *_finding(row), *vectors),
             ).lastrowid
             if row.replay and row.replay.distance is not None:
                 self._connection.execute(DISTANCES)
@@ -121,6 +124,14 @@ class Writer:
             (*row.key, record.decode(), witness_id, _blob(unproved)),
         )
         self._connection.execute(_SETTLE, row.key)
+
+
+def _finding(row: Row) -> tuple[str, int]:
+    """Who found the row's witness, and how valid it is."""
+    if row.replay is None or not row.replay.valid:
+        return row.verifier, 0
+    finder = _PROBE if row.replay.probed else row.verifier
+    return finder, ROUNDING_ONLY if row.replay.rounding_only else REAL
 
 
 def _blob(values: Floats | None) -> bytes | None:
