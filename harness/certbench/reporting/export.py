@@ -10,6 +10,7 @@ import numpy as np
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Setup, Witness
 from certbench.problem.verdict import Verdict
+from certbench.reporting.questions import question_text, region_fields, unsat_means
 from certbench.reporting.text import write_csv
 from certbench.store.reading import Results
 from certbench.store.setups import Setups
@@ -59,7 +60,24 @@ def record(row: Row) -> dict[str, object]:
         "network_digest": row.network_digest,
         "question_digest": row.question_digest,
         "log": row.log,
+        "networks": _networks(row),
+        "property_file": row.property_file or None,
+        **region_fields(row),
+        "label": row.label,
+        "question": question_text(row) or None,
+        "unsat_means": unsat_means(row),
+        "certified": row.certified,
+        "rounding_conflict": row.rounding_conflict,
+        "witness_rounding_only": row.replay and row.replay.rounding_only,
+        "witness_probed": row.replay and row.replay.probed,
     } | {f"statistics.{name}": row.statistics[name] for name in sorted(row.statistics)}
+
+
+def _networks(row: Row) -> str | None:
+    """As instances.csv writes them, which keeps the record flat."""
+    lone = row.networks.get("")
+    as_list = any(row.networks) or (lone and lone.startswith("["))
+    return str(list(row.networks.items())) if as_list else lone
 
 
 def witness_fields(row: Row, witness: Witness | None) -> dict[str, object]:
@@ -95,6 +113,10 @@ def export_jsonl(
             extra |= witness_fields(row, witnesses.get(row.key)) | refutation_fields(results, row)
         if unproved and row.key in unproved:
             extra["unproved"] = [[_numbers(corner) for corner in box] for box in unproved[row.key]]
+        to.write(json.dumps(record(row) | extra) + "\n")
+    for row in results.outdated:
+        extra = asdict(setups.of(row) or Setup())
+        extra |= {"certified": False, "outdated": True, "counted": False}
         to.write(json.dumps(record(row) | extra) + "\n")
 
 

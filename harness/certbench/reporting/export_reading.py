@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, read_text
+from certbench.formats.instances_csv import parse_network_cell
 from certbench.problem.row import Key, Row, Setup
 from certbench.reporting.export import FORMAT
 from certbench.store.database import ROW
@@ -19,7 +20,7 @@ from certbench.store.reading import Results, read_run
 
 _ROW_FIELDS = frozenset(field.name for field in fields(Row))
 _SETUP_FIELDS = tuple(field.name for field in fields(Setup))
-_AMOUNTS = ("seconds", "timeout", "radius_lower", "radius_upper")
+_AMOUNTS = ("seconds", "timeout", "radius_lower", "radius_upper", "epsilon")
 
 
 def read_results(path: Path) -> Results:
@@ -33,12 +34,16 @@ def read_export(path: Path) -> Results:
     rows: dict[Key, Row] = {}
     lines: dict[Key, int] = {}
     pending: dict[Key, str] = {}
+    outdated: list[Row] = []
     for number, line in enumerate(read_text(path, MAX_FILE_BYTES).split("\n"), 1):
         if not line.strip():
             continue
         try:
             given = _parse(line)
             row = _row(given)
+            if given.get("counted") is False:
+                outdated.append(row)
+                continue
             if rows.setdefault(row.key, row) != row:
                 raise InputError(
                     f"line {lines[row.key]} has another result for {row.verifier} on "
@@ -49,7 +54,7 @@ def read_export(path: Path) -> Results:
         lines[row.key] = number
         if given.get("outdated"):
             pending[row.key] = ""
-    return Results([rows[key] for key in sorted(rows)], pending)
+    return Results([rows[key] for key in sorted(rows)], pending, outdated=outdated)
 
 
 def _parse(line: str) -> dict[str, Any]:
@@ -76,6 +81,8 @@ def _row(given: Mapping[str, Any]) -> Row:
         for name, value in given.items()
         if name.startswith("statistics.")
     }
+    if isinstance(networks := given.get("networks"), str):
+        values["networks"] = parse_network_cell(networks)
     if given.get("settings_digest"):
         values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given}
     if "witness_valid" in given:

@@ -50,5 +50,7 @@ class Rate:
 def percent(share: float | None) -> str:
     if share is None:
         return "-"
-    # Only all and none may look like all and none.
-    return f"{share if share in (0, 1) else min(max(share, 0.001), 0.999):.1%}"
+    # Only all and none may look like all and none, and a sliver must not look like 0.1%.
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

@@ -72,6 +72,8 @@ def write_lines(lines: Iterable[Iterable[object]], to: TextIO) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, tuple):
+        return list(value)
     if not isinstance(value, str):
         return value
     text = value if value.isprintable() else printable(value)

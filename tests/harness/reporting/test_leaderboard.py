@@ -93,7 +93,7 @@ def test_the_table_fits_80_columns_and_cuts_nothing(monkeypatch):
     rows = [make_row(index, name, labelled=True, classified=True) for index in range(12345)]
     text = written("table", [*rows, make_row(12345, name, "unknown")])
     assert max(map(len, text.splitlines())) <= 80
-    assert {name, "12345/12346", "99.9%"} <= set(text.split())
+    assert {name, "12345/12346", ">99.9%"} <= set(text.split())
     assert "100.0%" not in text
 
 

@@ -13,5 +13,5 @@ def test_the_interval_is_scipys(total):
 
 def test_only_all_and_none_reach_the_ends():
     assert str(Rate(0, 20)) == "0.0% (0/20) [0.0, 16.1]"
-    assert str(Rate(9999, 10000)) == "99.9% (9999/10000) [99.9, 99.9]"
+    assert str(Rate(9999, 10000)) == ">99.9% (9999/10000) [>99.9, >99.9]"
     assert str(Rate(0, 0)) == "-"
