@@ -11,10 +11,10 @@ from certbench.errors import InputError
 from certbench.judging.rules import read_rules
 from certbench.reporting.export import record
 from certbench.reporting.leaderboard import build_leaderboard
+from certbench.reporting.notes import completeness
 from certbench.reporting.scoreboard import build_scoreboard
 from certbench.reporting.sheets import Board, lay_out
 from certbench.reporting.tables import WRITERS
-from certbench.reporting.text import counted
 from certbench.store.merging import read_runs
 from certbench.store.reading import Results
 
@@ -47,9 +47,8 @@ class Standings:
 def load(folder: AnyPath, *more: AnyPath) -> list[dict[str, Any]]:
     """The rows of one or more runs, with the fields of an export, for `pandas.DataFrame`."""
     results = _read(folder, *more)
-    if results.pending:
-        pending = counted(len(results.pending), "job")
-        warnings.warn(f"Partial run: {pending} still to finish.", stacklevel=2)
+    if results.pending or results.outdated:
+        warnings.warn(" ".join(completeness(results)), stacklevel=2)
     return [record(row) for row in results.rows]
 
 

@@ -72,6 +72,7 @@ def export(
     """Print every row of a run, or write it out as a VNN-COMP archive."""
     from certbench.judging.rules import Rules, read_rules
     from certbench.reporting.export import export_csv, export_jsonl
+    from certbench.reporting.notes import completeness
     from certbench.reporting.vnncomp import export_vnncomp
     from certbench.store.reading import read_run, read_unproved, read_witnesses
 
@@ -94,5 +95,5 @@ def export(
         export_jsonl(results, sys.stdout, read_witnesses(folder), read_unproved(folder))
     else:
         export_jsonl(results, sys.stdout)
-    if results.pending:
-        tell(f"Partial run: {counted(len(results.pending), 'job')} still to finish.")
+    if results.pending or results.outdated:
+        tell("\n".join(completeness(results)))

@@ -74,6 +74,7 @@ def verify(
         from certbench.formats.witness import format_witness
         from certbench.problem.formula import Property
         from certbench.reporting.export import record, witness_fields
+        from certbench.reporting.questions import unsat_means
 
         instance = engine.instance(paths, spec)
         result = engine.carry_out(instance)
@@ -88,6 +89,9 @@ def verify(
         print(word)
         if witness and not assignments and isinstance(result.question, Property):
             print(format_witness(result.question, witness))
+    if row.certified and not as_json:
+        files = ", ".join(map(str, paths.values()))
+        tell(f"{files} with {spec}: unsat means that {unsat_means(row)}.")
     if row.verdict is Verdict.ERROR and result.log:
         tell("\n".join(result.log.splitlines()[-_LOG_LINES:]))
     if row.verdict not in _WORDS and row.reason:

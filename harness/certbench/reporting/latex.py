@@ -1,5 +1,6 @@
 """Writes a leaderboard as LaTeX that needs no package but booktabs, and holds only ASCII."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,13 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 def write_latex(board: Board, to: TextIO) -> None:
     sheet = lay_out(board)
     blocks = [_OPENING]
-    for place, block in enumerate(block for table in sheet.tables for block in _floats(table)):
+    # A float is read, and copied, apart from the text, so each says what it is about.
+    floats = (
+        block
+        for table in sheet.tables
+        for block in _floats(table, [*sheet.warnings, *sheet.caption(table[0])])
+    )
+    for place, block in enumerate(floats):
         if place and not place % _FLOATS_AT_ONCE:
             blocks.append(r"\clearpage")
         blocks.append(block)
@@ -71,14 +78,16 @@ def _spelt(character: str) -> str:
     return f"(U+{ord(character):04X})"  # the standard fonts lack it
 
 
-def _floats(table: Table) -> Iterator[str]:
+def _floats(table: Table, remarks: Sequence[str]) -> Iterator[str]:
     """A table too wide for the page goes on below, and one too long in another float."""
     title, (names, *columns) = table
     parts = []
     while columns:
         shown, columns = take_fitting(names, columns, _WIDTH, gap=2)
         parts.append(shown)
-    step = max(_HEIGHT // len(parts) - 3, 1)
+    remark = " ".join(remarks)
+    below = [rf"\par\medskip\raggedright {latex(remark)}"] if remark else []
+    step = max((_HEIGHT - math.ceil(len(remark) / _WIDTH)) // len(parts) - 3, 1)
     for start in range(1, len(names), step):
         tabulars = (_tabular([[c[0], *c[start : start + step]] for c in part]) for part in parts)
         yield "\n".join(
@@ -87,6 +96,7 @@ def _floats(table: Table) -> Iterator[str]:
                 rf"\caption{{{latex(title)}{', continued' if start > 1 else ''}}}",
                 r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
                 "\n\\par\\medskip\n".join(tabulars),
+                *below,
                 r"\end{table}",
             ]
         )

@@ -1,6 +1,6 @@
 """Counts each verifier's results, and says what a reader of the counts should know."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from statistics import mean
@@ -8,6 +8,7 @@ from statistics import mean
 from certbench.problem.row import Row
 from certbench.problem.verdict import FAILURES, Verdict
 from certbench.reporting.notes import common_notes, failure_notes, labelled_notes
+from certbench.reporting.outcomes import count_verdicts, rounded_away
 from certbench.reporting.radii import RadiusRanking, rank_radii
 from certbench.reporting.rates import Rate
 from certbench.reporting.text import grouped
@@ -32,6 +33,7 @@ class Standing:
     memouts: int = 0
     unsupported: int = 0
     rejected: int = 0
+    rounding_conflicts: int = 0  # among the unknown
     # These four cover labelled benchmarks only.
     labelled: int = 0
     labelled_classified: int = 0
@@ -103,7 +105,7 @@ def build_leaderboard(results: Results, relative_to: str | None = None) -> Leade
 
 
 def _count(rows: Sequence[Row], labelled: bool) -> Standing:
-    verdicts = Counter(row.verdict for row in rows if not row.wrong)
+    verdicts = count_verdicts(rows)
     return Standing(
         instances=len(rows),
         certified=verdicts[Verdict.UNSAT],
@@ -116,6 +118,7 @@ def _count(rows: Sequence[Row], labelled: bool) -> Standing:
         memouts=verdicts[Verdict.MEMOUT],
         unsupported=verdicts[Verdict.UNSUPPORTED],
         rejected=verdicts[Verdict.REJECTED],
+        rounding_conflicts=sum(map(rounded_away, rows)),
         labelled=len(rows) if labelled else 0,
         labelled_classified=sum(row.classified for row in rows),
         labelled_certified=verdicts[Verdict.UNSAT] if labelled else 0,

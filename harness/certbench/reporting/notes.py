@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from certbench.problem.row import Geometry, Row
+from certbench.problem.row import Row
 from certbench.problem.verdict import FAILURES, Verdict
+from certbench.reporting.outcomes import rounded_away
 from certbench.reporting.text import abridged, counted, grouped, listed
 from certbench.store.reading import Results
 
@@ -15,21 +16,28 @@ _FEWEST_FOR_ACCURACY = 5
 _NEAR_CHANCE = 0.15  # of the way from guessing to a perfect score
 
 
-def common_notes(results: Results) -> list[str]:
-    return [*_completeness(results), *_wrong(results), *_origin(results.rows), *_mixtures(results)]
+def common_notes(results: Results, wrong: Sequence[Row] | None = None) -> list[str]:
+    """`wrong` is the answers to call so, where rules pardon some of those that are."""
+    if wrong is None:
+        wrong = [row for row in results.rows if row.wrong]
+    return [
+        *completeness(results),
+        *_wrong(results, wrong),
+        *_broken_proofs(results),
+        *_origin(results.rows),
+        *_mixtures(results),
+    ]
 
 
 def labelled_notes(rows: Sequence[Row]) -> Iterator[str]:
     for benchmark, own in grouped((r for r in rows if r.labelled), lambda r: r.benchmark).items():
-        for spec in dict.fromkeys(_describe(row.geometry) for row in own if row.geometry):
-            yield f"{benchmark}: {spec}."
         correct = {row.index: row.classified for row in own if row.classes}
         if len(correct) >= _FEWEST_FOR_ACCURACY:
             count, chance = sum(correct.values()), 1 / max(row.classes for row in own)
             if count / len(correct) <= chance + _NEAR_CHANCE * (1 - chance):
                 yield (
                     f"{benchmark}: the network classifies {count:,} of {len(correct):,} clean "
-                    f"inputs correctly, and chance is {chance:.0%}. The likely reason is "
+                    f"inputs correctly, and chance is {100 * chance:.3g}%. The likely reason is "
                     "normalisation (normalize, pixel_max) or channel order (image_layout, "
                     "network_layout, RGB or BGR)."
                 )
@@ -55,14 +63,7 @@ def _failure(row: Row) -> str:
     return f"{row.verifier} on {row.benchmark} {row.index}{reason and ': '}{reason}"
 
 
-def _describe(geometry: Geometry) -> str:
-    return (
-        f"{geometry.transform} with {geometry.interpolation} interpolation, "
-        f"fill {geometry.fill:g} and noise {geometry.noise:g}"
-    )
-
-
-def _completeness(results: Results) -> Iterator[str]:
+def completeness(results: Results) -> Iterator[str]:
     if results.pending:
         older = sum(row.key in results.pending for row in results.rows)
         yield (
@@ -71,13 +72,17 @@ def _completeness(results: Results) -> Iterator[str]:
         )
     elif not results.rows:
         yield "There are no results."
+    if results.outdated:
+        yield (
+            f"Kept and not counted: {counted(len(results.outdated), 'outdated row')}, whose "
+            "instance or verifier has since changed or gone."
+        )
 
 
-def _wrong(results: Results) -> Iterator[str]:
-    rows = [row for row in results.rows if row.wrong]
+def _wrong(results: Results, rows: Sequence[Row]) -> Iterator[str]:
     for row in rows[:_MOST_LISTED]:
-        deed = "certified" if row.verdict is Verdict.UNSAT else "falsified"
         cause = f"the expected verdict is {row.expected}"
+        deed = "certified" if row.verdict is Verdict.UNSAT else "falsified"
         if row.contradicted_by:
             cause = f"a witness from {row.contradicted_by} replays"
         if row.radius_norm:
@@ -86,15 +91,9 @@ def _wrong(results: Results) -> Iterator[str]:
             )
             deed = f"certified a radius of {claimed} on"
             cause += f" at distance {found}"
-        if witness := results.refutation(row):
-            inputs, outputs = (
-                abridged(values.tolist(), _VALUES_SHOWN, ".3g")
-                for values in (witness.inputs, witness.outputs)
-            )
-            cause += f": inputs [{inputs}] give outputs [{outputs}]"
-        yield f"WRONG: {row.verifier} {deed} {_place(row)}, but {cause}."
+        yield f"WRONG: {row.verifier} {deed} {_place(row)}, but {cause}{_values(results, row)}."
     if len(rows) > _MOST_LISTED:
-        yield f"The export lists all {len(rows):,} wrong answers."
+        yield f"The export lists {counted(len(rows) - _MOST_LISTED, 'more wrong answer')}."
     outranked = {
         _place(row): None
         for row in results.rows
@@ -105,6 +104,34 @@ def _wrong(results: Results) -> Iterator[str]:
             f"The expected verdict is unsat on {listed(list(outranked))}, but a witness replays "
             "exactly, which outranks it."
         )
+
+
+def _broken_proofs(results: Results) -> Iterator[str]:
+    rows = [row for row in results.rows if rounded_away(row)]
+    for row in rows[:_MOST_LISTED]:
+        yield (
+            f"Rounding conflict: {_place(row)} is not certified, and {row.verifier} is not at "
+            f"fault. Its proof is about real numbers, and a witness from {row.rounding_conflict} "
+            f"works only through float32 rounding{_values(results, row)}."
+        )
+    if len(rows) > _MOST_LISTED:
+        yield f"The export lists all {len(rows):,} rounding conflicts."
+    probed = (row for row in results.rows if row.replay and row.replay.probed)
+    if rows := [row for row in probed if not row.wrong and not row.rounding_conflict]:
+        yield (
+            f"Not certified: {counted(len(rows), 'unsat claim')} that onnxruntime violates; the "
+            f"first: {_failure(rows[0])}"
+        )
+
+
+def _values(results: Results, row: Row) -> str:
+    if not (witness := results.refutation(row)):
+        return ""
+    inputs, outputs = (
+        abridged(values.tolist(), _VALUES_SHOWN, ".3g")
+        for values in (witness.inputs, witness.outputs)
+    )
+    return f": inputs [{inputs}] give outputs [{outputs}]"
 
 
 def _told_apart(first: float, second: float) -> tuple[str, str]:
@@ -145,8 +172,6 @@ def _cautions(rows: Sequence[Row], counts: Mapping[str, int]) -> Iterator[str]:
         yield "the verifiers have results for different sets of instances"
     if _varies([(r.index, r.network_digest, r.question_digest) for r in rows if r.network_digest]):
         yield "some results are for other versions of a network or property"
-    elif any(row.imported for row in rows) and _varies([(r.index, *_files(r)) for r in rows]):
-        yield "rows are matched by position, but some name different files at the same position"
     if _varies([(row.index, row.timeout) for row in rows if row.timeout or not row.imported]):
         yield "the verifiers had different time limits"
 
@@ -155,11 +180,6 @@ def _varies(facts: Sequence[tuple[object, ...]]) -> bool:
     """Whether any index, which comes first in each, has two different facts."""
     distinct = set(facts)
     return len(distinct) != len({fact[0] for fact in distinct})
-
-
-def _files(row: Row) -> list[str]:
-    files = (*row.networks.values(), row.property_file or row.instance)
-    return [file.rpartition("/")[2].removesuffix(".gz") for file in files]
 
 
 def _place(row: Row) -> str:

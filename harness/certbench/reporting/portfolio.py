@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
+from certbench.reporting.outcomes import Solves, stands
 from certbench.reporting.text import grouped
 
 
@@ -16,13 +17,13 @@ class Portfolio:
     best: Sequence[Row]  # the virtual best verifier: the fastest solution to each instance
 
 
-def build_portfolio(rows: Sequence[Row]) -> Portfolio:
+def build_portfolio(rows: Sequence[Row], solves: Solves = stands) -> Portfolio:
     solved: dict[str, list[Row]] = {row.verifier: [] for row in rows}
     alone: dict[str, list[Row]] = {name: [] for name in solved}
     best = []
     places = grouped(rows, lambda row: row.place)
     for rivals in places.values():
-        solutions = [row for row in rivals if row.solved]
+        solutions = [row for row in rivals if solves(row)]
         for row in solutions:
             solved[row.verifier].append(row)
         if solutions:

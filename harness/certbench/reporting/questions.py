@@ -1,15 +1,17 @@
 """States what rows were asked, of which network, and what a certificate then means."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from certbench.problem.row import Row
 from certbench.reporting.text import abridged, grouped
 
+FIELDS = ("networks", "question", "unsat_means", "ball_norm", "epsilon", "clip", "mean", "std")
 _FILES_NAMED = 3
 _VALUES_SHOWN = 4
 _LEVELS = 255
-_HOLDS = "in real arithmetic, the label outscores every other class"
+_EXACTLY = "in real arithmetic"
+_HOLDS = "the label outscores every other class"
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,11 @@ class Question:
     shared: dict[str, object]  # the exported fields of the question, where all instances agree
 
     def __str__(self) -> str:
-        return f"{self.networks}; {self.asked}."
-
-    @property
-    def legend(self) -> list[str]:
-        return [f"Certified (unsat) means that {meaning}." for meaning in self.meanings]
+        return f"{self.networks or 'network not recorded'}; {self.asked}."
 
     def fields(self) -> dict[str, object]:
-        stated = {"question": self.asked, "unsat_means": "; ".join(self.meanings)}
-        return {"networks": self.networks, **stated, **self.shared}
+        words = {"question": self.asked, "unsat_means": "; ".join(self.meanings)}
+        return {"networks": self.networks or None, **words, **self.shared}
 
 
 def questions_of(rows: Iterable[Row]) -> dict[str, Question]:
@@ -39,17 +37,28 @@ def questions_of(rows: Iterable[Row]) -> dict[str, Question]:
     return {name: _question(own) for name, own in benchmarks.items()}
 
 
+def stated(questions: Mapping[str, Question]) -> list[str]:
+    """A sentence for each benchmark, and then what a certificate means."""
+    meanings = dict.fromkeys(one for asked in questions.values() for one in asked.meanings)
+    return [
+        *(f"{benchmark}: {question}" for benchmark, question in questions.items()),
+        *(f"Certified (unsat) means that {meaning}." for meaning in meanings),
+    ]
+
+
 def _question(rows: Sequence[Row]) -> Question:
     # An imported row names the files as its tool saw them, so a run's own row speaks first.
     rows = list({row.index: row for row in sorted(rows, key=lambda r: not r.imported)}.values())
     labelled = [row for row in rows if row.labelled or row.radius_norm]
     asked = list(dict.fromkeys(map(question_text, labelled)))
     if files := [row.property_file for row in rows if row.property_file]:
-        asked.append(f"VNN-LIB {_files(files, 'property', 'properties')}")
+        asked.append(
+            f"VNN-LIB {'property' if len(set(files)) == 1 else 'properties'} {_files(files)}"
+        )
     networks = [file for row in rows for file in row.networks.values()]
     values = [region_fields(row) for row in labelled or rows[:1]]
     return Question(
-        _files(networks, "network", "networks") if networks else "network not recorded",
+        _files(networks),
         "; or ".join(asked) or "question not recorded",
         list(dict.fromkeys(map(unsat_means, labelled or rows[:1]))),
         {
@@ -59,11 +68,11 @@ def _question(rows: Sequence[Row]) -> Question:
     )
 
 
-def _files(files: Sequence[str], one: str, many: str) -> str:
+def _files(files: Sequence[str]) -> str:
     names = list(dict.fromkeys(files))
     if len(names) > _FILES_NAMED:
-        return f"{many} {names[0]} and {len(names) - 1:,} more"
-    return f"{one if len(names) == 1 else many} {', '.join(names)}"
+        return f"{names[0]} and {len(names) - 1:,} more"
+    return ", ".join(names)
 
 
 def region_fields(row: Row) -> dict[str, object]:
@@ -100,15 +109,12 @@ def question_text(row: Row) -> str:
 
 def unsat_means(row: Row) -> str:
     if row.radius_norm:
-        return f"{_HOLDS} at every point nearer than the lower bound"
+        return f"{_HOLDS} at every point nearer than the lower bound, {_EXACTLY}"
     if row.geometry:
-        return f"{_HOLDS} under every transformation in the range"
+        return f"{_HOLDS} under every transformation in the range, {_EXACTLY}"
     if row.labelled:
-        return f"{_HOLDS} at every point of the ball"
-    return (
-        "in real arithmetic, no input meets all the assertions of the VNN-LIB file, "
-        "which describe a violation"
-    )
+        return f"{_HOLDS} at every point of the ball, {_EXACTLY}"
+    return f"no input gives the violation that the VNN-LIB file asserts, {_EXACTLY}"
 
 
 def _exact(value: float) -> str:

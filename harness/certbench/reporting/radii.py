@@ -1,7 +1,6 @@
 """Compares bounds on radii, by the measures of Kuvshinov and Günnemann's QPRel paper."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_high
@@ -9,6 +8,7 @@ from statistics import fmean, median, median_high
 from certbench.errors import InputError, suggestion
 from certbench.problem.row import Contents, Row
 from certbench.problem.verdict import Verdict
+from certbench.reporting.outcomes import count_verdicts, rounded_away
 from certbench.reporting.text import grouped
 from certbench.store.reading import Results
 
@@ -33,6 +33,7 @@ class RadiusStanding:
     relative_to: str | None = None
     median_relative_difference: float | None = None
     seconds: float = 0.0
+    rounding_conflicts: int = 0  # among the unknown
 
 
 RadiusRanking = Mapping[str, RadiusStanding]  # by verifier, best first
@@ -69,7 +70,7 @@ def _standing(
     relative_to: str | None,
     reference: Mapping[Contents, float],
 ) -> RadiusStanding:
-    verdicts = Counter(row.verdict for row in rows if not row.wrong)
+    verdicts = count_verdicts(rows)
     apart = (Verdict.BOUNDED, Verdict.UNKNOWN, Verdict.TIMEOUT, Verdict.MISCLASSIFIED)
     lowers = [(r.contents, r.proved_radius) for r in rows if r.verdict is not Verdict.MISCLASSIFIED]
     uppers = [row.radius_upper for row in rows if row.radius_upper is not None]
@@ -96,6 +97,7 @@ def _standing(
         relative_to=relative_to,
         median_relative_difference=difference if difference < math.inf else None,
         seconds=round(sum(row.seconds for row in rows), 4),
+        rounding_conflicts=sum(map(rounded_away, rows)),
     )
 
 

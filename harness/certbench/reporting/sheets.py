@@ -1,7 +1,7 @@
 """Lays out counts or scores as tables for people and as records for programs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rich.cells import cell_len
@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from certbench.judging.scoring import Score, Scores
 from certbench.reporting.export import record
 from certbench.reporting.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
+from certbench.reporting.questions import FIELDS, Question, questions_of, stated
 from certbench.reporting.radii import RadiusRanking, RadiusStanding
 from certbench.reporting.rates import LEGEND, Rate, percent
 from certbench.reporting.scoreboard import Scoreboard
@@ -24,17 +25,28 @@ _Own = TypeVar("_Own")
 @dataclass(frozen=True)
 class Sheet:
     tables: Sequence[Table]
-    notes: Sequence[str]  # the board's, and how to read the tables
+    notes: Sequence[str]  # the board's but for its warnings, and how to read the tables
     fields: Sequence[str]
     records: Sequence[Record]
+    questions: Mapping[str, Question]  # by benchmark
+    covered: Mapping[str, Sequence[str]]  # the benchmarks of each table, by its title
+    warnings: Sequence[str] = ()
     extras: Callable[[], Record] = dict  # what only JSON has room for
+
+    def asked(self, title: str) -> list[str]:
+        """What the figures in a table are about."""
+        return stated({name: self.questions[name] for name in self.covered[title]})
+
+    def caption(self, title: str) -> list[str]:
+        """The same, but for a sum of several benchmarks, whose own tables say it."""
+        return self.asked(title) if len(self.covered[title]) == 1 else []
 
 
 COUNTS: Mapping[str, Callable[[Standing], object]] = {
     "total": lambda own: own.instances,
     "certified": lambda own: own.certified,
     "falsified": lambda own: own.falsified,
-    "unknown": lambda own: own.unknown,
+    "unknown": lambda own: _unknown(own),
     "timeouts": lambda own: own.timeouts,
     "errors": lambda own: own.errors,
     "wrong": lambda own: own.wrong,
@@ -55,7 +67,7 @@ _RADII: Mapping[str, Callable[[RadiusStanding], object]] = {
     "time": lambda own: duration(own.seconds).replace(" ", ""),
     "total": lambda own: own.instances,
     "bounded": lambda own: own.bounded,
-    "unknown": lambda own: own.unknown,
+    "unknown": lambda own: _unknown(own),
     "timeouts": lambda own: own.timeouts,
     "errors": lambda own: own.errors,
     "wrong": lambda own: own.wrong,
@@ -73,8 +85,23 @@ _SCORES: Mapping[str, Callable[[Score], object]] = {
 }
 
 
+def _unknown(own: Standing | RadiusStanding) -> object:
+    return (
+        f"{own.unknown} ({own.rounding_conflicts} rounding)"
+        if own.rounding_conflicts
+        else own.unknown
+    )
+
+
 def lay_out(board: Board) -> Sheet:
-    return _counts(board) if isinstance(board, Leaderboard) else _scores(board)
+    sheet = _counts(board) if isinstance(board, Leaderboard) else _scores(board)
+    common = {"outdated": len(board.results.outdated), "warning": " ".join(sheet.warnings) or None}
+    asked: Mapping[object, Record] = {name: one.fields() for name, one in sheet.questions.items()}
+    blank = dict.fromkeys(FIELDS)
+    # Fields keep their places in a CSV file, so later additions go last.
+    fields = sorted(sheet.fields, key=lambda name: name == "rounding_conflicts")
+    records = [one | asked.get(one["benchmark"], blank) | common for one in sheet.records]
+    return replace(sheet, fields=[*fields, *blank, *common], records=records)
 
 
 def columns_of(
@@ -125,7 +152,11 @@ def _counts(board: Leaderboard) -> Sheet:
         ]
         fields |= records[-1]
     notes = [*board.notes, LEGEND] if tables else board.notes
-    return Sheet([*tables, *radius_tables(board)], notes, list(fields), records)
+    radii_tables = radius_tables(board)
+    covered = {"Overall": list(board.benchmarks), **{name: [name] for name in board.benchmarks}}
+    covered |= {title: [name] for (title, _), name in zip(radii_tables, board.radii, strict=True)}
+    questions = questions_of(board.results.rows)
+    return Sheet([*tables, *radii_tables], notes, list(fields), records, questions, covered)
 
 
 def _radius_columns(ranking: RadiusRanking) -> list[Column]:
@@ -171,7 +202,8 @@ def _scores(board: Scoreboard) -> Sheet:
     parts = list(_score_tables(board))
     bonus = any(own.fastest for _, _, scores in parts for own in scores.values())
     shown = {name: cell for name, cell in _SCORES.items() if bonus or name != "fastest"}
-    tables, records = [], []
+    tables, records, covered = [], [], {}
+    members = {track.name: list(track.benchmarks) for track in board.tracks}
     for track, benchmark, scores in parts:
         # Equal results share a rank.
         merits = [round(own.points if benchmark else own.percent, 9) for own in scores.values()]
@@ -180,15 +212,21 @@ def _scores(board: Scoreboard) -> Sheet:
         columns.insert(1, ["rank", *map(str, ranks)])
         title = f"{benchmark} ({track})" if benchmark else f"Total ({track}) under {board.rules}"
         tables.append((title, columns))
+        covered[title] = [benchmark] if benchmark else members[track]
         records += [
             _score_record(track, benchmark, rank, *entry)
             for rank, entry in zip(ranks, scores.items(), strict=True)
         ]
+    notes = [note for note in board.notes if note not in board.warnings]
+    scored = {name for names in members.values() for name in names}
     return Sheet(
         tables,
-        [*board.notes, LEGEND] if tables else board.notes,
+        [*notes, LEGEND] if tables else notes,
         list(_score_record("", None, 0, "", Score())),
         records,
+        questions_of(row for row in board.results.rows if row.benchmark in scored),
+        covered,
+        board.warnings,
         lambda: {"rules": board.rules, "penalised": [record(row) for row in board.penalised]},
     )
 

@@ -6,18 +6,22 @@ from typing import TextIO
 
 from certbench.reporting.export import FORMAT, record, refutation_fields
 from certbench.reporting.latex import write_latex
+from certbench.reporting.outcomes import rounded_away
 from certbench.reporting.sheets import Board, lay_out
 from certbench.reporting.terminal import write_table
 from certbench.reporting.text import markdown, markdown_list, markdown_row, write_csv
 
 
 def write_markdown(board: Board, to: TextIO) -> None:
-    sheet, blocks = lay_out(board), []
+    sheet = lay_out(board)
+    blocks = [f"**{markdown(warning)}**" for warning in sheet.warnings]
     for title, (names, *columns) in sheet.tables:
         heading, *body = zip(map(markdown, names), *columns, strict=True)
         rule = [":--", *["--:"] * (len(heading) - 1)]
         table = "\n".join(map(markdown_row, (heading, rule, *body)))
-        blocks.append(f"### {markdown(title)}\n\n{table}")
+        blocks += [f"### {markdown(title)}", table]
+        if caption := sheet.caption(title):
+            blocks.append(f"On {markdown(' '.join(caption))}")
     if sheet.notes:
         blocks.append(markdown_list(sheet.notes))
     to.write("\n\n".join(blocks) + "\n")
@@ -40,6 +44,13 @@ def write_json(board: Board, to: TextIO) -> None:
         **sheet.extras(),
         "wrong": [record(row) | refutation_fields(results, row) for row in wrong],
         "notes": board.notes,
+        "warnings": sheet.warnings,
+        "outdated": len(results.outdated),
+        "rounding_conflicts": [
+            record(row) | refutation_fields(results, row)
+            for row in results.rows
+            if rounded_away(row)
+        ],
     }
     to.write(json.dumps(document, indent=2) + "\n")
 

@@ -9,6 +9,7 @@ from typing import TextIO
 from rich.cells import cell_len
 
 from certbench.reporting.leaderboard import Leaderboard, Ranking, Standing
+from certbench.reporting.questions import stated
 from certbench.reporting.rates import Rate, percent
 from certbench.reporting.sheets import (
     COUNTS,
@@ -32,17 +33,19 @@ _SHORTER = {
 
 
 def write_table(board: Board, to: TextIO) -> None:
-    width = shutil.get_terminal_size().columns
+    width, sheet = shutil.get_terminal_size().columns, lay_out(board)
     if isinstance(board, Leaderboard):
         kinds = [[_brief(*entry) for entry in rankings(board)], radius_tables(board)]
     else:
-        kinds = [[(title, [*map(_bare, columns)]) for title, columns in lay_out(board).tables]]
+        kinds = [[(title, [*map(_bare, columns)]) for title, columns in sheet.tables]]
     blocks = [block for tables in kinds if tables for block in _stacked(tables, width)]
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
-    if board.notes:
-        blocks.append("\n".join(wrapper.fill(printable(note)) for note in board.notes))
+    notes = [note for note in board.notes if note not in sheet.warnings]
+    # A warning comes last, where a long table cannot scroll it out of sight.
+    for lines in filter(None, (stated(sheet.questions), notes, sheet.warnings)):
+        blocks.append("\n".join(wrapper.fill(printable(line)) for line in lines))
     to.write("\n\n".join(blocks) + "\n")
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.harness.toy import threshold_property
+
 VERIFY = "verify toy/0.vnnlib --network toy/net.onnx -v scripted.py"
 
 
@@ -54,3 +56,13 @@ def test_serialised_assignments_stay_in_the_region(workspace, certbench, declare
     given, computed = map(onnx.numpy_helper.to_array, tensors)
     assert (given.tolist(), given.dtype) == ([[value]], value.dtype)
     assert (computed.tolist(), computed.dtype) == ([[np.float32(value)]], value.dtype)
+
+
+def test_unsat_says_what_it_means_and_of_which_files(workspace, certbench):
+    threshold_property(workspace / "toy/0.vnnlib", 2)
+    stdout, stderr = certbench(f"{VERIFY} --set scripted.claim=unsat")
+    assert stdout == "unsat\n"
+    assert stderr.startswith("toy/net.onnx with toy/0.vnnlib: unsat means that no input gives")
+    result = json.loads(certbench(f"{VERIFY} --set scripted.claim=unsat --json")[0])
+    assert (result["networks"], result["property_file"]) == ("net.onnx", "0.vnnlib")
+    assert result["unsat_means"] in stderr

@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 
 from certbench.judging.conflicts import Nearest, mark_wrong
 from certbench.problem.row import Geometry, Replay, Witness
@@ -69,3 +70,29 @@ def test_nothing_is_drawn_as_proved_without_grounds():
     undecided = make_row(verdict="timeout", **turn)
     assert range_plot(undecided, boxes, None, [np.array([1.5])])
     assert range_plot(undecided, boxes, None, [np.array([1.5]), np.array([5.0])]) is None
+
+
+def radii_with_witnesses(distances, classified, total, lower):
+    rows = [
+        make_row(index, "a", "bounded", radius_norm="l2", radius_lower=lower(index))
+        for index in range(classified)
+    ]
+    rows += [
+        make_row(at, "a", "misclassified", radius_norm="l2") for at in range(classified, total)
+    ]
+    nearest = {rows[at].contents: Nearest(far, "a") for at, far in enumerate(distances)}
+    [plot] = accuracy_plots(Results(rows, nearest=nearest), ["a"])
+    return line(plot, 1)
+
+
+@pytest.mark.parametrize("distance", [0.5, 26])
+def test_the_limit_falls_only_by_the_inputs_that_have_a_witness(distance):
+    limit = radii_with_witnesses([distance], 27, 30, lambda index: index)
+    assert limit == [(0, 27 / 30), (distance, 27 / 30), (26, 26 / 30)]
+
+
+def test_a_thinned_limit_is_still_an_upper_limit():
+    limit = radii_with_witnesses(range(1, 1002), 1001, 1001, lambda _: 0.5)
+    assert len(limit) < 500
+    # A step has the height of its right end, and just past its left end that many are refuted.
+    assert all(share >= (1001 - left) / 1001 for (left, _), (_, share) in pairwise(limit))

@@ -15,6 +15,7 @@ from certbench.reporting.export import export_csv, export_jsonl
 from certbench.reporting.export_reading import read_export
 from certbench.reporting.leaderboard import build_leaderboard
 from certbench.reporting.tables import write_standings_csv
+from certbench.reporting.terminal import write_table
 from certbench.store.reading import read_questions, read_run, read_unproved, read_witnesses
 from certbench.store.writing import open_run
 from tests.harness.toy import make_row
@@ -73,3 +74,17 @@ def test_it_takes_new_rows_and_keeps_the_old(run):
     with open_run(run) as writer:
         writer.add(make_row())
     assert read_run(run).rows == [*before, make_row()]
+
+
+def test_its_columns_keep_their_places(run):
+    write_standings_csv(build_leaderboard(read_run(run)), out := io.StringIO())
+    assert out.getvalue().startswith((KEPT / "leaderboard.csv").read_text().partition("\n")[0])
+    export_csv(read_run(run).rows, out := io.StringIO())
+    assert out.getvalue().startswith((KEPT / "export.csv").read_text().partition(",statistics")[0])
+
+
+def test_it_states_as_much_of_its_questions_as_it_holds(run):
+    write_table(build_leaderboard(read_run(run)), out := io.StringIO())
+    text = " ".join(out.getvalue().split())
+    assert "ball: dense.onnx; a region around the input, whose norm and ε were not recorded" in text
+    assert "rotation: dense_plain.onnx; R(90) with bilinear interpolation" in text

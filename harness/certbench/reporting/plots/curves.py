@@ -77,9 +77,7 @@ def accuracy_plots(results: Results, verifiers: Sequence[str]) -> Iterator[Plot]
         ]
         if finite := [upper for upper in uppers if upper < math.inf]:
             edge = max(*finite, *_certified(rows), 0)
-            lines[-1] = _share_beyond([min(upper, edge) for upper in uppers], len(places))
-            if len(finite) < len(uppers):
-                lines[-1].pop()  # those without a witness stay unrefuted beyond the edge
+            lines[-1] = _share_unrefuted(finite, len(uppers), edge, len(places))
         axes = {
             "x": {"title": f"{printable(rows[0].radius_norm)} radius", "axis": {"tickCount": 6}},
             "y": {"title": f"certified accuracy, of {len(places):,} inputs", **_SHARE},
@@ -102,6 +100,16 @@ def _share_beyond(radii: Sequence[float], total: int) -> Line:
     """The share of all inputs whose radius is at least each of these."""
     line = [(radius, (len(radii) - at) / total) for at, radius in enumerate(sorted(radii))]
     return [(0, len(radii) / total), *_thinned(line), (max(radii, default=0), 0)]
+
+
+def _share_unrefuted(distances: Sequence[float], classified: int, edge: float, total: int) -> Line:
+    """The share of all inputs with no witness nearer than each radius, up to the edge."""
+    # Each step keeps the height at its start, so that thinning leaves it an upper limit.
+    kept = _thinned(list(enumerate(sorted(distances), 1)))
+    refuted = [0, *(count for count, _ in kept)]
+    radii = [*(distance for _, distance in kept), edge]
+    steps = [(at, (classified - count) / total) for at, count in zip(radii, refuted, strict=True)]
+    return [(0, classified / total), *steps]
 
 
 def history_plot(trend: Trend, verifiers: Sequence[str]) -> Plot:

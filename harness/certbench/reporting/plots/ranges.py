@@ -21,7 +21,8 @@ def range_plot(
 
     `violations` are any verifier's valid witnesses for the same question.
     """
-    if not row.geometry or row.wrong or (unproved is None and row.verdict is not Verdict.UNSAT):
+    broken = row.wrong or row.rounding_conflict
+    if not row.geometry or broken or (unproved is None and row.verdict is not Verdict.UNSAT):
         return None
     names = list(row.geometry.parameters)
     whole = np.array(list(row.geometry.parameters.values()), float).T

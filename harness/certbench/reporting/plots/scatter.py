@@ -6,6 +6,7 @@ from itertools import combinations
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
+from certbench.reporting.outcomes import Solves, stands
 from certbench.reporting.plots.curves import plotted_seconds
 from certbench.reporting.plots.style import INK, Plot, Spec, chart
 from certbench.reporting.text import grouped, printable
@@ -30,9 +31,11 @@ class Scatter:
             yield Plot(f"{self.name}-{label}", label, self.spec | {"params": params})
 
 
-def scatters(rows: Sequence[Row], verifiers: Sequence[str]) -> list[Scatter]:
+def scatters(
+    rows: Sequence[Row], verifiers: Sequence[str], solves: Solves = stands
+) -> list[Scatter]:
     def seconds(row: Row) -> float | None:
-        return plotted_seconds(row) if row.solved else None
+        return plotted_seconds(row) if solves(row) else None
 
     def radius(row: Row) -> float | None:
         return row.proved_radius or None
