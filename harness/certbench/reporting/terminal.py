@@ -38,15 +38,20 @@ def write_table(board: Board, to: TextIO) -> None:
         kinds = [[_brief(*entry) for entry in rankings(board)], radius_tables(board)]
     else:
         kinds = [[(title, [*map(_bare, columns)]) for title, columns in sheet.tables]]
-    blocks = [block for tables in kinds if tables for block in _stacked(tables, width)]
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
-    notes = [note for note in board.notes if note not in sheet.warnings]
-    # A warning comes last, where a long table cannot scroll it out of sight.
-    for lines in filter(None, (stated(sheet.questions), notes, sheet.warnings)):
-        blocks.append("\n".join(wrapper.fill(printable(line)) for line in lines))
-    to.write("\n\n".join(blocks) + "\n")
+
+    def paragraph(lines: Sequence[str]) -> str:
+        return "\n".join(wrapper.fill(printable(line)) for line in lines)
+
+    blocks = [
+        paragraph(stated(sheet.questions)),
+        *(block for tables in kinds if tables for block in _stacked(tables, width)),
+        paragraph([note for note in board.notes if note not in sheet.warnings]),
+        paragraph(sheet.warnings),  # last, where a long table cannot scroll it out of sight
+    ]
+    to.write("\n\n".join(filter(None, blocks)) + "\n")
 
 
 def _bare(column: Column) -> Column:

@@ -130,7 +130,7 @@ def test_geometric_benchmarks_share_their_headings_in_a_terminal(monkeypatch):
 
 def test_verifiers_with_unequal_accuracies_show_their_own():
     rows = [*images("unsat"), make_row(0, "b", "misclassified", "images", labelled=True)]
-    a, b = (line.split() for line in written("table", rows).splitlines()[4:6])
+    a, b = (line.split() for line in written("table", rows).split("\n\n")[1].splitlines()[4:6])
     assert (a[-1], b[-1]) == ("100.0%", "0.0%")
 
 
