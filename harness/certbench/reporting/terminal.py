@@ -45,9 +45,14 @@ def write_table(board: Board, to: TextIO) -> None:
     def paragraph(lines: Sequence[str]) -> str:
         return "\n".join(wrapper.fill(printable(line)) for line in lines)
 
+    # A rate means nothing without its region, so regions lead. Lists of files can follow.
+    labelled = {row.benchmark for row in board.results.rows if row.labelled}
+    regions = {name: one for name, one in sheet.questions.items() if name in labelled}
+    files = {name: one for name, one in sheet.questions.items() if name not in labelled}
     blocks = [
-        paragraph(stated(sheet.questions)),
+        paragraph(stated(regions)),
         *(block for tables in kinds if tables for block in _stacked(tables, width)),
+        paragraph(stated(files)),
         paragraph([note for note in board.notes if note not in sheet.warnings]),
         paragraph(sheet.warnings),  # last, where a long table cannot scroll it out of sight
     ]
