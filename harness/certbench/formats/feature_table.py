@@ -1,5 +1,6 @@
 """Reads a CSV file with a labelled sample on each row: features, or an image's pixels."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, dropwhile
@@ -10,10 +11,10 @@ import numpy as np
 from certbench.errors import InputError, suggestion
 from certbench.formats.files import MAX_FILE_BYTES
 from certbench.formats.rows import Line, Sheet, column_name, column_names
-from certbench.formats.samples import Classes, ClassNames
+from certbench.formats.samples import Classes, ClassNames, Pins
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
-from certbench.reporting.text import counted
+from certbench.reporting.text import counted, grouped
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _NAME_THE_COLUMN = "set label_column to its name, or to its number from 0 (-1 is the last)"
@@ -42,8 +43,8 @@ class _Body:
 
 def read_table(
     path: Path, layout: TableLayout, network: Network, images: bool = False
-) -> tuple[Floats, list[int]]:
-    """The features and the labels. Images have their label first, unless something says not."""
+) -> tuple[Floats, list[int], Pins]:
+    """The features, labels and their columns' names. By default, images have their label first."""
     sheet, width = Sheet(path, MAX_FILE_BYTES), network.input_size + 1
     lines = dropwhile(lambda line: _is_title(sheet, line, width), sheet.lines(width))
     if not (first := next(lines, None)):
@@ -59,7 +60,7 @@ def read_table(
         body = replace(body, numbers=body.numbers[:, 1:], words=words)
     chosen = _feature_columns(path, header, layout.features, network)
     column = _named_label(path, header, layout.label_column, width - skipped)
-    if column is None and images:
+    if column is None and images and not chosen:
         column = _first_column(path, body.numbers, network.output_size)
     elif column is None:
         column = _lone_label(path, body.numbers, chosen, network.output_size)
@@ -72,10 +73,21 @@ def read_table(
         cell = body.cell(row, chosen[at])
         raise InputError(f"{sheet.place(body.lines[row])}: {cell[:80]!r} is not a number{hint}")
     classes = Classes(layout.classes, network)
-    return features, [
+    labels = [
         classes.output(body.cell(row, column), sheet.place(line))
         for row, line in enumerate(body.lines)
     ]
+    return features, labels, _pins(header, chosen, column)
+
+
+def _pins(header: Sequence[str], features: Sequence[int], label: int) -> Pins:
+    """Only a name that no other column has will find its column again."""
+    counts = Counter(header)
+    named = {at for at, name in enumerate(header) if name and counts[name] == 1}
+    pins: dict[str, str | list[str]] = {"label_column": header[label]} if label in named else {}
+    if named.issuperset(features):
+        pins["features"] = [header[at] for at in features]
+    return pins
 
 
 def _numbers(sheet: Sheet, line: Line) -> Floats:
@@ -91,7 +103,7 @@ def _is_title(sheet: Sheet, line: Line, width: int) -> bool:
 
 def _check_width(sheet: Sheet, line: Line, width: int, network: Network) -> None:
     if not len(line.cells) <= width <= line.width:
-        hint = "; in a table, features names those to use" if len(line.cells) > width else ""
+        hint = "; features names those to use" if len(line.cells) > width else ""
         raise InputError(
             f"{sheet.place(line.number)}: it has {counted(len(line.cells), 'value')}, not"
             f" {width:,}; {network.path} needs {counted(network.input_size, 'feature')} and a"
@@ -131,18 +143,24 @@ def _read_body(sheet: Sheet, lines: Iterable[Line], width: int, network: Network
     return _Body(places, np.array(rows), words)
 
 
-def _column(path: Path, header: Sequence[str], key: str, name: str) -> int:
-    found = [at for at, cell in enumerate(header) if column_name(cell) == column_name(name)]
-    if len(found) != 1:
-        hint = f"{len(found)} have that name" if found else suggestion(name, header)
-        raise InputError(f"{path}: {key} {name!r} must name one column of the header: {hint}")
-    return found[0]
+def _columns(path: Path, header: Sequence[str], key: str, names: Sequence[str]) -> list[int]:
+    """A name as it is written comes first, since x and X may both be columns."""
+    exact = grouped(range(len(header)), header.__getitem__)
+    alike = grouped(range(len(header)), lambda at: column_name(header[at]))
+    columns = []
+    for name in names:
+        found = exact.get(name) or alike.get(column_name(name), [])
+        if len(found) != 1:
+            hint = f"{len(found)} have that name" if found else suggestion(name, header)
+            raise InputError(f"{path}: {key} {name!r} must name one column of the header: {hint}")
+        columns += found
+    return columns
 
 
 def _feature_columns(
     path: Path, header: Sequence[str], names: Sequence[str] | None, network: Network
 ) -> list[int]:
-    columns = [_column(path, header, "features:", name) for name in names or ()]
+    columns = _columns(path, header, "features:", names or ())
     if names and not len(set(columns)) == len(columns) == network.input_size:
         raise InputError(
             f"features needs {network.input_size} different names, one for each input of"
@@ -155,7 +173,7 @@ def _named_label(
     path: Path, header: Sequence[str], chosen: str | int | None, width: int
 ) -> int | None:
     if isinstance(chosen, str):
-        return _column(path, header, "label_column", chosen)
+        return _columns(path, header, "label_column", [chosen])[0]
     if chosen is not None:
         if not -width <= chosen < width:
             raise InputError(f"{path}: label_column is {chosen}, not one of 0 to {width - 1}")

@@ -16,8 +16,8 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 def list_images(
     root: Path, classes: ClassNames | None, network: Network
-) -> tuple[list[str], list[int]]:
-    """The files, relative to `root`, and their labels. `classes` has no effect on their order."""
+) -> tuple[list[str], list[int], list[str]]:
+    """The files relative to `root`, their labels and the folders. `classes` changes no order."""
     try:
         folders = sorted(_visible(root, folders=True), key=portable_name)
         if not folders:
@@ -39,7 +39,7 @@ def list_images(
         raise InputError(f"{error.filename}: {error.strerror}") from error
     if not files:
         raise InputError(f"{root}: its subfolders hold no PNG or JPEG files")
-    return files, labels
+    return files, labels, folders
 
 
 def portable_name(name: str) -> str:

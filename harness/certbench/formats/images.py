@@ -14,7 +14,7 @@ from certbench.formats.feature_table import TableLayout, read_table
 from certbench.formats.image_file import Framing, decode, to_values
 from certbench.formats.image_folder import list_images, portable_name
 from certbench.formats.layout import MAX_CHANNELS, Shape, check_fit, fits, image_shape, squeeze
-from certbench.formats.samples import Samples, stored_samples
+from certbench.formats.samples import Pins, Samples, stored_samples
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.problem.suite import Broken
@@ -45,20 +45,26 @@ def is_csv(path: Path) -> bool:
 def read_images(path: Path, options: ImageOptions, network: Network) -> Samples:
     if path.is_dir():
         return _read_folder(path, options, network)
-    pixels, labels = (_read_rows if is_csv(path) else _read_arrays)(path, options, network)
-    return stored_samples(path, pixels, options.pixel_max or _pixel_max(path, pixels), labels)
+    pins: Pins = {}
+    if is_csv(path):
+        pixels, labels, pins = _read_rows(path, options, network)
+    else:
+        pixels, labels = _read_arrays(path, options, network)
+    return stored_samples(path, pixels, options.pixel_max or _pixel_max(path, pixels), labels, pins)
 
 
-def _read_rows(path: Path, options: ImageOptions, network: Network) -> tuple[Array, list[int]]:
+def _read_rows(
+    path: Path, options: ImageOptions, network: Network
+) -> tuple[Array, list[int], Pins]:
     """The layout of DeepG and ERAN: a label, then pixels in [0, 1] or whole numbers up to 255."""
-    pixels, labels = read_table(path, options.table, network, images=True)
+    pixels, labels, pins = read_table(path, options.table, network, images=True)
     shape = options.shape or image_shape(network) or _square_shape(network.input_size)
     if not shape:
-        return pixels, labels
+        return pixels, labels, pins
     if (highest := pixels.max()) > 1 and np.array_equal(pixels, pixels.round().clip(0, 255)):
         # A file without one bright pixel may be on a shorter scale, so that is left open.
         pixels = pixels.astype(np.uint8 if highest > 127 else np.int16)
-    return _unflatten(path, pixels, shape, options.layout), labels
+    return _unflatten(path, pixels, shape, options.layout), labels, pins
 
 
 def _read_arrays(path: Path, options: ImageOptions, network: Network) -> tuple[Array, list[int]]:
@@ -79,7 +85,7 @@ def _read_arrays(path: Path, options: ImageOptions, network: Network) -> tuple[A
 
 
 def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples:
-    files, labels = list_images(root, options.table.classes, network)
+    files, labels, folders = list_images(root, options.table.classes, network)
     framing = options.framing
     shape = options.shape or image_shape(network) or _shape_of(root / files[0], framing, network)
     if shape[0] not in (1, 3):
@@ -100,7 +106,8 @@ def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples
             )
         return to_values(path, image, framing, shape[0], options.pixel_max)
 
-    return Samples(shape, labels, lambda index: portable_name(files[index]), values)
+    pins: Pins = {} if options.table.classes else {"classes": list(map(portable_name, folders))}
+    return Samples(shape, labels, lambda index: portable_name(files[index]), values, pins)
 
 
 def _shape_of(path: Path, framing: Framing, network: Network) -> Shape:

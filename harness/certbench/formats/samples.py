@@ -1,7 +1,7 @@
 """What the readers of images and tables have in common: labelled samples, and their classes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from certbench.problem.suite import Broken
 from certbench.reporting.text import listed
 
 ClassNames = Sequence[str | int]  # in the order of the network's outputs
+# Keys of a suite that give by name what was read by position, so that a new order changes nothing.
+Pins = Mapping[str, str | list[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +30,19 @@ class Samples:
     labels: Sequence[int]
     name: Callable[[int], str]
     values: Callable[[int], Floats | Broken]
+    pins: Pins
 
 
-def stored_samples(path: Path, array: NDArray[Any], scale: float, labels: Sequence[int]) -> Samples:
+def stored_samples(
+    path: Path, array: NDArray[Any], scale: float, labels: Sequence[int], pins: Pins
+) -> Samples:
     file = path.name.removesuffix(".gz")
     return Samples(
         tuple(array.shape[1:]),
         labels,
         lambda index: f"{file}[{index}]",
         lambda index: np.ascontiguousarray(array[index], np.float64) / scale,
+        pins,
     )
 
 

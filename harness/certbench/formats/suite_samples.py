@@ -30,6 +30,7 @@ _KEY_KINDS = {
     "crop": ["a folder"],
     "labels": ["a file of arrays"],
     "arrays": ["a file of arrays"],
+    "features": ["a CSV file"],
     "header": ["a CSV file"],
     "label_column": ["a CSV file"],
     "image_layout": ["a file of arrays", "a CSV file"],
@@ -90,8 +91,8 @@ def read_labelled(
 def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Network) -> Samples:
     layout = TableLayout(table.header, table.label_column, table.classes, table.features)
     if table.table:
-        features, labels = read_table(path, layout, network)
-        return stored_samples(path, features, 1.0, labels)
+        features, labels, pins = read_table(path, layout, network)
+        return stored_samples(path, features, 1.0, labels, pins)
     kind = "a folder" if path.is_dir() else "a CSV file" if is_csv(path) else "a file of arrays"
     for key in sorted(table.model_fields_set & _KEY_KINDS.keys()):
         if kind not in _KEY_KINDS[key]:

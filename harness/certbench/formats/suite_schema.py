@@ -31,7 +31,6 @@ _IMAGE_KEYS = (
     *("images", "labels", "arrays", "resize", "crop"),
     *("pixel_max", "image_shape", "image_layout", "network_layout"),
 )
-_TABLE_KEYS = ("table", "features")
 
 
 class _SuiteTable(Table):
@@ -108,7 +107,7 @@ class BenchmarkTable(_SuiteTable):
             "radius": (*_GEOMETRIC_KEYS, "expected"),
             "transform": ("clip", "table"),
             "table": _IMAGE_KEYS,
-            "images": _TABLE_KEYS,
+            "images": ("table",),
         }
         for key in (kind, source):
             if surplus := sorted(self.model_fields_set.intersection(excluded[key])):

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from certbench.formats.layout import check_classifier, image_shape
 from certbench.formats.listed_files import Finder
 from certbench.formats.loading import check_labelled
 from certbench.formats.onnx_file import read_network
-from certbench.formats.samples import Samples
 from certbench.formats.suite_samples import read_samples
 from certbench.formats.suite_schema import BenchmarkTable, read_suite_file
 from certbench.formats.suite_toml import read_benchmark
 from certbench.guidance.accuracy import count_correct, find_remedy
+from certbench.guidance.support import support_remarks
 from certbench.guidance.template import QUESTIONS, assignment, suite_text
 from certbench.judging.replay import Runtime
 from certbench.problem.network import Network
@@ -65,8 +65,7 @@ class _Draft:
         samples = read_samples(first, Finder(self.path.parent), self.data, self.network)
         has_images = len(samples.shape) > 1
         keys.setdefault("select", _spread(len(samples.labels), self.network.output_size))
-        if self.data.is_dir() and len(names := _folders(samples)) == self.network.output_size:
-            keys.setdefault("classes", names)
+        keys |= samples.pins
         return self.write(asking(has_images), has_images)
 
     def _relative(self, path: Path) -> str:
@@ -102,11 +101,6 @@ def _spread(count: int, classes: int) -> str:
     return f"::{step}" if step > 1 else ":"
 
 
-def _folders(samples: Samples) -> list[str]:
-    examples = {label: index for index, label in enumerate(samples.labels)}
-    return [samples.name(examples[label]).partition("/")[0] for label in sorted(examples)]
-
-
 def _examine(table: BenchmarkTable, folder: Path, runtime: Runtime) -> Iterator[str]:
     samples: list[Sample] = []
     unread = []
@@ -120,6 +114,13 @@ def _examine(table: BenchmarkTable, folder: Path, runtime: Runtime) -> Iterator[
         raise InputError(unread[0])
     if unread:
         yield f"{counted(len(unread), 'input')} cannot be read, such as {unread[0]}"
+    if is_csv(Path(table.table or table.images or "")) and not table.features:
+        yield "Columns are read by position, for want of a name for each. Keep them in this order."
+    yield from _accuracy(table, runtime, samples)
+    yield from support_remarks(runtime, samples[0])
+
+
+def _accuracy(table: BenchmarkTable, runtime: Runtime, samples: Sequence[Sample]) -> Iterator[str]:
     correct = count_correct(runtime, samples)
     yield f"Clean accuracy: {_share(correct, len(samples))} selected inputs."
     if "normalize" not in table.model_fields_set:

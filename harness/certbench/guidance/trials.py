@@ -108,6 +108,7 @@ class Trials:
     timeout: float
     log: Path
     on_stand_in: bool  # if so, it says nothing that a proof is missing
+    budget: int = 1
 
     def of(self, entry: VerifierEntry, executor: Executor) -> Iterator[Finding]:
         options, found = Options(), dict[str, Finding]()
@@ -117,7 +118,7 @@ class Trials:
                 yield replace(found[f"{question.norm} ball"], kind=kind)
                 continue
             instance = Instance("inspect", 0, kind, self.networks, question, self.timeout)
-            job = Job(instance, entry, options.memory_limit(), budget=1)
+            job = Job(instance, entry, options.memory_limit(), budget=self.budget)
             found[kind] = _finding(kind, executor.run(job, options.slots()[0], self.log))
             if self.on_stand_in and found[kind].support is Support.NO_PROOF:
                 found[kind] = Finding(kind, Support.YES)

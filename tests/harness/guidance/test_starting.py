@@ -1,3 +1,4 @@
+import csv
 import tomllib
 
 import numpy as np
@@ -36,6 +37,8 @@ def init(*arguments):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # The trial starts a verifier, which takes seconds. test_support.py has it.
+    monkeypatch.setattr("certbench.guidance.starting.support_remarks", lambda *_: [], raising=False)
     classifier(tmp_path / "net.onnx")
     return tmp_path
 
@@ -148,3 +151,58 @@ def test_a_table_is_asked_for_radii(folder):
     question = read_suite(folder / "suite.toml").instances[0].question
     assert isinstance(question, Radius)
     assert not question.clip
+
+
+def samples_of(suite):
+    found = (one.question.sample for one in read_suite(suite).instances)
+    return [(sample.values.ravel().tolist(), sample.label) for sample in found]
+
+
+@pytest.mark.parametrize(
+    ("shape", "header", "settings"),
+    [
+        ((1, 4), ["a", "b", "c", "d", "label"], []),
+        ((1, 4), ["x", "X", 'é "1"', "long " * 30 + "name", "kind"], ["--set", "label_column=-1"]),
+        ((1, 1, 2, 2), ["p0", "p1", "p2", "p3", "digit"], ["--set", "label_column=4"]),
+    ],
+)
+def test_reordered_columns_give_the_same_samples(folder, shape, header, settings):
+    classifier(folder / "net.onnx", shape)
+    rows = [header, [0.1, 0.2, 0.3, 0.4, 0], [0.9, 0.8, 0.7, 0.6, 1]]
+
+    def write(order):
+        with (folder / "data.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([row[at] for at in order] for row in rows)
+
+    write(range(5))
+    assert "by position" not in init("net.onnx", "data.csv", *settings)
+    write([4, 2, 0, 3, 1])
+    assert samples_of(folder / "suite.toml") == [(row[:4], row[4]) for row in rows[1:]]
+    rows[0] = ["other", *header[1:]]
+    rows[0][2] = "renamed"
+    write(range(5))
+    with pytest.raises(InputError, match="must name one column"):
+        read_suite(folder / "suite.toml")
+
+
+def test_row_numbers_are_not_pinned(folder):
+    classifier(folder / "net.onnx", (1, 2))
+    (folder / "data.csv").write_text(",a,b,label\n0,-3.5,0.1,0\n1,2.5,7.5,1\n")
+    init("net.onnx", "data.csv")
+    assert samples_of(folder / "suite.toml") == [([-3.5, 0.1], 0), ([2.5, 7.5], 1)]
+
+
+@pytest.mark.parametrize("header", ["", "a,a,label\n"])
+def test_columns_without_names_of_their_own_are_pointed_out(folder, header):
+    classifier(folder / "net.onnx", (1, 2))
+    (folder / "data.csv").write_text(f"{header}-3.5,0.1,0\n2.5,7.5,1\n")
+    assert "by position" in init("net.onnx", "data.csv")
+
+
+def test_classes_are_pinned_though_a_folder_is_empty(folder):
+    pictures(folder / "data")
+    for file in (folder / "data/dark").iterdir():
+        file.unlink()
+    init("net.onnx", "data")
+    (folder / "data/dark").rename(folder / "data/night")
+    assert {label for _, label in samples_of(folder / "suite.toml")} == {1}
