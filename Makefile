@@ -9,10 +9,8 @@ demo: .venv/.installed
 test: .tox/launcher/.installed
 	.tox/launcher/bin/tox run $(ARGS)
 
-# A fresh folder, since resuming would keep rows of instances that have left the suite.
 # tests/test_baseline.py takes its budget and seed from the file that this writes.
 baseline: .venv/.installed
-	rm -rf results/runs/regression
 	.venv/bin/certbench run regression --budget 400 --seed 0 --out results/runs/regression
 	.venv/bin/certbench compare results/baseline.jsonl results/runs/regression --update
 

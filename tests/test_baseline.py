@@ -87,3 +87,22 @@ def test_a_worse_network_fails_and_the_instances_are_named(certbench, tmp_path):
     assert "flowers 1 (held_out.csv[1]), polyhedra: lost certificate: unsat → misclassified" in said
     assert "certified accuracy: 100.0% (2/2) → 50.0% (1/2), -50.0 points" in said
     certbench("compare", "old", "new", "--tolerance", "50")
+
+
+def test_a_verifier_that_starts_to_hang_fails(certbench, tmp_path):
+    (tmp_path / "suite.toml").write_text(
+        f"[[benchmark]]\nname = 'iris'\ninstances = '{IRIS}/instances.csv'\nselect = '0:1'\n"
+        "timeout = 3\n[verifier.sleepy]\nuse = 'sleepy.py'\n"
+    )
+    for folder, seconds in (("old", 1.6), ("new", 60)):
+        (tmp_path / "sleepy.py").write_text(
+            "import time\nfrom certbench.sdk import Answer, Verdict, Verifier\n"
+            "class Sleepy(Verifier):\n    name = 'sleepy'\n"
+            "    def solve(self, task, deadline, report):\n"
+            f"        time.sleep({seconds})\n        return Answer(Verdict.UNSAT)\n"
+        )
+        certbench("run", "suite.toml", "--out", folder)
+    certbench("compare", "baseline.jsonl", "old", "--update")
+    said = certbench("compare", "baseline.jsonl", "new", status=1)
+    assert "lost certificate: unsat → timeout" in said
+    certbench("compare", "baseline.jsonl", "new", "--update", status=2)

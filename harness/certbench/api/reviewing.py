@@ -21,6 +21,7 @@ class Thresholds(TypedDict, total=False):
     min_accuracy: float | None
     slowdown: float | None
     strict: bool
+    pool_properties: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +33,10 @@ class Review:
     @property
     def passed(self) -> bool:
         return self.comparison.passed
+
+    @property
+    def inconclusive(self) -> bool:
+        return self.comparison.inconclusive
 
     @property
     def failures(self) -> list[Finding | Gate]:

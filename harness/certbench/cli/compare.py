@@ -50,6 +50,14 @@ def compare(
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail on what is inconclusive, too.")
     ] = False,
+    pool_properties: Annotated[
+        bool,
+        typer.Option(
+            "--pool-properties",
+            help="With a changed network: judge VNN-LIB properties by their certified share, and "
+            "not one by one.",
+        ),
+    ] = False,
     update: Annotated[
         bool, typer.Option("--update", help="Write the run to BASELINE, in place of comparing.")
     ] = False,
@@ -60,11 +68,15 @@ def compare(
     from certbench.reporting.comparison import WRITERS
     from certbench.reporting.export_reading import read_results
 
-    policy = Policy(tolerance, radius_tolerance, min_certified, min_accuracy, slowdown, strict)
+    policy = Policy(
+        tolerance, radius_tolerance, min_certified, min_accuracy, slowdown, strict, pool_properties
+    )
     results = read_results(current)
     if update:
         update_baseline(baseline, results)
         tell(f"Wrote {counted(len(results.rows), 'result')} to {baseline}")
+        if results.outdated:
+            tell(f"Left out {counted(len(results.outdated), 'outdated result')}")
         return
     if not baseline.exists():
         raise InputError(f"{baseline}: no such file or folder; --update makes a first baseline")

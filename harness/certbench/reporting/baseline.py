@@ -8,6 +8,8 @@ from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.judging.regression.changes import TIMING_NOISE
+from certbench.judging.regression.coverage import unguarded
+from certbench.judging.regression.load import near_limit, work
 from certbench.problem.row import Row, Setup
 from certbench.reporting.export import record
 from certbench.reporting.export_reading import read_export
@@ -23,6 +25,12 @@ _FIELDS = (
     *("labelled", "classified", "imported", "timeout", "seed", "budget", "settings_digest"),
     *("network_digest", "question_digest", "format"),
 )
+# These follow where they apply.
+_OPTIONAL_FIELDS = (
+    *("networks", "property_file", "ball_norm", "epsilon", "clip", "label", "mean", "std"),
+    *("transform", "interpolation", "fill", "noise", "rounding_conflict", "witness_rounding_only"),
+    *("cpu_seconds", "statistics.work"),
+)
 _RADIUS_DIGITS = 5
 _TIME_DRIFT = 0.1  # of the stored time
 
@@ -31,18 +39,24 @@ def baseline_lines(results: Results, previous: Sequence[Row] = ()) -> Iterator[s
     """Radii are rounded outward, so they stay bounds. A time that has hardly moved stays put."""
     setups, stored = Setups(results), {row.key: row for row in previous}
     for row in results.rows:
-        seconds = round(row.seconds, 2)
-        old = stored.get(row.key)
-        if old and old.verdict is row.verdict and _hardly_moved(old, seconds):
-            seconds = old.seconds
-        rounded = replace(
+        new = replace(
             row,
-            seconds=seconds,
+            seconds=round(row.seconds, 2),
+            cpu_seconds=row.cpu_seconds and round(row.cpu_seconds, 2),
             radius_lower=_rounded(row.radius_lower, ROUND_FLOOR),
             radius_upper=_rounded(row.radius_upper, ROUND_CEILING),
         )
-        values = record(rounded) | asdict(setups.of(row) or Setup())
-        yield json.dumps({name: values[name] for name in _FIELDS}) + "\n"
+        old = stored.get(row.key)
+        if old and old.verdict is new.verdict and _hardly_moved(old, new.seconds):
+            new = replace(new, seconds=old.seconds)
+            if old.cpu_seconds is not None and _outcome(old) == _outcome(new):
+                new = replace(new, cpu_seconds=old.cpu_seconds, statistics=old.statistics)
+        if not near_limit(new):  # load excuses no loss then, so its effort would only be noise
+            new = replace(new, cpu_seconds=None, statistics={})
+        values = record(new) | asdict(setups.of(row) or Setup()) | {"statistics.work": work(new)}
+        line = {name: values[name] for name in _FIELDS}
+        line |= {name: values[name] for name in _OPTIONAL_FIELDS if values[name] not in (None, "")}
+        yield json.dumps(line) + "\n"
 
 
 def update_baseline(path: Path, results: Results) -> None:
@@ -51,6 +65,11 @@ def update_baseline(path: Path, results: Results) -> None:
         raise InputError("the run is empty or partial; finish it before making it the baseline")
     if wrong := [f"{r.verifier} on {r.benchmark} {r.index}" for r in results.rows if r.wrong]:
         raise InputError(f"the run has {counted(len(wrong), 'wrong answer')}: {listed(wrong)}")
+    if gaps := list(unguarded(results.rows).values()):
+        raise InputError(
+            f"the run would guard nothing as a baseline: {listed(gaps, '; ')}. Mend the cause, or "
+            "leave that benchmark or verifier out"
+        )
     if path.is_dir() or path.suffix.lower() == ".gz":
         raise InputError(f"{path}: --update writes a plain jsonl file")
     try:
@@ -58,6 +77,10 @@ def update_baseline(path: Path, results: Results) -> None:
     except InputError as error:
         raise InputError(f"{error}; to replace the file all the same, delete it") from error
     replace_file(path.resolve(), "".join(baseline_lines(results, previous)))
+
+
+def _outcome(row: Row) -> tuple[object, ...]:
+    return row.contents, row.radius_lower, row.radius_upper
 
 
 def _hardly_moved(old: Row, seconds: float) -> bool:

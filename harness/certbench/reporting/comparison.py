@@ -45,10 +45,14 @@ def summary(comparison: Comparison) -> str:
         Status.PASSED: "unchanged",
     }
     parts = ", ".join(f"{counts[key]:,} {word}" for key, word in words.items() if counts[key])
-    failed = sum(gate.status is Status.FAILED for gate in comparison.gates)
-    gates = f" {failed} of {counted(len(comparison.gates), 'gate')} failed." if failed else ""
-    results = counted(len(comparison.findings), "result")
-    return f"{'Passed' if comparison.passed else 'Failed'}.{gates} Of {results}: {parts}."
+    verdict = "Passed" if comparison.passed else "Failed"
+    worst = Status.FAILED
+    if comparison.inconclusive:
+        verdict, worst = "Inconclusive", Status.INCONCLUSIVE
+    count = sum(gate.status is worst for gate in comparison.gates)
+    gates = f" {count} of {counted(len(comparison.gates), 'gate')} {worst}." if count else ""
+    advice = " This fails only with --strict." if comparison.inconclusive else ""
+    return f"{verdict}.{gates} Of {counted(len(comparison.findings), 'result')}: {parts}.{advice}"
 
 
 def write_terminal(comparison: Comparison, to: TextIO) -> None:

@@ -188,7 +188,7 @@ def test_order_and_names_do_not_matter_and_each_duplicate_counts(seed):
     assert [one.change for one in compared(old, new[1:]).failures] == ["missing"]
 
 
-def test_rows_without_digests_are_matched_by_number():
+def test_rows_without_digests_are_matched_by_name():
     old = [make_row(index, network_digest="", question_digest="") for index in range(2)]
     [failure] = compared(old, [make_row(1)]).failures
     assert (failure.row.index, failure.change) == (0, "missing")

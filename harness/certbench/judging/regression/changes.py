@@ -3,31 +3,48 @@
 import math
 
 from certbench.judging.regression.findings import Change, Finding, Policy, Status
+from certbench.judging.regression.load import blames_load, hoped_certificate, hoped_radius
 from certbench.judging.regression.pairing import Pair
+from certbench.judging.regression.peers import Peers, falsifies
 from certbench.problem.row import Row
 from certbench.problem.verdict import FAILURES, Verdict
 
 TIMING_NOISE = 1.0  # seconds
-_CLOSE_TO_LIMIT = 0.5  # a busy machine easily takes twice as long
-_AT_LIMIT = 0.9  # some tools stop a little early, and say `unknown`
+# The fields that state a question, under the names of a suite's keys.
+_STATED = {
+    "ball_norm": "ball.norm",
+    "radius_norm": "radius",
+    "epsilon": "ball.epsilon",
+    "clip": "clip",
+    "label": "label",
+    "mean": "normalize.mean",
+    "std": "normalize.std",
+}
+_GEOMETRIC = ("transform", "interpolation", "fill", "noise")
 
 
 def judge_added(row: Row) -> Finding:
     return _fault(None, row) or Finding(row, Status.NEW, Change.ADDED, row.verdict)
 
 
-def judge_pair(pair: Pair, policy: Policy) -> Finding:
+def judge_pair(pair: Pair, policy: Policy, before: Peers, after: Peers) -> Finding:
     old, new = pair
     if fault := _fault(old, new):
         return fault
     if not pair.same_question:
-        detail = "its property, input or region is not the baseline's"
-        return Finding(new, Status.FAILED, Change.CHANGED_QUESTION, detail)
+        return Finding(new, Status.FAILED, Change.CHANGED_QUESTION, _difference(pair))
     if not pair.retrained and _contradict(old, new):
         return Finding(new, Status.FAILED, Change.FLIPPED, _transition(old, new))
+    # A labelled input is one sample of many. A property is a requirement of its own.
+    required = pair.retrained and not new.labelled and not policy.pool_properties
+    known_to_fail = before.nearest(old) == 0 or new.expected is Verdict.SAT
+    if required and falsifies(new) and not known_to_fail:
+        return Finding(new, Status.FAILED, Change.VIOLATED, _transition(old, new))
     if loss := _loss(pair, policy):
-        status = Status.INCONCLUSIVE if blames_clock(pair) else Status.FAILED
-        return Finding(new, Status.LISTED if pair.retrained else status, loss, _explained(pair))
+        status = Status.INCONCLUSIVE if _excused(pair, policy, after) else Status.FAILED
+        if pair.retrained and (not required or after.certify(new)):
+            status = Status.LISTED
+        return Finding(new, status, loss, _explained(pair))
     if old.verdict is Verdict.TIMEOUT and new.verdict is Verdict.MEMOUT:
         # A faster machine reaches the memory limit before the time limit.
         return Finding(new, Status.INCONCLUSIVE, Change.NEW_ERROR, _transition(old, new))
@@ -38,18 +55,6 @@ def judge_pair(pair: Pair, policy: Policy) -> Finding:
     if gain:
         return Finding(new, Status.IMPROVED, gain, _transition(old, new))
     return Finding(new, Status.PASSED, Change.NONE)
-
-
-def blames_clock(pair: Pair) -> bool:
-    """Whether the new job ran out of a time that the baseline's only just fitted into."""
-    old, new = pair
-    if not (limit := new.timeout or old.timeout):
-        return False
-    # A search on ε shares out the time that is left, so the clock binds it well before the end.
-    share = _CLOSE_TO_LIMIT if new.radius_norm else _AT_LIMIT
-    stopped = Verdict.TIMEOUT in (new.verdict, new.ending) or new.seconds >= share * limit
-    ruled_out = limit < min(old.seconds, old.timeout or math.inf)  # by cutting the limit
-    return stopped and old.seconds >= _CLOSE_TO_LIMIT * limit and not ruled_out
 
 
 def is_slower(pair: Pair, factor: float) -> bool:
@@ -88,7 +93,7 @@ def _is_error(row: Row) -> bool:
 
 
 def _contradict(old: Row, new: Row) -> bool:
-    if old.wrong:
+    if old.wrong or any(row.replay and row.replay.rounding_only for row in (old, new)):
         return False
     opposite = {old.verdict, new.verdict} == {Verdict.SAT, Verdict.UNSAT}
     return opposite or old.proved_radius > _upper(new) or new.proved_radius > _upper(old)
@@ -105,9 +110,20 @@ def _loss(pair: Pair, policy: Policy) -> Change | None:
         return Change.SMALLER_RADIUS
     if pair.retrained:  # the old counterexamples may be gone
         return None
-    if _falsified(old) and not _falsified(new):
+    if falsifies(old) and not falsifies(new):
         return Change.LOST_COUNTEREXAMPLE
     return Change.FARTHER_WITNESS if kept * _upper(new) > _upper(old) else None
+
+
+def _excused(pair: Pair, policy: Policy, after: Peers) -> bool:
+    """Whether load can explain all that was lost."""
+    old, nearest = pair.old, after.nearest(pair.new)
+    least = (1 - policy.radius_tolerance / 100) * old.proved_radius
+    return (
+        blames_load(pair)
+        and hoped_radius(pair, nearest) >= least
+        and (hoped_certificate(pair, nearest) or not old.certified)
+    )
 
 
 def _gain(pair: Pair, policy: Policy) -> Change | None:
@@ -121,13 +137,9 @@ def _gain(pair: Pair, policy: Policy) -> Change | None:
         return Change.LARGER_RADIUS
     if pair.retrained:
         return None
-    if _falsified(new) and not _falsified(old):
+    if falsifies(new) and not falsifies(old):
         return Change.NEW_COUNTEREXAMPLE
     return Change.NEARER_WITNESS if _upper(new) < kept * _upper(old) else None
-
-
-def _falsified(row: Row) -> bool:
-    return (row.verdict is Verdict.SAT and not row.wrong) or row.radius_upper is not None
 
 
 def _upper(row: Row) -> float:
@@ -137,10 +149,36 @@ def _upper(row: Row) -> float:
 def _explained(pair: Pair) -> str:
     old, new = pair
     text = _transition(old, new)
-    if Verdict.TIMEOUT in (new.verdict, new.ending) or blames_clock(pair):
-        limit = f", and the limit is {new.timeout:g} s" if new.timeout else ""
-        return f"{text}: the baseline took {old.seconds:.2f} s{limit}"
+    if new.rounding_conflict:
+        return f"{text}: a witness from {new.rounding_conflict} breaks it through float32 rounding"
+    if Verdict.TIMEOUT in (new.verdict, new.ending) or blames_load(pair):
+        text += f": the baseline took {old.seconds:.2f} s"
+        text += f", and the limit is {new.timeout:g} s" if new.timeout else ""
+        if new.cpu_seconds is not None:
+            then = "" if old.cpu_seconds is None else f"{old.cpu_seconds:.2f} s → "
+            text += f"; processor time {then}{new.cpu_seconds:.2f} s"
+        return text
     return f"{text}: {new.reason}" if new.reason else text
+
+
+def _difference(pair: Pair) -> str:
+    """Rows that state a labelled question all have its label. Older ones have only a digest."""
+    old, new = pair
+    if not (old.labelled or new.labelled):
+        return "the contents of its property are not the baseline's"
+    values = []
+    if old.label is not None and new.label is not None:
+        values += [(key, getattr(old, name), getattr(new, name)) for name, key in _STATED.items()]
+    if old.geometry and new.geometry:
+        values += [(k, getattr(old.geometry, k), getattr(new.geometry, k)) for k in _GEOMETRIC]
+    changed = [f"{key} {_shown(then)} → {_shown(now)}" for key, then, now in values if then != now]
+    return "; ".join(changed) or "its input or region is not the baseline's"
+
+
+def _shown(value: object) -> str:
+    if value in (None, "", ()):
+        return "none"
+    return str(list(value) if isinstance(value, tuple) else value)
 
 
 def _transition(old: Row | None, new: Row) -> str:

@@ -20,6 +20,7 @@ class Policy:
     min_accuracy: float | None = None
     slowdown: float | None = None  # the factor by which a job may get slower
     strict: bool = False  # whether what is inconclusive fails
+    pool_properties: bool = False  # whether the gates alone judge a retrained network's properties
 
     def __post_init__(self) -> None:
         for name in ("tolerance", "radius_tolerance", "min_certified", "min_accuracy"):
@@ -34,7 +35,7 @@ class Policy:
 
 class Status(StrEnum):
     FAILED = "failed"
-    INCONCLUSIVE = "inconclusive"  # worse, but the clock may be to blame
+    INCONCLUSIVE = "inconclusive"  # worse, but load may be to blame; or not guarded by the baseline
     LISTED = "listed"  # worse on a changed network, where the gates decide
     IMPROVED = "improved"
     NEW = "new"
@@ -44,6 +45,7 @@ class Status(StrEnum):
 class Change(StrEnum):
     WRONG = "wrong answer"
     FLIPPED = "flipped verdict"
+    VIOLATED = "violated property"
     LOST_CERTIFICATE = "lost certificate"
     LOST_COUNTEREXAMPLE = "lost counterexample"
     NEW_ERROR = "new error"
@@ -80,7 +82,7 @@ class Gate:
     measure: str
     status: Status
     detail: str
-    before: float | None  # None for a floor
+    before: float | None  # None unless it is held against the baseline's
     after: float  # a fraction, or a mean radius
     p_value: float | None = None
 
@@ -99,6 +101,11 @@ class Comparison:
     def failures(self) -> list[Finding | Gate]:
         checks: list[Finding | Gate] = [*self.findings, *self.gates]
         return [check for check in checks if check.status is Status.FAILED]
+
+    @property
+    def inconclusive(self) -> bool:
+        """Nothing failed, but something may have."""
+        return self.passed and any(check.status is Status.INCONCLUSIVE for check in self.checks)
 
     @property
     def passed(self) -> bool:

@@ -7,10 +7,11 @@ from statistics import fmean
 from scipy.special import bdtr
 
 from certbench.errors import InputError
-from certbench.judging.regression.changes import blames_clock
 from certbench.judging.regression.findings import Gate, Policy, Status
+from certbench.judging.regression.load import hoped_certificate, hoped_radius
 from certbench.judging.regression.pairing import Pair
-from certbench.problem.row import Key, Row
+from certbench.judging.regression.peers import Peers
+from certbench.problem.row import Place, Row
 from certbench.reporting.text import grouped
 
 _ROUNDING = 1e-9  # so that a drop of exactly the tolerance passes
@@ -23,7 +24,7 @@ def sign_test(lost: int, gained: int) -> float:
     return min(1.0, 2 * float(bdtr(min(lost, gained), lost + gained, 0.5)))
 
 
-def drop_gates(pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
+def drop_gates(pairs: Sequence[Pair], peers: Peers, policy: Policy) -> Iterator[Gate]:
     """Over the inputs that both runs have, so that a changed selection cannot move a figure."""
     retrained = (pair for pair in pairs if pair.retrained)
     for benchmark, shared in grouped(retrained, lambda pair: pair.new.benchmark).items():
@@ -33,27 +34,32 @@ def drop_gates(pairs: Sequence[Pair], policy: Policy) -> Iterator[Gate]:
             after = [float(any(new.classified for _, new in each)) for each in inputs]
             yield _drop(benchmark, "", "clean accuracy", before, after, after, policy)
         value: Callable[[Row], float] = attrgetter("certified")
+        hope: Callable[[Pair, float], float] = hoped_certificate
         measure = "certified accuracy" if shared[0].new.labelled else "certified share"
         if shared[0].new.radius_norm:
-            value, measure = attrgetter("proved_radius"), "mean radius"
+            value, hope, measure = attrgetter("proved_radius"), hoped_radius, "mean radius"
         for verifier, own in grouped(shared, lambda pair: pair.new.verifier).items():
             before, after = [value(old) for old, _ in own], [value(new) for _, new in own]
-            hoped = [max(map(value, p)) if blames_clock(p) else value(p.new) for p in own]
+            hoped = [hope(pair, peers.nearest(pair.new)) for pair in own]
             if any(before) or any(after):  # an attack certifies nothing
                 yield _drop(benchmark, verifier, measure, before, after, hoped, policy)
 
 
 def floor_gates(
-    rows: Sequence[Row], pending: Collection[Key], pairs: Sequence[Pair], policy: Policy
+    rows: Sequence[Row],
+    unanswered: Collection[Place],
+    pairs: Sequence[Pair],
+    peers: Peers,
+    policy: Policy,
 ) -> Iterator[Gate]:
     """A floor is about the network, so any verifier's certificate counts."""
-    unlucky = {pair.new.key for pair in pairs if pair.old.certified and blames_clock(pair)}
+    unlucky = {pair.new.key for pair in pairs if hoped_certificate(pair, peers.nearest(pair.new))}
     if policy.min_certified is not None:
         yield from _floors(
             "certified accuracy",
             policy.min_certified,
             [row for row in rows if not row.radius_norm],
-            pending,
+            unanswered,
             lambda row: row.certified,
             lambda row: row.certified or row.key in unlucky,
         )
@@ -61,7 +67,7 @@ def floor_gates(
         labelled = [row for row in rows if row.labelled]
         correct = attrgetter("classified")
         yield from _floors(
-            "clean accuracy", policy.min_accuracy, labelled, pending, correct, correct
+            "clean accuracy", policy.min_accuracy, labelled, unanswered, correct, correct
         )
 
 
@@ -69,20 +75,23 @@ def _floors(
     measure: str,
     floor: float,
     rows: Sequence[Row],
-    pending: Collection[Key],
+    unanswered: Collection[Place],
     counts: Callable[[Row], bool],
     might_count: Callable[[Row], bool],
 ) -> Iterator[Gate]:
     if not rows:
         raise InputError(f"there is a floor on {measure}, which no benchmark of this run has")
     for benchmark, own in grouped(rows, lambda row: row.benchmark).items():
-        # Inputs still to come count too, or a run cut short could pass on its first few.
-        awaited = {index for name, index, _ in pending if name == benchmark}
-        total = len(awaited.union(row.index for row in own))
+        # Outdated inputs and those to come count too, or a run could pass on the few that it has.
+        answered = {row.index for row in own}
+        awaited = {index for name, index in unanswered if name == benchmark} - answered
+        total = len(answered) + len(awaited)
         count = len({row.index for row in own if counts(row)})
         hoped = len({row.index for row in own if might_count(row)})
         status = _status(count / total, hoped / total, floor / 100)
         detail = f"{_share(count, total)}; the floor is {floor:g}%"
+        if awaited:
+            detail += f"; {len(awaited):,} unfinished or outdated count against it"
         yield Gate(benchmark, "", f"floor on {measure}", status, detail, None, count / total)
 
 
@@ -92,7 +101,7 @@ def _drop(
     measure: str,
     before: Sequence[float],
     after: Sequence[float],
-    hoped: Sequence[float],  # as `after`, had the clock been kind
+    hoped: Sequence[float],  # as `after`, had the machine been idle
     policy: Policy,
 ) -> Gate:
     old, new, total = fmean(before), fmean(after), len(before)

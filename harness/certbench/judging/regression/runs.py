@@ -7,9 +7,11 @@ from typing import TypeVar
 from certbench.errors import InputError
 from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
 from certbench.judging.regression.changes import is_slower, judge_added, judge_pair
+from certbench.judging.regression.coverage import coverage_gates
 from certbench.judging.regression.findings import Change, Comparison, Finding, Gate, Policy, Status
 from certbench.judging.regression.gates import drop_gates, floor_gates
 from certbench.judging.regression.pairing import Pair, pair_rows
+from certbench.judging.regression.peers import Peers, falsifies
 from certbench.problem.row import Contents, Row
 from certbench.reporting.text import counted, listed
 from certbench.store.reading import Results
@@ -24,33 +26,57 @@ def compare_results(
 ) -> Comparison:
     """Raises InputError if the two share no instance, since then nothing could fail."""
     policy = policy or Policy()
+    setups = Setups(current)
     # A row that is due to be redone is left from before the change that is being judged.
-    rows = _refuted([row for row in current.rows if row.key not in current.pending], baseline.rows)
+    finished = (row for row in current.rows if row.key not in current.pending)
+    rows = _refuted([replace(row, setup=setups.of(row)) for row in finished], baseline.rows)
     pairs, missing, added = pair_rows(baseline.rows, rows)
-    if not any(pair.same_question for pair in pairs):
+    outdated = {pair.old.key for pair in pair_rows(missing, current.outdated).pairs}
+    if not (outdated or any(pair.same_question for pair in pairs)):
         raise InputError(f"the runs share no instance: {_why_apart(baseline.rows, rows, pairs)}")
-    findings = [*(judge_pair(pair, policy) for pair in pairs), *map(judge_added, added)]
+    before, after = Peers(baseline.rows), Peers(rows)
+    findings = [judge_pair(pair, policy, before, after) for pair in pairs]
+    findings += map(judge_added, added)
     for row in missing:
-        fate = "has not finished" if row.key in current.pending else "is not in the new run"
-        findings.append(Finding(row, Status.FAILED, Change.MISSING, f"it {fate}"))
+        fate = "it has not finished" if row.key in current.pending else "it is not in the new run"
+        if row.key in outdated:
+            fate = "its result is outdated: the instance or verifier has since changed or gone"
+        findings.append(Finding(row, Status.FAILED, Change.MISSING, fate))
     findings.sort(key=lambda finding: finding.row.key)
-    gates = [*drop_gates(pairs, policy), *floor_gates(rows, current.pending, pairs, policy)]
+    unanswered = {key[:2] for key in current.pending} | {row.place for row in current.outdated}
+    gates = [
+        *coverage_gates(baseline.rows, pairs),
+        *drop_gates(pairs, after, policy),
+        *(floor_gates(rows, unanswered, pairs, after, policy) if rows else ()),
+    ]
     if policy.strict:
         findings, gates = list(map(_strictly, findings)), list(map(_strictly, gates))
-    return Comparison(findings, gates, list(_notes(baseline, current, pairs, policy)))
+    notes = list(_notes(baseline, current, pairs, policy))
+    if violated := {
+        row.place: row.instance for row in added if falsifies(row) and not row.labelled
+    }:
+        notes.append(f"Violated, and not in the baseline: {listed([*violated.values()], '; ')}.")
+    return Comparison(findings, gates, notes)
 
 
 def _refuted(rows: Sequence[Row], baseline: Sequence[Row]) -> list[Row]:
     """The baseline's witnesses still refute, even if no verifier finds them any more."""
     falsifiers: dict[Contents, str] = {}
-    distances = []
+    rounding: dict[Contents, str] = {}
+    real: list[tuple[Contents, Nearest]] = []
+    rounded: list[tuple[Contents, Nearest]] = []
     for row in baseline:
-        if row.replays and all(row.contents):
-            name = f"the baseline's {row.verifier}"
+        if row.replay and row.replay.valid and all(row.contents):
+            name, only_rounding = f"the baseline's {row.verifier}", row.replay.rounding_only
             if row.radius_upper is not None:
-                distances.append((row.contents, Nearest(row.radius_upper, name)))
-            falsifiers.setdefault(row.contents, name)
-    return mark_wrong(rows, falsifiers, nearest_of(distances))
+                found = row.contents, Nearest(row.radius_upper, name)
+                (rounded if only_rounding else real).append(found)
+            elif not row.radius_norm:
+                (rounding if only_rounding else falsifiers).setdefault(row.contents, name)
+    rounding |= {contents: found.verifier for contents, found in nearest_of(rounded).items()}
+    # In two steps, so that a nearer witness of the weaker kind cannot hide a real one.
+    marked = mark_wrong(rows, {}, nearest_of(rounded), rounding)
+    return mark_wrong(marked, falsifiers, nearest_of(real))
 
 
 def _strictly(check: _Check) -> _Check:
@@ -72,11 +98,18 @@ def _why_apart(baseline: Sequence[Row], current: Sequence[Row], pairs: Sequence[
 def _notes(
     baseline: Results, current: Results, pairs: Sequence[Pair], policy: Policy
 ) -> Iterator[str]:
-    if changed := sorted({pair.new.benchmark for pair in pairs if pair.retrained}):
+    retrained = [pair.new for pair in pairs if pair.retrained]
+    pooled = {row.benchmark for row in retrained if row.labelled or policy.pool_properties}
+    if pooled:
         yield (
-            f"The network has changed in {listed(changed)}. Losses there are listed, and the gates "
-            f"decide: an accuracy may drop by {policy.tolerance:g} points, and a mean radius by "
-            f"{policy.tolerance:g}%."
+            f"The network has changed in {listed(sorted(pooled))}. Losses there are listed, and "
+            f"the gates decide: an accuracy may drop by {policy.tolerance:g} points, and a mean "
+            f"radius by {policy.tolerance:g}%."
+        )
+    if stated := sorted({row.benchmark for row in retrained} - pooled):
+        yield (
+            f"The network has changed in {listed(stated)}. Each property there must still hold, "
+            "unless --pool-properties is given."
         )
     for name, results in (("baseline", baseline), ("new run", current)):
         if results.pending:
