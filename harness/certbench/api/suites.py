@@ -105,13 +105,13 @@ def open_request(
             instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
 
         from certbench.running.concurrency import default_jobs
+        from certbench.running.folders import default_folder
         from certbench.running.grids import expand_grid
         from certbench.running.operations import Request
-        from certbench.store.writing import folder_name
 
         if "jobs" not in stated:  # by the whole suite, so that every part of it runs alike
             options = replace(options, jobs=default_jobs(suite.instances, options))
-        folder = out or Path("results", "runs", folder_name(suite.name) + suffix)
+        folder = out or default_folder(suite, suffix)
         grids = {entry.name: list(expand_grid(entry, executor.introduce)) for entry in entries}
         entries = [point for grid in grids.values() for point in grid]
         if len({entry.name for entry in entries}) < len(entries):
@@ -119,4 +119,4 @@ def open_request(
         names = {name: [point.name for point in grid] for name, grid in grids.items()}
         words = as_names(given.get("rerun", ()))
         redone = [name for word in words for name in names.get(word, [word])]
-        yield Request(instances, entries, options, folder, redone), executor
+        yield Request(instances, entries, options, folder, redone, suite), executor

@@ -81,7 +81,7 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     from certbench.judging.verdicts import judge, screen
     from certbench.problem.row import Row
     from certbench.running.job import Ending, Outcome
-    from certbench.running.planning import describe_geometry
+    from certbench.running.statement import describe_geometry
 
     instance, referee = job.instance, Referee()
     if settled := screen(instance, referee, read_files=True):

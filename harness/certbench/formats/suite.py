@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -36,6 +37,10 @@ def read_suite(
     With a network and images, it is DeepG's config.txt or its folder.
     """
     path = _find_suite(source)
+    return replace(_read(path, network, images), path=path.absolute())
+
+
+def _read(path: Path, network: Path | None, images: Path | None) -> Suite:
     plain = Path(re.sub(r"(?i)\.gz$", "", path.name))
     folder = Path(os.path.normpath(path.absolute().parent))
     if network or images or plain.name.lower() == _DEEPG_CONFIG:

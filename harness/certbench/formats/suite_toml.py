@@ -24,7 +24,8 @@ def read_toml_suite(path: Path, name: str) -> Suite:
         except (InputError, UnsupportedError) as error:
             raise InputError(f"{path}, benchmark {table.name!r}: {error}") from error
     verifiers = {label: _entry(label, keys, folder) for label, keys in document.verifier.items()}
-    return Suite(name, tuple(instances), verifiers)
+    answers = (Finder(folder).file(one.expected) for one in document.benchmark if one.expected)
+    return Suite(name, tuple(instances), verifiers, answer_files=tuple(answers))
 
 
 def _entry(name: str, table: Mapping[str, Any], folder: Path) -> VerifierEntry:

@@ -59,3 +59,5 @@ class Suite:
     instances: tuple[Instance, ...]
     verifiers: Mapping[str, VerifierEntry]  # the [verifier.NAME] tables, in the file's order
     chosen: tuple[str, ...] = ()  # those that run if none is named; () is all
+    path: Path = Path()  # the file that it was read from
+    answer_files: tuple[Path, ...] = ()  # those of expected verdicts, which no tool may see

@@ -22,9 +22,9 @@ from certbench.running.job import Cancelled
 from certbench.running.options import Options
 from certbench.running.planning import Assignment
 from certbench.running.progress import Observer
+from certbench.running.recording import Recorder
 from certbench.running.station import ATTEMPTS, SIGNAL_SECONDS
 from certbench.store.database import explained
-from certbench.store.writing import Writer
 
 _POLL_SECONDS = 1.0
 _LOST = (Cancelled, CancelledError, KilledWorker)
@@ -59,7 +59,7 @@ class Cluster:
             "workers": found,
         }
 
-    def run(self, assignments: Sequence[Assignment], writer: Writer) -> None:
+    def run(self, assignments: Sequence[Assignment], recorder: Recorder) -> None:
         """Dask gets only as many jobs as its workers can start, so the plan's order holds."""
         waiting = deque(assignments)
         running: dict[Any, Assignment] = {}
@@ -82,7 +82,7 @@ class Cluster:
                 continue
             assignment = running.pop(future)
             try:
-                self._store(future, assignment, writer)
+                self._store(future, assignment, recorder)
             except _LOST:
                 benchmark, index, verifier = key = assignment.blank.key
                 losses[key] += 1
@@ -96,14 +96,13 @@ class Cluster:
             finally:
                 future.release()
 
-    def _store(self, future: Any, assignment: Assignment, writer: Writer) -> None:
+    def _store(self, future: Any, assignment: Assignment, recorder: Recorder) -> None:
         done, printed = future.result()
-        if done.row.log:
-            with explained(log := writer.folder / done.row.log):
+        if done.row.log and not done.withheld:
+            with explained(log := recorder.folder / done.row.log):
                 log.parent.mkdir(parents=True, exist_ok=True)
                 log.write_bytes(printed)
-        writer.add(done.row, done.witness, done.unproved, assignment.job.instance.question)
-        self._observer.finished(done.row)
+        recorder.add(assignment, done)
         if done.fault:
             raise InputError(done.fault)
 

@@ -141,15 +141,18 @@ class Executor:
 
     def _prepare(self, job: Job, name: str, order: Order) -> tuple[Outcome, Prepared | None]:
         from certbench.running import messages
+        from certbench.running.identity import confirm_untouched
 
         key = _preparation(job, name)
         with self._preparing.setdefault(key, threading.Lock()):
             if key not in self._prepared:
                 order = replace(order, timeout=self._prepare_timeout)
+                digest = job.instance.network_digests.get(name, "")
                 request = messages.pack_request(
-                    messages.Prepare(job.entry, job.instance.networks[name])
+                    messages.Prepare(job.entry, job.instance.networks[name], digest)
                 )
                 outcome, arrays = messages.read_result(self._client.run(order, request))
+                confirm_untouched(job.stamps)  # before other jobs can share it
                 if outcome.ending is not Ending.FINISHED:
                     reason = f"while preparing the network: {outcome.reason}"
                     outcome, arrays = replace(outcome, reason=reason), None
@@ -164,9 +167,9 @@ class Executor:
 
 def _preparation(job: Job, name: str) -> tuple[str, str]:
     """A file that cannot be read has no digest, and a message of its own."""
-    from certbench.running.planning import Digests
+    from certbench.running.identity import Digests
 
-    digests = job.digests or Digests().of_networks(job.instance)
+    digests = job.instance.network_digests or Digests().pin(job.instance).network_digests
     return _configuration(job.entry), digests[name] or str(job.instance.networks[name])
 
 

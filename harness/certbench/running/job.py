@@ -21,8 +21,8 @@ class Job:
     memory: int  # bytes, for the whole process tree
     seed: int = 0
     budget: int | None = None
-    # Of each network's contents, by name, if known. Jobs with equal digests share a `prepare`.
-    digests: Mapping[str, str] = field(default_factory=dict)
+    stamps: Mapping[str, str] = field(default_factory=dict)  # of its files, when they were hashed
+    hidden: tuple[str, ...] = ()  # paths that an external tool must not see, wherever they lie
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Solve:
 class Prepare:
     entry: VerifierEntry
     network: Path
+    digest: str = ""
 
 
 class MalformedError(ValueError):

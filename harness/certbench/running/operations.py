@@ -15,22 +15,24 @@ from certbench.errors import InputError
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import screen
 from certbench.problem.row import Row, Witness
-from certbench.problem.suite import Instance, VerifierEntry
+from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
 from certbench.running.executor import Executor
+from certbench.running.folders import former_benchmarks, suite_record
+from certbench.running.identity import Digests, identity
 from certbench.running.options import Options
+from certbench.running.outdating import Scope
 from certbench.running.planning import (
-    Digests,
     Plan,
     Variants,
     assign,
     check_rerun,
     describe_variants,
-    identity,
     make_plan,
 )
 from certbench.running.progress import Observer
+from certbench.running.recording import Recorder
 from certbench.running.scheduler import Machine
 from certbench.running.station import Station
 from certbench.store.provenance import provenance
@@ -48,6 +50,7 @@ class Request:
     options: Options
     folder: Path
     rerun: Collection[str] = ()
+    suite: Suite | None = None  # that the instances were chosen from, if they are not all of it
 
 
 @dataclass(frozen=True)
@@ -67,23 +70,40 @@ class Verification:
 
 def run_suite(request: Request, executor: Executor, observer: Observer) -> Results:
     """Bring the folder up to date with the request, and return all that it then holds."""
-    options = request.options
     # A mistake in the request is refused before the folder is made.
     variants = describe_variants(request.instances, request.entries, executor.describe)
     check_rerun(request.rerun, request.instances, request.entries)
     with _runner(request, executor, observer) as runner, open_run(request.folder) as writer:
-        stored = read_run(request.folder)
-        plan = make_plan(request.instances, variants, options, stored, request.rerun)
+        plan = _plan(request, variants, read_run(request.folder), executor)
         record = provenance() | runner.hardware() | {"verifiers": _verifiers(request, variants)}
-        pending = {one.blank.key: one.blank.fingerprint for one in plan.assignments}
-        writer.begin(record, pending, plan.reused)
-        writer.relabel(plan.relabelled)
+        secret = [request.folder]
+        if request.suite:
+            record["suite"] = suite_record(request.suite, request.folder)
+            secret += request.suite.answer_files
+        hidden = tuple(str(path.resolve()) for path in secret)
+        jobs = [replace(one, job=replace(one.job, hidden=hidden)) for one in plan.assignments]
+        writer.restate(plan.restated, plan.outdated, plan.abandoned)
+        writer.begin(record, {one.blank.key: one.blank.fingerprint for one in jobs}, plan.reused)
+        recorder = Recorder(writer, observer)
         try:
-            observer.planned(len(plan.assignments), len(plan.reused), plan.replaced)
-            runner.run(plan.assignments, writer)
+            observer.planned(len(jobs), len(plan.reused), plan.replaced)
+            runner.run(jobs, recorder)
         finally:
             observer.ended()
+    recorder.check_complete()
     return read_run(request.folder)
+
+
+def _plan(request: Request, variants: Variants, stored: Results, executor: Executor) -> Plan:
+    entries, suite = {entry.name: entry for entry in request.entries}, request.suite
+
+    def identify(verifier: str, benchmark: str) -> dict[str, object] | None:
+        entry = entries.get(verifier)
+        return None if entry is None else identity(executor.describe(entry.on(benchmark)))
+
+    former = former_benchmarks(suite, request.folder, stored.invocations) if suite else []
+    scope = Scope((suite or request).instances, variants.keys(), identify, former)
+    return make_plan(request.instances, variants, request.options, stored, request.rerun, scope)
 
 
 def _runner(
@@ -116,7 +136,7 @@ def rehearse(request: Request, executor: Executor) -> Rehearsal:
     check_rerun(request.rerun, request.instances, request.entries)
     variants = describe_variants(request.instances, request.entries, executor.describe)
     stored = read_run(request.folder) if is_run(request.folder) else Results()
-    plan = make_plan(request.instances, variants, request.options, stored, request.rerun)
+    plan = _plan(request, variants, stored, executor)
     referee = Referee()
     unrunnable = [
         (instance, *settled)
@@ -134,23 +154,23 @@ def verify_instance(
     instance: Instance, entry: VerifierEntry, options: Options, executor: Executor
 ) -> Verification:
     """Run one job and store nothing. Bad input raises InputError, whatever the verifier reads."""
-    referee = Referee()
+    referee, digests = Referee(), Digests()
+    instance = digests.pin(instance)  # while the verifier may still be importing
     settled = screen(instance, referee, read_files=True)
     if settled and settled[0] is Verdict.ERROR:
         raise InputError(settled[1])
-    digests = Digests()
-    digests.of(instance)  # while the verifier may still be importing
     variants = describe_variants([instance], [entry], executor.describe)
     [assignment] = assign([instance], variants, options, digests)
     if settled:
         return Verification(replace(assignment.blank, verdict=settled[0], reason=settled[1]))
-    station = Station(options.slots()[0], referee)
+    # Nothing is stored under the verifier's digest, so an edit to its files does no harm.
+    station = Station(options.slots()[0], referee, watches_verifier=False)
     with TemporaryDirectory(prefix="certbench-") as folder:
         done = station.carry_out(assignment, executor, Path(folder))
+        if done.bad_input:
+            raise InputError(done.row.reason)
         printed = Path(folder, done.row.log).read_text(errors="replace")
     row, witness = replace(done.row, log=""), done.witness
-    if done.bad_input:
-        raise InputError(row.reason)
     if row.verdict is Verdict.UNSAT and row.replay and row.replay.valid:
         row = replace(row, verdict=Verdict.ERROR, reason="its own witness contradicts its unsat")
     return Verification(row, referee.load(instance)[1], witness, printed)

@@ -17,8 +17,9 @@ from certbench.errors import InputError
 from certbench.judging.referee import Referee
 from certbench.problem.suite import VerifierEntry
 from certbench.running.executor import Cancelled, Executor
+from certbench.running.identity import Digests, identity
 from certbench.running.options import Options
-from certbench.running.planning import Assignment, Digests, identity
+from certbench.running.planning import Assignment
 from certbench.running.scheduler import describe_hardware
 from certbench.running.slots import Slot
 from certbench.running.station import SIGNAL_SECONDS, Done, Station
@@ -66,9 +67,9 @@ class Outpost(WorkerPlugin):
         self._check(assignment, containment)
         memory = self._options.memory_limit()
         job, blank = assignment.job, assignment.blank
-        assignment = replace(
-            assignment, job=replace(job, memory=memory), blank=replace(blank, memory_limit=memory)
-        )
+        # Stamps differ between machines.
+        job = replace(job, memory=memory, stamps=self._digests.stamps(job.instance))
+        assignment = replace(assignment, job=job, blank=replace(blank, memory_limit=memory))
         with self._free_station() as station, TemporaryDirectory(dir=self._scratch) as folder:
             done = station.carry_out(assignment, self._executor, Path(folder))
             if done.fault:

@@ -13,9 +13,9 @@ from certbench.running.executor import Cancelled, Executor
 from certbench.running.options import Options
 from certbench.running.planning import Assignment
 from certbench.running.progress import Observer
+from certbench.running.recording import Recorder
 from certbench.running.slots import Slot
 from certbench.running.station import Station
-from certbench.store.writing import Writer
 
 
 class Machine:
@@ -28,7 +28,7 @@ class Machine:
     def hardware(self) -> dict[str, object]:
         return describe_hardware(self._options, self._slots, self._executor)
 
-    def run(self, assignments: Sequence[Assignment], writer: Writer) -> None:
+    def run(self, assignments: Sequence[Assignment], recorder: Recorder) -> None:
         """An interrupt or a failure closes the executor, and keeps finished rows."""
         waiting = deque(assignments)
         lock = threading.Lock()
@@ -43,10 +43,8 @@ class Machine:
             with suppress(Cancelled):
                 while assignment := take():
                     self._observer.started(assignment.blank)
-                    done = station.carry_out(assignment, self._executor, writer.folder)
-                    question = assignment.job.instance.question
-                    writer.add(done.row, done.witness, done.unproved, question)
-                    self._observer.finished(done.row)
+                    done = station.carry_out(assignment, self._executor, recorder.folder)
+                    recorder.add(assignment, done)
                     if done.fault:
                         self._observer.noted(done.fault)
                         return

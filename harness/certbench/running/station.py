@@ -1,11 +1,12 @@
 """Turns an assignment into a row on one slot, on this machine or on a Dask worker."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from certbench.errors import InputError
+from certbench.errors import ChangedError, InputError
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import judge, screen, unproved_boxes
 from certbench.problem.arrays import Floats
@@ -13,6 +14,7 @@ from certbench.problem.row import Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import counted
 from certbench.running.executor import Executor
+from certbench.running.identity import confirm_contents, confirm_untouched
 from certbench.running.job import Job, Outcome
 from certbench.running.planning import Assignment
 from certbench.running.preemption import BEAT_SECONDS, Pulse, terminated
@@ -20,12 +22,12 @@ from certbench.running.sampling import every
 from certbench.running.slots import Slot
 from certbench.store.database import explained
 from certbench.store.provenance import provenance
-from certbench.store.writing import log_name
 
 # A batch system signals its processes one by one. Ours has come by then, if it is coming.
 SIGNAL_SECONDS = 1.0
 LEAVE_SECONDS = 30.0  # for a job that has ended to leave its GPU
 ATTEMPTS = 10
+_TRIES_IF_CHANGED = 2  # a file that was put back, or only touched, has its digest again
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,7 @@ class Done:
     bad_input: bool = False
     fault: str = ""  # why the slot must get no other job
     unproved: Floats | None = None
+    withheld: bool = False  # whether the row must not be stored. Its reason says why.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,8 @@ class _Attempt:
 class Station:
     """A slot and its referee, for one thread at a time."""
 
-    def __init__(self, slot: Slot, referee: Referee) -> None:
+    def __init__(self, slot: Slot, referee: Referee, watches_verifier: bool = True) -> None:
+        self._watches_verifier = watches_verifier
         self.slot = slot
         self._referee = referee
         cores = counted(len(slot.cores), "core")
@@ -57,19 +61,54 @@ class Station:
 
     def carry_out(self, assignment: Assignment, executor: Executor, folder: Path) -> Done:
         """The job's log is written under `folder`, at the place that the row names."""
+        log = folder / assignment.log
+        earlier = log.with_suffix(".earlier")  # the log of the row that may yet stay
+        with explained(log), suppress(FileNotFoundError):
+            if assignment.has_result and not earlier.exists():
+                log.rename(earlier)
+        done = None
+        try:
+            done = self._while_unchanged(assignment, executor, log)
+            if done.bad_input and assignment.has_result:
+                done = replace(done, withheld=True)
+            return done
+        finally:
+            with explained(log), suppress(FileNotFoundError):
+                if assignment.has_result and (done is None or done.withheld):
+                    earlier.replace(log)
+                elif assignment.has_result:
+                    earlier.unlink()
+
+    def _while_unchanged(self, assignment: Assignment, executor: Executor, log: Path) -> Done:
+        """Whatever a job answers while its files change may be about other contents."""
+        job = assignment.job
+        code = executor.describe(job.entry).stamps if self._watches_verifier else {}
+        for _ in range(_TRIES_IF_CHANGED):
+            try:
+                confirm_untouched(code)
+                job = replace(job, stamps=confirm_contents(job.instance, job.stamps))
+                done = self._judged(replace(assignment, job=job), executor, log)
+                confirm_untouched({**code, **job.stamps})
+            except ChangedError as error:
+                row = replace(assignment.blank, verdict=Verdict.ERROR, reason=str(error))
+            else:
+                return done
+        return Done(row, bad_input=True, withheld=True)
+
+    def _judged(self, assignment: Assignment, executor: Executor, log: Path) -> Done:
         job, blank = assignment.job, assignment.blank
         settled = screen(job.instance, self._referee)
         if blank.labelled and (not settled or settled[0] is Verdict.MISCLASSIFIED):
             blank = replace(blank, classes=self._referee.classes(job.instance))
         if settled:
-            return Done(replace(blank, verdict=settled[0], reason=settled[1]))
-        log = log_name(blank.key)
-        with explained(folder / log):
-            attempt = self._undisturbed(job, executor, folder / log)
+            row = replace(blank, verdict=settled[0], reason=settled[1])
+            return Done(row, bad_input=row.verdict is Verdict.ERROR)
+        with explained(log):
+            attempt = self._undisturbed(job, executor, log)
         blank = replace(
             blank,
             classified=blank.labelled,
-            log=log,
+            log=assignment.log,
             host=self._host,
             peak_device_memory=attempt.peak_device_memory,
         )

@@ -22,9 +22,9 @@ from certbench.running.bracket import Bracket
 from certbench.running.messages import MalformedError, Solve, checked_answer
 
 
-def prepare(verifier: Verifier, network: Path) -> Prepared:
+def prepare(verifier: Verifier, network: Path, digest: str = "") -> Prepared:
     _seed(0)
-    return verifier.prepare(read_network(network))
+    return verifier.prepare(read_network(network, digest))
 
 
 def solve(

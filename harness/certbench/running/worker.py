@@ -131,7 +131,7 @@ def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) 
     entry = request.entry
     verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
     line.start_clock(order.timeout)
-    line.send(Kind.PREPARED, pack_prepared(prepare(verifier, request.network)))
+    line.send(Kind.PREPARED, pack_prepared(prepare(verifier, request.network, request.digest)))
 
 
 def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> None:
@@ -139,5 +139,5 @@ def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> N
     verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
     line.keeps_bounds = isinstance(request.job.instance.question, Radius)
     if isinstance(verifier, Tool):
-        verifier.work_in(Path(order.scratch), line.charge)
+        verifier.work_in(Path(order.scratch), line.charge, request.job.hidden)
     line.conclude(solve(verifier, request, line.start_clock, line.report))

@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,6 +48,12 @@ OUTDATED = """CREATE TABLE IF NOT EXISTS outdated (
 ) WITHOUT ROWID"""
 # Made with a run's first valid witness for a radius.
 DISTANCES = "CREATE TABLE IF NOT EXISTS distances (id INTEGER PRIMARY KEY, distance REAL NOT NULL)"
+# Made with a run's first witness. A vector that has lost whole numbers would still decode.
+CHECKSUMS = "CREATE TABLE IF NOT EXISTS checksums (id INTEGER PRIMARY KEY, crc INTEGER NOT NULL)"
+
+
+def checksum(vectors: Iterable[bytes | None]) -> int:
+    return zlib.crc32(b"|".join(vector or b"" for vector in vectors))
 
 
 def connect(path: Path, *, create: bool = False) -> sqlite3.Connection:

@@ -24,6 +24,7 @@ from certbench.store.database import (
     ROUNDING_ONLY,
     ROW,
     VECTOR_TYPE,
+    checksum,
     connect,
     decoding,
     explained,
@@ -146,7 +147,7 @@ def read_witnesses(folder: Path) -> dict[Key, Witness]:
         return {
             (benchmark, index, verifier): _witness(*vectors)
             for benchmark, index, verifier, *vectors in database.execute(
-                "SELECT benchmark, position, results.verifier, inputs, outputs, claimed "
+                f"SELECT benchmark, position, results.verifier, {_vectors(database)} "
                 "FROM results JOIN witnesses ON witness = id"
             )
         }
@@ -193,7 +194,7 @@ def read_refutations(
                 continue
             near = "AND id IN (SELECT id FROM distances WHERE distance = ?)" if best else ""
             for vectors in database.execute(
-                "SELECT inputs, outputs, claimed FROM witnesses "
+                f"SELECT {_vectors(database)} FROM witnesses "
                 f"WHERE valid = {REAL if real else ROUNDING_ONLY} "
                 f"AND (network_digest, question_digest) = (?, ?) {near} ORDER BY verifier LIMIT 1",
                 (*contents, best.distance) if best else contents,
@@ -202,7 +203,15 @@ def read_refutations(
         return found
 
 
-def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None) -> Witness:
+def _vectors(database: sqlite3.Connection) -> str:
+    """The columns that `_witness` takes."""
+    crc = "(SELECT crc FROM checksums WHERE checksums.id = witnesses.id)"
+    return f"inputs, outputs, claimed, {crc if has_table(database, 'checksums') else 'NULL'}"
+
+
+def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None, crc: int | None) -> Witness:
+    if crc not in (None, checksum((inputs, outputs, claimed))):
+        raise ValueError("it does not match its checksum")
     return Witness(
         np.frombuffer(inputs, VECTOR_TYPE),
         np.frombuffer(outputs, VECTOR_TYPE),

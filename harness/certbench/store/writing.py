@@ -17,25 +17,29 @@ from certbench.errors import InputError
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Key, Row, Witness
 from certbench.problem.task import Labelled
-from certbench.problem.verdict import Verdict
 from certbench.store.database import (
+    CHECKSUMS,
     DISTANCES,
     FILE_NAME,
     LOCK_NAME,
+    OUTDATED,
     REAL,
     ROUNDING_ONLY,
     ROW,
     SCHEMA,
     VECTOR_TYPE,
+    checksum,
     connect,
     explained,
     has_schema,
+    has_table,
 )
 from certbench.store.questions import insert_question
 
 _LOGS = "logs"
 _PROBE = "onnxruntime"
-_SETTLE = "DELETE FROM pending WHERE (benchmark, position, verifier) = (?, ?, ?)"
+_AT = "WHERE (benchmark, position, verifier) = (?, ?, ?)"
+_SETTLE = f"DELETE FROM pending {_AT}"
 
 
 class Writer:
@@ -82,20 +86,28 @@ class Writer:
     def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
         """Remove some rows and store others, all or nothing."""
         with self._transaction() as database:
-            database.executemany(
-                "DELETE FROM results WHERE (benchmark, position, verifier) = (?, ?, ?)", old
-            )
+            database.executemany(f"DELETE FROM results {_AT}", old)
             for row, witness in new:
                 self._insert(row, witness)
 
-    def relabel(self, expected: Mapping[Key, Verdict | None]) -> None:
-        """Change expected verdicts in place, so that rows keep their witnesses and invocations."""
+    def restate(
+        self, rows: Mapping[Key, Row], outdated: Iterable[Key], abandoned: Iterable[Key] = ()
+    ) -> None:
+        """Rewrite rows, given by their old keys, and say which of all the rows are outdated.
+
+        A row keeps its witness and its invocation. `abandoned` jobs are no longer pending.
+        """
         with self._transaction() as database:
+            taken = f"DELETE FROM results {_AT} RETURNING witness, unproved"
+            kept = [database.execute(taken, key).fetchall()[0] for key in rows]
             database.executemany(
-                "UPDATE results SET record = json_set(record, '$.expected', ?) "
-                "WHERE (benchmark, position, verifier) = (?, ?, ?)",
-                ((verdict and verdict.value, *key) for key, verdict in expected.items()),
+                "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)",
+                ((*r.key, _record(r), *rest) for r, rest in zip(rows.values(), kept, strict=True)),
             )
+            database.executemany(_SETTLE, abandoned)
+            database.execute(OUTDATED)
+            database.execute("DELETE FROM outdated")
+            database.executemany("INSERT INTO outdated VALUES (?, ?, ?)", outdated)
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -106,14 +118,17 @@ class Writer:
         # A reason may quote a file's name or a tool's output, neither of which need be UTF-8.
         reason = row.reason.encode(errors="backslashreplace").decode()
         row = replace(row, reason=reason, invocation=self._invocation)
-        record = ROW.dump_json(row, exclude_defaults=True)
         witness_id = None
         if witness is not None:
-            vectors = map(_blob, (witness.inputs, witness.outputs, witness.claimed))
+            vectors = [*map(_blob, (witness.inputs, witness.outputs, witness.claimed))]
             witness_id = self._connection.execute(
                 "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (*row.contents, *_finding(row), *vectors),
             ).lastrowid
+            self._connection.execute(CHECKSUMS)
+            self._connection.execute(
+                "INSERT INTO checksums VALUES (?, ?)", (witness_id, checksum(vectors))
+            )
             if row.replay and row.replay.distance is not None:
                 self._connection.execute(DISTANCES)
                 self._connection.execute(
@@ -121,9 +136,16 @@ class Writer:
                 )
         self._connection.execute(
             "REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
-            (*row.key, record.decode(), witness_id, _blob(unproved)),
+            (*row.key, _record(row), witness_id, _blob(unproved)),
         )
         self._connection.execute(_SETTLE, row.key)
+        if has_table(self._connection, "outdated"):
+            self._connection.execute(f"DELETE FROM outdated {_AT}", row.key)
+
+
+def _record(row: Row) -> str:
+    underived = replace(row, contradicted_by="", rounding_conflict="")
+    return ROW.dump_json(underived, exclude_defaults=True).decode()
 
 
 def _finding(row: Row) -> tuple[str, int]:
@@ -175,10 +197,11 @@ def _acquire(lock: TextIO) -> bool:
     return False
 
 
-def log_name(key: Key) -> str:
+def log_name(key: Key, copy: int = 0) -> str:
     """Where a job's log goes, relative to the run's folder."""
     benchmark, index, verifier = key
-    return f"{_LOGS}/{folder_name(benchmark)}/{folder_name(verifier)}/{index}.log"
+    name = f"{index}-{copy}" if copy else index
+    return f"{_LOGS}/{folder_name(benchmark)}/{folder_name(verifier)}/{name}.log"
 
 
 def folder_name(name: str) -> str:

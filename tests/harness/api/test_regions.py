@@ -3,7 +3,7 @@ import pytest
 
 import certbench
 from certbench.formats.suite import read_suite
-from certbench.running.planning import Digests
+from certbench.running.identity import Digests
 from tests.harness.toy import identity_network
 from tests.locations import ROOT
 

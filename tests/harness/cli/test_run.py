@@ -56,7 +56,10 @@ def test_a_run_is_judged_ranked_exported_and_resumed(workspace, certbench):
     assert verdicts(folder) == [
         *(("sat", 1), ("unsat", 1)),
         *(("rejected", 2), ("unsat", 1)),
-        *(("sat", 2), ("error", 1)),
+        ("sat", 2),
+    ]
+    assert [(row.key, row.verdict) for row in read_run(folder).outdated] == [
+        (("toy", 2, "liar"), "error")
     ]
 
 

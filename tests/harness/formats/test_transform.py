@@ -8,7 +8,7 @@ from certbench.formats.suite import read_suite
 from certbench.formats.transform import format_transform, parameter_names, parse_transform
 from certbench.problem.geometric import Step
 from certbench.problem.transformations import TRANSFORMATIONS, Parameter, Transformation
-from certbench.running.planning import Digests
+from certbench.running.identity import Digests
 from tests.harness.images import write_pixel_suite
 
 

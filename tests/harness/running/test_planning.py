@@ -109,7 +109,7 @@ def test_an_expected_verdict_reaches_the_row_alone(tmp_path):
     [one] = assign(instances, variants, OPTIONS)
     assert (one.blank.expected, one.job.instance.expected) == (Verdict.SAT, None)
     plan = make_plan(instances, variants, OPTIONS, Results(blanks(plain)))
-    assert (plan.assignments, plan.relabelled) == ([], {one.blank.key: Verdict.SAT})
+    assert (plan.assignments, plan.restated) == ([], {one.blank.key: one.blank})
 
 
 def test_rows_name_files_as_the_benchmark_lists_them(tmp_path):

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from certbench.errors import InputError
+from certbench.judging.rules import read_rules
+from certbench.judging.scoring import score
 from certbench.problem.row import Replay, Witness
 from certbench.problem.verdict import Verdict
 from certbench.store.merging import read_runs
@@ -142,3 +144,44 @@ def test_logs_stay_in_the_folder_and_apart():
     logs = [log_name((name, 0, name)).lower() for name in names]
     assert len(set(logs)) == len(names)
     assert all(log.count("/") == 3 and "/." not in log and len(log) < 255 for log in logs)
+
+
+def test_a_witness_through_rounding_takes_the_certificate_and_blames_nobody(tmp_path):
+    rounded = Replay(True, rounding_only=True)
+    store(
+        tmp_path,
+        *(make_row(0), make_row(0, "b", "sat", replay=rounded)),
+        *(make_row(1), make_row(1, "b", "sat", replay=rounded)),
+        make_row(1, "c", "sat", replay=Replay(True)),
+        make_row(2, "a", "unknown", claim=Verdict.UNSAT, replay=replace(rounded, probed=True)),
+        make_row(3, "a", "bounded", radius_lower=0.5),
+        make_row(3, "b", "bounded", replay=replace(rounded, distance=0.4)),
+        make_row(4, "a", "bounded", radius_lower=0.5),
+        make_row(4, "b", "bounded", replay=replace(rounded, distance=0.6)),
+        make_row(4, "c", "bounded", replay=Replay(True, distance=0.4)),
+    )
+    results = read_run(tmp_path)
+    rows = [row for row in results.rows if row.verifier == "a"]
+    assert [(row.rounding_conflict, row.contradicted_by, row.wrong) for row in rows] == [
+        ("b", "", False),
+        ("", "c", True),
+        ("onnxruntime", "", False),
+        ("b", "", False),
+        ("", "c", True),
+    ]
+    assert not any(row.certified or row.proved_radius for row in rows)
+    assert all(map(results.refutation, rows))
+
+
+def test_a_years_rules_score_a_conflict_through_rounding_their_way(tmp_path):
+    measured = {"claimed_excess": 0.0, "output_error": 0.0, "output_scale": 1.0}
+    rounded = Replay(True, "", 0.0, 0.0, rounding_only=True, cast_excess=0.0, **measured)
+    probed = replace(rounded, probed=True)
+    store(
+        tmp_path,
+        *(make_row(0), make_row(0, "b", "sat", replay=rounded)),
+        make_row(1, "a", "unknown", claim=Verdict.UNSAT, replay=probed),
+    )
+    scoring = score(read_run(tmp_path).rows, [], read_rules("vnncomp2026"))
+    assert [row.key for row in scoring.penalised] == [("toy", 0, "a")]
+    assert {row.key for row in scoring.correct} == {("toy", 0, "b"), ("toy", 1, "a")}

@@ -1,0 +1,34 @@
+"""Stores what comes of each job, unless it would be untrue or would destroy a result."""
+
+from certbench.errors import InputError
+from certbench.reporting.text import counted
+from certbench.running.planning import Assignment
+from certbench.running.progress import Observer
+from certbench.running.station import Done
+from certbench.store.writing import Writer
+
+
+class Recorder:
+    """Any thread may add to it."""
+
+    def __init__(self, writer: Writer, observer: Observer) -> None:
+        self.folder = writer.folder
+        self._writer = writer
+        self._observer = observer
+        self._withheld: list[str] = []
+
+    def add(self, assignment: Assignment, done: Done) -> None:
+        if done.withheld:  # the job stays pending
+            self._withheld.append(done.row.reason)
+        else:
+            self._writer.add(
+                done.row, done.witness, done.unproved, assignment.job.instance.question
+            )
+        self._observer.finished(done.row)
+
+    def check_complete(self) -> None:
+        if self._withheld:
+            raise InputError(
+                f"{self._withheld[0]}\n{counted(len(self._withheld), 'job')} got no new result. "
+                f"The rows in {self.folder} are kept, and the same command resumes."
+            )
