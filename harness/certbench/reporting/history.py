@@ -52,7 +52,9 @@ def read_history(folder: Path) -> list[Trend]:
         trend.readings.setdefault(verifier, {})[export] = reading
 
     for path in paths:
-        results = read_export(path)
+        exported = read_export(path)
+        # A row that was due to be redone is about an earlier network or verifier.
+        results = Results([row for row in exported.rows if row.key not in exported.pending])
         decisions = Results([row for row in results.rows if not row.radius_norm])
         for title, ranking in rankings(build_leaderboard(decisions)):
             for verifier, own in ranking.items():
