@@ -1,5 +1,6 @@
 """`certbench import`."""
 
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,9 @@ import typer
 
 from certbench.cli.shared import tell
 from certbench.errors import InputError
-from certbench.reporting.text import counted, listed
+from certbench.reporting.text import counted, grouped, listed
+
+_benchmark, _verifier = attrgetter("benchmark"), attrgetter("verifier")
 
 
 def import_results(
@@ -34,30 +37,53 @@ def import_results(
     from certbench.formats.results_csv import read_results
     from certbench.formats.suite import read_suite
     from certbench.formats.witness_verdicts import read_witness_verdicts
-    from certbench.judging.evidence import Examiner, require_witnesses, with_rulings
-    from certbench.problem.row import Row, Witness
+    from certbench.judging.evidence import Entry, Examiner, require_witnesses
+    from certbench.judging.rulings import find_rulings, with_ruling
+    from certbench.problem.row import Key, Ruling
     from certbench.store.importing import store_imported
+    from certbench.store.reading import is_run, read_run
 
     tables: dict[str, Path] = {}
     for tool, table in (found for path in paths for found in find_results(path)):
         if not tables.setdefault(tool, table).samefile(table):
             raise InputError(f"{tables[tool]} and {table} are both results of {tool}; rename one")
-    examiner = Examiner(read_suite(suite).instances if suite else ())
-    entries: list[tuple[Row, Witness | None]] = []
-    accused: set[str] = set()
-    for tool, table in tables.items():
-        rows = read_results(table, tool)
-        # An export carries its findings, without which rejected witnesses would pass for valid.
-        findings = witness_verdicts or verdicts_beside(table)
-        if witness_verdicts or findings.is_file():
-            verdicts = read_witness_verdicts(findings, {row.benchmark for row in rows})
-            rows = with_rulings(rows, verdicts)
-            accused.update(name for one in verdicts.values() for name in one.rejected_tools)
-        entries += examiner.examine(rows, table) if suite else ((row, None) for row in rows)
+    examiner = Examiner(read_suite(suite).instances if suite else (), tables)
+    read = [row for tool, table in tables.items() for row in read_results(table, tool)]
+    benchmarks = grouped((row for row in read if row.index >= 0), _benchmark)
+    # An export carries its findings, without which rejected witnesses would pass for valid.
+    files = {tool: witness_verdicts or verdicts_beside(table) for tool, table in tables.items()}
+    verdicts = {
+        file: read_witness_verdicts(file, benchmarks)
+        for file in dict.fromkeys(files.values())
+        if witness_verdicts or file.is_file()
+    }
+    stored = read_run(out).rows if verdicts and is_run(out) else ()
+    earlier = grouped((r for r in stored if r.imported and r.verifier not in tables), _benchmark)
+    entries: list[Entry] = [(row, None) for row in read if row.index < 0]
+    for benchmark, own in benchmarks.items():
+        lists = grouped(own, _verifier)
+        # Whatever else lists these instances may show the order in which the findings count them.
+        known = [*grouped(earlier.get(benchmark, ()), _verifier).values()]
+        known += filter(None, [examiner.listing(benchmark)])
+        rulings: dict[Key, Ruling] = {}
+        for file, findings in verdicts.items():
+            ruled = [rows for tool, rows in lists.items() if files[tool] == file]
+            others = [rows for tool, rows in lists.items() if files[tool] != file]
+            by_index = {index: one for (name, index), one in findings.items() if name == benchmark}
+            rulings |= find_rulings(ruled, others + known, by_index, file)
+        entries += examiner.examine(
+            [[with_ruling(row, rulings.get(row.key)) for row in rows] for rows in lists.values()]
+        )
+    accused = {
+        tool
+        for findings in verdicts.values()
+        for finding in findings.values()
+        for tool in finding.rejected_tools
+    }
     entries = require_witnesses(entries)
     rows = [row for row, _ in entries if row.index >= 0]
     if suite and not any(row.timeout for row in rows):
-        raise InputError(f"--suite {suite}: none of its benchmarks has a name that the results use")
+        raise InputError(f"--suite {suite}: the results name none of its benchmarks and files")
     if witness_verdicts and not any(row.ruling or row.replay for row in rows):
         tell(f"{witness_verdicts} has no verdict on any sat among these results.")
     if absent := sorted(accused - tables.keys()):

@@ -1,7 +1,7 @@
 """Where files lie in VNN-COMP's archive of results: a folder for each tool."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
@@ -10,7 +10,8 @@ from certbench.problem.row import Key, Row
 
 RESULTS = "results.csv"
 VERDICTS = "witness_verdicts.csv"
-_SUFFIX = ".counterexample.gz"
+_PLAIN_SUFFIX = ".counterexample"
+_SUFFIX = f"{_PLAIN_SUFFIX}.gz"
 
 
 def component(name: str) -> str:
@@ -47,25 +48,53 @@ def witness_names(rows: Iterable[Row]) -> dict[Key, str]:
     for own in benchmarks.values():
         stems = [_stem(row) for row in own]
         if len({(row.instance, row.property_file) for row in own}) > len(set(stems)):
-            folders = (PurePosixPath(row.property_file).parent.name for row in own)
-            stems = [f"{a}_{b}" if a else b for a, b in zip(folders, stems, strict=True)]
-        seen: Counter[str] = Counter()
+            stems = [_long_stem(row) for row in own]
+        used, seen = set(stems), set()
         for row, stem in zip(own, stems, strict=True):
-            names[row.key] = component(f"{stem}_{row.index}" if seen[stem] else stem) + _SUFFIX
-            seen[stem] += 1
+            name = stem
+            while stem in seen and name in used:
+                name += f"_{row.index}"
+            names[row.key] = component(name) + _SUFFIX
+            used.add(name)
+            seen.add(stem)
     return names
 
 
-def find_witness(folder: Path, row: Row, name: str) -> Path | None:
-    """Organisers' archives keep one file for rows that repeat, so that is the second choice."""
-    for file in (name, name.replace(f"_{row.index}{_SUFFIX}", _SUFFIX)):
-        if file != name and not name.endswith(component(f"{_stem(row)}_{row.index}") + _SUFFIX):
-            break
-        benchmark = component(row.benchmark)
-        for pattern in (f"[0-9][0-9][0-9][0-9]_{benchmark}", benchmark):
-            if found := [*folder.glob(f"{pattern}/{file}"), *folder.glob(f"{pattern}/{file[:-3]}")]:
-                return max(found)
-    return None
+class Witnesses:
+    """Finds one tool's witnesses on one benchmark, however many of its rows are left."""
+
+    def __init__(self, folder: Path, rows: Sequence[Row]) -> None:
+        """`rows` have the indices of the organisers' order."""
+        benchmark = component(rows[0].benchmark)
+        homes = [folder / benchmark, *sorted(folder.glob(f"[0-9][0-9][0-9][0-9]_{benchmark}"))]
+        self._files = {
+            unquote(file.name.removesuffix(".gz").removesuffix(_PLAIN_SUFFIX)): file
+            for home in homes  # the latest year's stays
+            for file in sorted(home.glob(f"*{_PLAIN_SUFFIX}*"))
+        }
+        self._sharing = defaultdict(list)
+        for row in sorted(rows, key=lambda row: row.index):
+            for stem in {_long_stem(row), _stem(row)}:
+                self._sharing[stem].append(row)
+
+    def find(self, row: Row, repeats: bool) -> Path | None:
+        """`repeats` says whether the benchmark has other rows with the same base names.
+
+        Organisers' archives keep one file for equal rows, so that is the second choice.
+        """
+        for stem in (_long_stem(row), _stem(row)):
+            numbered = f"{stem}_{row.index}"
+            while numbered in self._sharing:  # that is another instance's own name
+                numbered += f"_{row.index}"
+            if repeats and numbered in self._files:
+                return self._files[numbered]
+            if stem in self._files and _listed(self._sharing[stem][0]) == _listed(row):
+                return self._files[stem]
+        return None
+
+    def goes_by_index(self, row: Row) -> bool:
+        """Whether only its index tells its witness from that of a different instance."""
+        return bool(self._files) and len(set(map(_listed, self._sharing[_long_stem(row)]))) > 1
 
 
 def _tables(folder: Path) -> Iterator[Path]:
@@ -90,7 +119,16 @@ def _tool(file: Path) -> str:
     return Path(file.name.removesuffix(".gz")).stem
 
 
+def _listed(row: Row) -> tuple[str, ...]:
+    return *row.networks.values(), row.property_file
+
+
+def _long_stem(row: Row) -> str:
+    folder = PurePosixPath(row.property_file).parent.name
+    return f"{folder}_{_stem(row)}" if folder else _stem(row)
+
+
 def _stem(row: Row) -> str:
-    files = (*row.networks.values(), row.property_file)
+    files = _listed(row)
     *networks, specification = (PurePosixPath(file.removesuffix(".gz")).stem for file in files)
     return "_".join((*(row.networks if len(networks) > 1 else networks), specification))

@@ -1,6 +1,7 @@
 """Reads a benchmark's file of expected verdicts."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -18,6 +19,8 @@ _VERDICTS = {
     "timeout": None,
     "": None,
 }
+_NAMING_COLUMNS = ("network", "onnx", "vnnlib", "instance")
+_FILE = re.compile(r"""[^\s,'"][^,'"]*\.(onnx|vnnlib)\b""", re.IGNORECASE)
 
 
 def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list[Instance]:
@@ -30,7 +33,7 @@ def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list
     if benchmark not in named:
         raise InputError(f"{path}: no row is for {benchmark!r}: {suggestion(benchmark, named)}")
     slips = {name for name in named if folded(name).rstrip(".") == folded(benchmark).rstrip(".")}
-    questions = {instance.index: instance.question for instance in instances}
+    selected = {instance.index: instance for instance in instances}
     verdicts: dict[int, Verdict | None] = {}
     for line, row in rows:
         place, word = f"{path}, line {line}", folded(row["verdict"])
@@ -45,16 +48,37 @@ def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list
             raise InputError(f"{place}: the verdict {row['verdict']!r} is not known: {hint}")
         if verdicts.setdefault(index, _VERDICTS[word]) != _VERDICTS[word]:
             raise InputError(f"{place}: an earlier row gives index {index} another verdict")
-        question, listed = questions.get(index), row.get("property")
-        if listed and isinstance(question, Path) and _file_name(listed) != _file_name(question):
-            raise InputError(
-                f"{place}: index {index} has the property {question.name}, not {listed}"
-            )
+        if index in selected:
+            _check_files(row, selected[index], place)
     return [replace(instance, expected=verdicts.get(instance.index)) for instance in instances]
 
 
-def _file_name(path: str | Path) -> str:
-    return folded(PureWindowsPath(path).name).removesuffix(".gz")
+def _check_files(row: Mapping[str, str], instance: Instance, place: str) -> None:
+    """The files that a row names must be its instance's, or the table is out of step."""
+    if not isinstance(instance.question, Path):
+        return
+    *networks, specification = instance.name.split(", ")
+    if len(networks) != len(instance.networks):  # a comma in a file's name
+        *networks, specification = (
+            p.name for p in (*instance.networks.values(), instance.question)
+        )
+    named = [("property", row["property"])] if row.get("property") else []
+    for column in _NAMING_COLUMNS:
+        for found in _FILE.finditer(row.get(column, "")):
+            named.append(("network" if found[1].lower() == "onnx" else "property", found[0]))
+    for kind, given in named:
+        own = [specification] if kind == "property" else networks
+        if not any(_same_file(given, label) for label in own):
+            raise InputError(
+                f"{place}: index {instance.index} has the {kind} {' and '.join(own)}, not {given}"
+            )
+
+
+def _same_file(first: str, second: str) -> bool:
+    """As far as both give its folders."""
+    steps = (reversed(PureWindowsPath(path).parts) for path in (first, second))
+    plain = ([folded(step).removesuffix(".gz") for step in own if step != ".."] for own in steps)
+    return all(ours == theirs for ours, theirs in zip(*plain, strict=False))
 
 
 def _rows(sheet: Sheet) -> Iterator[tuple[int, dict[str, str]]]:

@@ -11,7 +11,7 @@ from certbench.formats.rows import Sheet, folded, unescaped
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 
-# Tools are matched by position, so a row that was never run is written too. Organisers' scorers
+# Organisers' scorers match tools by position, so a row that was never run is written too. They
 # read this word, by its prefix, as no answer.
 NOT_RUN = "no_result_in_file_not_run"
 
@@ -51,7 +51,7 @@ def read_results(path: Path, tool: str) -> list[Row]:
                 )
             benchmark, network, specification, preparing, word, running = map(unescaped, cells)
             benchmark = unicodedata.normalize("NFC", benchmark)
-            # A slip in one name would move every later row of its benchmark up by one.
+            # A slip in one name would take the row out of its benchmark.
             plain = folded(benchmark).rstrip(".")
             if spellings.setdefault(plain, benchmark) != benchmark:
                 raise InputError(f"{benchmark!r} is spelt {spellings[plain]!r} above; use one name")

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
+from certbench.formats.instances_csv import parse_network_cell
 from certbench.formats.rows import Sheet, folded, row_index, unescaped
 
 COLUMNS = ("benchmark", "index", "rejected_tools")
+FILE_COLUMNS = ("network", "property")
 _STRICT = {"yes": True, "true": True, "no": False, "false": False, "unknown": False}
 
 
@@ -17,6 +19,9 @@ class Finding:
     line: int
     rejected_tools: Collection[str]
     strict: Mapping[str, bool]  # by column
+    # The files as results.csv names them. Empty where only the index is given.
+    networks: Mapping[str, str]
+    property_file: str
 
 
 def read_witness_verdicts(
@@ -43,7 +48,11 @@ def read_witness_verdicts(
             if word not in _STRICT:
                 raise InputError(f"{place}: {name} must be yes, no or unknown, not {word!r}")
         tools = {tool.strip() for tool in re.split("[;,]", record["rejected_tools"])} - {""}
-        findings[key] = Finding(
-            line.number, tools, {name: _STRICT[word] for name, word in strict.items()}
-        )
+        network, specification = (record.get(name, "") for name in FILE_COLUMNS)
+        try:
+            networks = parse_network_cell(network) if network else {}
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+        columns = {name: _STRICT[word] for name, word in strict.items()}
+        findings[key] = Finding(line.number, tools, columns, networks, specification)
     return findings

@@ -50,7 +50,7 @@ class Exclusions(Table):
     tools: list[str] = []
     benchmarks: list[str] = []
     answers: dict[str, list[str]] = {}  # by tool, the benchmarks on which they are erased
-    instances: dict[str, list[int]] = {}  # by benchmark
+    instances: dict[str, list[int | str]] = {}  # by benchmark, indices or "network, property"
 
 
 class Rules(Table):

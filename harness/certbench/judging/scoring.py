@@ -5,9 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from certbench.errors import InputError
 from certbench.judging.grading import settle
+from certbench.judging.naming import lists_files
+from certbench.judging.numbering import Disputed
 from certbench.judging.rules import Rules
-from certbench.problem.row import Row
+from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import grouped
 
@@ -79,9 +82,9 @@ def score(rows: Sequence[Row], probes: Sequence[Row], rules: Rules) -> Scoring:
     return Scoring(tracks, unlisted if rules.tracks else (), excluded, correct, penalised)
 
 
-def _sifted(rows: Iterable[Row], rules: Rules) -> tuple[list[Row], list[Row]]:
+def _sifted(rows: Sequence[Row], rules: Rules) -> tuple[list[Row], list[Row]]:
     exclude = rules.exclude
-    instances = {name: set(indices) for name, indices in exclude.instances.items()}
+    places = _excluded_places(rows, rules)
     kept: list[Row] = []
     excluded: list[Row] = []
     for row in rows:
@@ -89,10 +92,25 @@ def _sifted(rows: Iterable[Row], rules: Rules) -> tuple[list[Row], list[Row]]:
             row.verifier in exclude.tools
             or row.benchmark in exclude.benchmarks
             or row.benchmark in exclude.answers.get(row.verifier, ())
-            or row.index in instances.get(row.benchmark, ())
+            or (places and row.place in places)
         )
         (excluded if out else kept).append(row)
     return kept, excluded
+
+
+def _excluded_places(rows: Sequence[Row], rules: Rules) -> set[Place]:
+    places = set()
+    for row in rows:
+        for entry in rules.exclude.instances.get(row.benchmark, ()):
+            if isinstance(entry, int) and isinstance(row, Disputed) and entry in row.indices:
+                raise InputError(
+                    f"rules {rules.name}: they exclude instance {entry} of {row.benchmark}, but "
+                    "these results list its instances in different orders; name the files instead, "
+                    f'as in "{row.instance}"'
+                )
+            if entry == row.index or (isinstance(entry, str) and lists_files(entry, row)):
+                places.add(row.place)
+    return places
 
 
 def _answer(row: Row, rules: Rules) -> Verdict | None:

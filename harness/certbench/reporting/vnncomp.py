@@ -12,13 +12,15 @@ from certbench.errors import InputError
 from certbench.formats.archive import RESULTS, VERDICTS, component, witness_names
 from certbench.formats.results_csv import NOT_RUN, result_cells
 from certbench.formats.witness import format_witness
-from certbench.formats.witness_verdicts import COLUMNS
+from certbench.formats.witness_verdicts import COLUMNS, FILE_COLUMNS
 from certbench.judging.grading import Grade, believed, grade
+from certbench.judging.numbering import renumber
 from certbench.judging.rules import Rules
 from certbench.problem.formula import And, Declaration, Property
 from certbench.problem.row import Key, Place, Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import grouped, write_csv, write_lines
+from certbench.store.importing import with_rulings_realigned
 from certbench.store.reading import Results
 
 _DECLARATIONS = TypeAdapter(tuple[Declaration, ...])
@@ -28,10 +30,11 @@ def export_vnncomp(
     results: Results, witnesses: Mapping[Key, Witness], folder: Path, rules: Rules
 ) -> None:
     """`rules` give the year in folders' names, and the verdicts on witnesses."""
+    results = with_rulings_realigned(results)
     decisions = [row for row in results.rows if not row.radius_norm]
     if results.rows and not decisions:
         raise InputError("VNN-COMP's format has no place for radii; use --format jsonl or csv")
-    results = replace(results, rows=decisions)
+    results, witnesses = _in_one_order(replace(results, rows=decisions), witnesses)
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder}: it is not empty; remove it, or choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,9 +54,26 @@ def export_vnncomp(
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(gzip.compress(_text(row, witnesses[row.key]).encode(), mtime=0))
     findings = list(_findings(results.rows, rules))
-    columns = dict.fromkeys((*COLUMNS, *(name for finding in findings for name in finding)))
+    columns = dict.fromkeys((*COLUMNS, *(name for one in findings for name in one)))
     with (folder / VERDICTS).open("w", encoding="utf-8") as table:
         write_csv(list(columns), (dict.fromkeys(columns, "unknown") | f for f in findings), table)
+
+
+def _in_one_order(
+    results: Results, witnesses: Mapping[Key, Witness]
+) -> tuple[Results, dict[Key, Witness]]:
+    """Organisers' scorers go by position, and imported tools may each have had their own."""
+    moved: dict[Key, Row] = {}
+    for own in grouped(results.rows, lambda row: row.benchmark).values():
+        lists = list(grouped(own, lambda row: row.verifier).values())
+        for rows, numbers in zip(lists, renumber(lists), strict=True):
+            moved |= {
+                r.key: numbers[r.index].given_to(r) if r.index in numbers else r for r in rows
+            }
+    return (
+        replace(results, rows=sorted(moved.values(), key=lambda row: row.key)),
+        {moved[key].key: witness for key, witness in witnesses.items() if key in moved},
+    )
 
 
 def _lines(
@@ -90,6 +110,7 @@ def _findings(rows: Sequence[Row], rules: Rules) -> Iterator[dict[str, object]]:
             strict = {name: yes or Grade.STRICT in ours for name, yes in strict.items()}
             strict["strict"] = Grade.STRICT in grades.values()
         rejected = ";".join(tool for tool, quality in grades.items() if quality in failed)
-        yield dict(zip(COLUMNS, (benchmark, index, rejected), strict=True)) | {
+        cells = (benchmark, index, rejected, *result_cells(own[0])[1:3])
+        yield dict(zip((*COLUMNS, *FILE_COLUMNS), cells, strict=True)) | {
             name: "yes" if yes else "no" for name, yes in strict.items()
         }

@@ -61,3 +61,24 @@ def test_tables_as_people_save_them(tmp_path, text):
 def test_bad_tables(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         expected(tmp_path, write(tmp_path / "e.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "message"),
+    [
+        ("network,property", "a.onnx,p.vnnlib", "has the network b.onnx, not a.onnx"),
+        ("property", "benchmarks/x/p.vnnlib", "has the property y/p.vnnlib"),
+        ("instance", '"a.onnx, x/p.vnnlib"', "has the network b.onnx"),
+    ],
+)
+def test_a_table_that_names_files_notices_reordered_instances(tmp_path, columns, cells, message):
+    lines = ["a.onnx,x/p.vnnlib,5\n", "b.onnx,y/p.vnnlib,5\n"]
+    for name in ("a.onnx", "b.onnx", "x/p.vnnlib", "y/p.vnnlib"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    table = write(tmp_path / "e.csv", f"index,verdict,{columns}\n0,sat,{cells}\n")
+    instances = write(tmp_path / "instances.csv", "".join(lines))
+    assert expected(tmp_path, table, instances, select=":") == ["sat", None]
+    write(instances, "".join(reversed(lines)))
+    with pytest.raises(InputError, match=message):
+        expected(tmp_path, table, instances, select=":")

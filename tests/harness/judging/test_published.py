@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 
 import pytest
 
@@ -10,7 +11,7 @@ from certbench.cli.results import ExportFormat, export
 from certbench.judging.rules import read_rules
 from certbench.reporting.scoreboard import build_scoreboard
 from certbench.reporting.tables import write_standings_csv
-from certbench.store.reading import read_run
+from certbench.store.merging import read_runs
 from tests.locations import REFERENCE_DATA, needs_reference_data
 
 pytestmark = needs_reference_data
@@ -29,7 +30,7 @@ def imported(tmp_path_factory):
 
 def standings(folder, rules):
     text = io.StringIO()
-    write_standings_csv(build_scoreboard(read_run(folder), read_rules(str(rules))), text)
+    write_standings_csv(build_scoreboard(read_runs([folder]), read_rules(str(rules))), text)
     return list(csv.DictReader(io.StringIO(text.getvalue())))
 
 
@@ -78,3 +79,15 @@ def test_an_export_scores_the_same(imported, tmp_path, year, rules):
     export(imported / year, ExportFormat.VNNCOMP, out=tmp_path / "archive")
     import_results([tmp_path / "archive"], tmp_path / "again")
     assert standings(tmp_path / "again", rules) == standings(imported / year, rules)
+
+
+def test_shuffling_a_tools_file_changes_no_published_figure(tmp_path):
+    lines = (PUBLISHED / "2025/results/alpha_beta_crown/results.csv").read_text().splitlines()
+    random.Random(0).shuffle(lines)
+    shuffled = tmp_path / "alpha_beta_crown.csv"
+    shuffled.write_text("\n".join(lines))
+    others = [one for one in (PUBLISHED / "2025/results").iterdir() if one.name != shuffled.stem]
+    verdicts = PUBLISHED / "2025_counterexample_verdicts.csv"
+    import_results([shuffled, *others], tmp_path / "out", verdicts)
+    ours = standings(tmp_path / "out", "vnncomp2025-zero-tol")
+    assert_published(ours, "2025", "zero_tol", "regular")
