@@ -35,7 +35,10 @@ class Sheet:
 
     def asked(self, title: str) -> list[str]:
         """What the figures in a table are about."""
-        return stated({name: self.questions[name] for name in self.covered[title]})
+        count = len(names := self.covered[title])
+        lines = stated({name: self.questions[name] for name in names})
+        # After a long list, the meaning of a certificate would be out of sight.
+        return lines if count == 1 else [*lines[count:], *lines[:count]]
 
     def caption(self, title: str) -> list[str]:
         """The same, but for a sum of several benchmarks, whose own tables say it."""

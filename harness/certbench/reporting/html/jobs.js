@@ -39,13 +39,22 @@ function definitions(values) {
   return element("dl", {}, ...pairs);
 }
 
+const JUDGED = {
+  wrong: ", which is wrong",
+  rounding: ", and not certified because of float32 rounding",
+  penalised: ", which the rules penalise",
+  accepted: ", which the rules accept",
+  excluded: ", which the rules exclude",
+  "no points": ", which earns no points",
+};
+
 async function openJob(at) {
   const [row, job] = [rows[at], await loadJob(at)];
   const body = document.getElementById("job-body");
   const add = (title, ...parts) => body.append(element("h3", {}, title), ...parts);
   document.getElementById("job-title").textContent =
     `${row.verifier} on ${row.benchmark} ${row.index}: ${row.verdict}` +
-    (row.mark === "wrong" ? ", which is wrong" : "");
+    (JUDGED[row.mark] ?? "");
   body.replaceChildren(element("p", { className: "summary" }, `${row.instance} · ${row.seconds} s`));
   for (const [kind, paint] of Object.entries(painters)) if (job[kind]) paint(job, body);
   if (job.witness) {

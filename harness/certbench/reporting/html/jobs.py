@@ -1,6 +1,7 @@
 """What the page shows of one job: its facts, settings, witness, pictures and log."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.problem.task import Labelled
 from certbench.reporting.export import record
+from certbench.reporting.html.judgement import Judgement
 from certbench.reporting.html.pictures import pictures
+from certbench.reporting.html.privacy import WITHHELD, Censor
 from certbench.reporting.plots.ranges import range_plot
 from certbench.reporting.text import abridged, printable_lines
 from certbench.store.merging import Part
@@ -20,8 +23,18 @@ from certbench.store.setups import configuration
 
 _LOG_BYTES = 4096
 _VALUES_SHOWN = 64
-_SHOWN_ELSEWHERE = {"format", "benchmark", "index", "instance", "verifier", "verdict", "seconds"}
-_FLAGS = {"imported", "wrong", "labelled", "classified"}
+_SHOWN_ELSEWHERE = {
+    "format",
+    "log",
+    "benchmark",
+    "index",
+    "instance",
+    "verifier",
+    "verdict",
+    "seconds",
+}
+_FLAGS = {"imported", "wrong", "labelled", "classified", "witness_rounding_only", "witness_probed"}
+_OUR_JUDGEMENT = ("wrong", "certified")
 
 Job = dict[str, Any]
 
@@ -34,8 +47,10 @@ class _Source:
     unproved: Mapping[Key, Floats]
 
 
-def describe_jobs(parts: Sequence[Part], results: Results) -> Iterator[Job]:
-    """One for each of the merged rows, in their order."""
+def describe_jobs(
+    parts: Sequence[Part], stored: Results, shown: Results, censor: Censor, ruled: Judgement | None
+) -> Iterator[Job]:
+    """One for each of the merged rows, in their order. `shown` has them fit to publish."""
     origins: dict[Key, tuple[_Source, Key]] = {}
     questions: dict[str, Labelled] = {}
     violations: defaultdict[Contents, list[Floats]] = defaultdict(list)
@@ -49,34 +64,38 @@ def describe_jobs(parts: Sequence[Part], results: Results) -> Iterator[Job]:
             origins[row.benchmark, row.index, name] = source, row.key
             if row.geometry and row.replays and row.key in witnesses:
                 violations[row.contents].append(witnesses[row.key].inputs)
-    for row in results.rows:
-        source, key = origins[row.key]
-        own, against = source.witnesses.get(key) if row.replay else None, results.refutation(row)
+    for original, row in zip(stored.rows, shown.rows, strict=True):
+        source, key = origins[original.key]
+        own, against = source.witnesses.get(key) if row.replay else None, shown.refutation(row)
         question = questions.get(row.question_digest)
         witness = against or own
         valid = against or (own if row.replays else None)
+        penalised = ruled and ruled.marks.get(row.key) == "penalised"
+        known = violations[row.contents]
         job = {
-            "facts": _facts(row),
-            "settings": _settings(source.run, row, key[2]),
+            "facts": _facts(row, _OUR_JUDGEMENT if ruled and not row.radius_norm else ()),
+            "settings": _settings(source.run, row, key[2], censor),
             "witness": witness and _witness(row, witness, question),
-            "refuter": against and row.contradicted_by,
+            "refuter": against and (row.contradicted_by or row.rounding_conflict),
             "pictures": valid and question and pictures(question, valid),
-            "range": range_plot(row, source.unproved.get(key), own, violations[row.contents]),
-            "log": row.log and _tail(source.folder, row.log),
+            "range": not penalised and range_plot(row, source.unproved.get(key), own, known),
+            "log": WITHHELD
+            if censor.withholds(original)
+            else _tail(source.folder, row.log, censor),
         }
         yield {name: part for name, part in job.items() if part}
 
 
-def _facts(row: Row) -> dict[str, str]:
+def _facts(row: Row, omitted: Sequence[str]) -> dict[str, str]:
     return {
         name: f"{value / 2**20:,.0f} MiB" if "memory" in name and type(value) is int else str(value)
         for name, value in record(row).items()
-        if value is not None and value != "" and name not in _SHOWN_ELSEWHERE
+        if value is not None and value != "" and name not in (*_SHOWN_ELSEWHERE, *omitted)
         if value or name not in _FLAGS
     }
 
 
-def _settings(run: Results, row: Row, name: str) -> dict[str, object]:
+def _settings(run: Results, row: Row, name: str, censor: Censor) -> dict[str, str]:
     entry, limits = configuration(run, row.invocation, name, row.benchmark)
     if not entry:
         return {}
@@ -85,7 +104,7 @@ def _settings(run: Results, row: Row, name: str) -> dict[str, object]:
         **{f"--{option}": limits.get(option) for option in ("seed", "budget", "device")},
         **entry.get("settings", {}),
     }
-    return {setting: "none" if value is None else str(value) for setting, value in shown.items()}
+    return {setting: censor.setting(setting, value) for setting, value in shown.items()}
 
 
 def _witness(row: Row, witness: Witness, question: Labelled | None) -> dict[str, str]:
@@ -102,12 +121,17 @@ def _vector(values: Floats) -> str:
     return abridged(values.tolist(), _VALUES_SHOWN)
 
 
-def _tail(folder: Path, log: str) -> str:
+def _tail(folder: Path, log: str, censor: Censor) -> str:
+    if not log:
+        return ""
     path = Path(os.path.realpath(folder / log))
     # A run's folder may come from someone else, and must not pull other files into the report.
     if not (path.is_relative_to(folder) and path.is_file()):
         return "(the log is not in the run's folder)"
     with path.open("rb") as file:
-        start = file.seek(max(path.stat().st_size - _LOG_BYTES, 0))
-        text = file.read(_LOG_BYTES).decode(errors="replace")
-    return ("…" if start else "") + printable_lines(text.expandtabs())
+        # Twice as much is read, so that the cut cannot leave half of a secret unrecognised.
+        start = file.seek(max(path.stat().st_size - 2 * _LOG_BYTES, 0))
+        whole = file.read(2 * _LOG_BYTES).decode(errors="replace")
+    text = censor.text(re.sub(r"^\S*", "", whole) if start else whole)
+    cut = start or len(text) > _LOG_BYTES
+    return ("…" if cut else "") + printable_lines(text[-_LOG_BYTES:].expandtabs())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from certbench.reporting.html.privacy import Censor
 from certbench.store.merging import Part
 
 
@@ -16,7 +17,7 @@ class Origin:
     facts: Mapping[str, str]
 
 
-def describe_origins(parts: Sequence[Part]) -> Iterator[Origin]:
+def describe_origins(parts: Sequence[Part], censor: Censor) -> Iterator[Origin]:
     """The latest of each folder first."""
     for part in parts:
         for number, record in reversed(list(enumerate(part.results.invocations, 1))):
@@ -29,17 +30,20 @@ def describe_origins(parts: Sequence[Part]) -> Iterator[Origin]:
                 facts = {"imported": "The tools ran elsewhere. This machine only read the results."}
                 facts |= _facts(record)
             title = f"{part.folder.resolve().name}, {record.get('started', '')}"
-            yield Origin(title, _command(record), {k: v for k, v in facts.items() if v})
+            shown = {name: censor.text(fact) for name, fact in facts.items() if fact}
+            yield Origin(censor.text(title), _command(record, censor), shown)
 
 
-def _command(record: Mapping[str, Any]) -> str:
+def _command(record: Mapping[str, Any], censor: Censor) -> str:
     if not record.get("command"):
         return ""
     program, *arguments = record["command"]
     path = PurePath(program)
     ours = path.name == "certbench" or path.parts[-2:] == ("certbench", "__main__.py")
     words = ["certbench"] if ours else ["python", program]
-    return f"cd {shlex.quote(record['directory'])}\n{shlex.join([*words, *arguments])}"
+    here = f"{record['directory']}/"
+    relative = (word.removeprefix(here) if here != "//" else word for word in (*words, *arguments))
+    return shlex.join(censor.words(list(relative)))
 
 
 def _facts(record: Mapping[str, Any]) -> dict[str, str]:
@@ -58,5 +62,5 @@ def _pairs(values: Mapping[str, Any]) -> str:
     return " · ".join(
         f"{name} {f'{value / 2**30:.3g} GiB' if name == 'memory' else value}"
         for name, value in values.items()
-        if value is not None
+        if value is not None and name not in ("host", "scheduler")
     )

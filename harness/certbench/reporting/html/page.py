@@ -20,8 +20,9 @@ from certbench.reporting.history import read_history
 from certbench.reporting.html.contents import Contents, gather
 from certbench.reporting.html.library import plotting_script
 from certbench.reporting.html.origins import describe_origins
+from certbench.reporting.html.privacy import Censor
 from certbench.reporting.plots.files import write_plots
-from certbench.reporting.text import counted, printable, printable_lines
+from certbench.reporting.text import counted, grouped, printable, printable_lines
 from certbench.store.merging import Part, read_parts
 from certbench.store.reading import is_running
 
@@ -48,8 +49,10 @@ def write_report(
     with collector_paused():
         parts = read_parts([Path(folder) for folder in folders])
         trends = [] if history is None else read_history(Path(history))
-        contents = gather(parts, trends, None if rules is None else read_rules(rules))
-        page = _render(parts, contents)
+        censor = Censor(parts)
+        chosen = None if rules is None else read_rules(rules)
+        contents = gather(parts, censor.trends(trends), chosen, censor)
+        page = _render(parts, contents, censor)
     try:
         replace_file(out, page)
     except OSError as error:
@@ -61,7 +64,7 @@ def write_report(
         raise InputError(f"{plots}: cannot write the plots: {error.strerror}") from error
 
 
-def _render(parts: Sequence[Part], contents: Contents) -> str:
+def _render(parts: Sequence[Part], contents: Contents, censor: Censor) -> str:
     assets = files(__package__)
     template, style, *scripts = (
         (assets / name).read_text(encoding="utf-8")
@@ -76,18 +79,24 @@ def _render(parts: Sequence[Part], contents: Contents) -> str:
     environment.filters |= {"text": printable, "lines": printable_lines, "counted": counted}
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals["zip"] = zip
-    rows, jobs = contents.results.rows, contents.jobs
+    rows, jobs, marks = contents.judgement.counted, contents.jobs, contents.judgement.marks
+    names = {part.folder: censor.text(part.folder.resolve().name) for part in parts}
+    marked = grouped(enumerate(contents.results.rows), lambda entry: marks.get(entry[1].key))
     return environment.from_string(template).render(
         vars(contents),
         contents=contents,
-        name=", ".join(part.folder.resolve().name for part in parts),
-        running=[part.folder.resolve().name for part in parts if is_running(part.folder)],
+        name=", ".join(names.values()),
+        running=[name for folder, name in names.items() if is_running(folder)],
         instances=len({row.place for row in rows}),
         benchmarks=list(dict.fromkeys(row.benchmark for row in rows)),
         verifiers=sorted({row.verifier for row in rows}),
-        wrong=[(at, row) for at, row in enumerate(rows) if row.wrong],
-        rejected=sum(row.verdict == "rejected" for row in rows),
-        origins=list(describe_origins(parts)),
+        **{mark: marked.get(mark, []) for mark in ("wrong", "penalised", "rounding", "excluded")},
+        pardoned=sum(
+            row.wrong and marks.get(row.key) not in ("wrong", "penalised") for row in rows
+        ),
+        conflicts=contents.judgement.conflicts,
+        rejected=contents.judgement.rejected,
+        origins=list(describe_origins(parts, censor)),
         table=_table(contents),
         chunks=[_packed(jobs[at : at + _CHUNK]) for at in range(0, len(jobs), _CHUNK)],
         policy=policy,
@@ -98,19 +107,14 @@ def _render(parts: Sequence[Part], contents: Contents) -> str:
 
 def _table(contents: Contents) -> dict[str, object]:
     """The instance table. Text is listed once, and rows refer to it by position."""
-    alone = {row.key for rows in contents.portfolio.alone.values() for row in rows}
-    disputed = {row.key for rows in contents.conflicts.values() for row in rows}
     texts: dict[str, int] = {}
     rows = []
     for row in contents.results.rows:
-        mark = "conflict" if row.key in disputed else "alone" if row.key in alone else ""
+        mark = contents.judgement.marks.get(row.key, "")
         words = (row.benchmark, row.instance, row.verifier, row.verdict, row.reason[:200])
         numbers = (row.index, round(row.seconds, 4), row.radius_lower, row.radius_upper)
         rows.append(
-            [
-                texts.setdefault(word, len(texts))
-                for word in (*words, "wrong" if row.wrong else mark)
-            ]
+            [texts.setdefault(word, len(texts)) for word in (*words, mark)]
             + [number if number is None or math.isfinite(number) else None for number in numbers]
         )
     return {"texts": list(map(printable, texts)), "rows": rows, "chunk": _CHUNK}

@@ -20,7 +20,7 @@ from certbench.reporting.html import write_report
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results
 from certbench.store.writing import open_run
-from tests.browser import chromium, opened, wait_for_plots
+from tests.browser import opened, wait_for_plots
 from tests.harness.toy import make_row
 
 MARKUP = "</script><i>'\\\"&{{7*7}}"
@@ -73,12 +73,6 @@ def made(tmp_path_factory):
             export_jsonl(Results(rows), file)
     report([root / "run"], root / "report.html", root / "history", root / "plots")
     return root
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +213,34 @@ def test_history_follows_the_names_of_the_exports(page):
 
 
 def test_the_command_is_ready_to_paste(page):
-    assert page.inner_text("#origins pre").endswith("\ncertbench run 'my suite.toml'")
+    assert page.inner_text("#origins pre") == "certbench run 'my suite.toml'"
+
+
+def test_menus_and_tables_agree_after_back_and_forward(browser, made):
+    def agree():
+        for section in ("#leaderboard", "#cactus", "#history"):
+            chosen = page.locator(f"{section} .chooser").evaluate("menu => menu.selectedIndex")
+            assert page.locator(f"{section} .pane").nth(chosen).is_visible()
+        verifier = page.input_value("[data-filter=verifier]")
+        assert (set(column(page, "verifier")) == {"b"}) == (verifier == "b")
+        assert (set(column(page, "index")) == {"40"}) == (page.input_value("#search") == "40")
+        wait_for_plots(page)
+        second = page.locator("#pairs .pane:visible [data-param=second]").input_value()
+        page.locator("#pairs .pane:visible").get_by_text(f"{second} (seconds)").first.wait_for()
+
+    with opened(browser, made / "report.html") as page:
+        page.click("nav a[href='#instances']")
+        for section in ("#leaderboard", "#cactus", "#history"):
+            page.select_option(f"{section} .chooser", index=1)
+        page.select_option("#pairs .pane:visible [data-param=second]", index=2)
+        page.select_option("[data-filter=verifier]", "b")
+        page.fill("#search", "40")
+        for move in (page.go_back, page.go_forward):
+            move()
+            agree()
+        page.goto("about:blank")
+        page.go_back()
+        agree()
 
 
 def test_a_plot_can_be_saved_from_the_page(page):
