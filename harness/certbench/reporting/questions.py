@@ -69,7 +69,11 @@ def _question(rows: Sequence[Row]) -> Question:
 
 
 def _files(files: Sequence[str]) -> str:
-    names = list(dict.fromkeys(files))
+    """Without their folders, unless it takes those to tell them apart."""
+    paths = list(dict.fromkeys(files))
+    names = list(dict.fromkeys(path.rpartition("/")[2] for path in paths))
+    if len(names) < len(paths):
+        names = paths
     if len(names) > _FILES_NAMED:
         return f"{names[0]} and {len(names) - 1:,} more"
     return ", ".join(names)

@@ -45,14 +45,16 @@ def write_table(board: Board, to: TextIO) -> None:
     def paragraph(lines: Sequence[str]) -> str:
         return "\n".join(wrapper.fill(printable(line)) for line in lines)
 
-    # A rate means nothing without its region, so regions lead. Lists of files can follow.
+    # A rate means nothing without its region, so regions lead. Lists of files follow the counts,
+    # but not the scores, whose totals come last and must stay in sight.
     labelled = {row.benchmark for row in board.results.rows if row.labelled}
-    regions = {name: one for name, one in sheet.questions.items() if name in labelled}
-    files = {name: one for name, one in sheet.questions.items() if name not in labelled}
+    leading = labelled if isinstance(board, Leaderboard) else sheet.questions.keys()
+    above = {name: one for name, one in sheet.questions.items() if name in leading}
+    below = {name: one for name, one in sheet.questions.items() if name not in leading}
     blocks = [
-        paragraph(stated(regions)),
+        paragraph(stated(above)),
         *(block for tables in kinds if tables for block in _stacked(tables, width)),
-        paragraph(stated(files)),
+        paragraph(stated(below)),
         paragraph([note for note in board.notes if note not in sheet.warnings]),
         paragraph(sheet.warnings),  # last, where a long table cannot scroll it out of sight
     ]

@@ -60,8 +60,7 @@ def describe_jobs(
         source = _Source(folder.resolve(), part.results, witnesses, unproved)
         questions |= read_questions(folder)
         for row in part.results.rows:
-            name = part.names.get(row.verifier, row.verifier)
-            origins[row.benchmark, row.index, name] = source, row.key
+            origins[part.merged_key(row.key)] = source, row.key
             if row.geometry and row.replays and row.key in witnesses:
                 violations[row.contents].append(witnesses[row.key].inputs)
     for original, row in zip(stored.rows, shown.rows, strict=True):

@@ -150,7 +150,8 @@ class Censor:
                 "networks": {name: self._file(file) for name, file in row.networks.items()},
                 "reason": WITHHELD if withheld else self.text(row.reason),
                 "statistics": {
-                    name: self._statistic(row, name, value) for name, value in row.statistics.items()
+                    name: self._statistic(row, name, value)
+                    for name, value in row.statistics.items()
                 },
                 "host": self.text(row.host),
                 **{

@@ -101,3 +101,23 @@ def test_a_rounding_conflict_and_the_question_are_shown(browser, tmp_path):
         assert "Certified (unsat) means" in asked
         page.click("#rounding button")
         page.get_by_text("Witness against it, from b").wait_for()
+
+
+def test_a_job_keeps_its_own_log_when_a_join_renumbers_it(browser, tmp_path):
+    for name, questions in (("a", "xy"), ("b", "yx")):
+        rows = (
+            make_row(at, name, question_digest=asked, log=f"{asked}.log")
+            for at, asked in enumerate(questions)
+        )
+        store(tmp_path / name, *rows)
+        for asked in questions:
+            (tmp_path / name / f"{asked}.log").write_text(f"about {asked}")
+    write_report([tmp_path / "a", tmp_path / "b"], tmp_path / "report.html")
+    with opened(browser, tmp_path / "report.html") as page:
+        logs = []
+        for line in page.locator("#instances tbody tr").all():
+            line.click()
+            page.wait_for_selector("dialog[open]")
+            logs.append(page.inner_text("dialog pre"))
+            page.click("#close")
+        assert logs == ["about x", "about x", "about y", "about y"]
