@@ -119,7 +119,7 @@ def _broken_proofs(results: Results) -> Iterator[str]:
     probed = (row for row in results.rows if row.replay and row.replay.probed)
     if rows := [row for row in probed if not row.wrong and not row.rounding_conflict]:
         yield (
-            f"Not certified: {counted(len(rows), 'unsat claim')} that onnxruntime violates; the "
+            f"Not certified: {counted(len(rows), 'claimed proof')} that onnxruntime violates; the "
             f"first: {_failure(rows[0])}"
         )
 
