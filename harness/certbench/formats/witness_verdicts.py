@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.formats.instances_csv import parse_network_cell
+from certbench.formats.instances_csv import FILE_NAME, parse_network_cell
 from certbench.formats.rows import Sheet, folded, row_index, unescaped
 
 COLUMNS = ("benchmark", "index", "rejected_tools")
@@ -48,7 +48,8 @@ def read_witness_verdicts(
             if word not in _STRICT:
                 raise InputError(f"{place}: {name} must be yes, no or unknown, not {word!r}")
         tools = {tool.strip() for tool in re.split("[;,]", record["rejected_tools"])} - {""}
-        network, specification = (record.get(name, "") for name in FILE_COLUMNS)
+        named = (record.get(name, "") for name in FILE_COLUMNS)
+        network, specification = (cell if FILE_NAME.search(cell) else "" for cell in named)
         try:
             networks = parse_network_cell(network) if network else {}
         except InputError as error:

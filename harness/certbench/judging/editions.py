@@ -27,9 +27,9 @@ def check_certificates(rows: Sequence[Row], falsifiers: Mapping[Contents, str]) 
     finders = {row.place: falsifiers[row.contents] for row in rows if row.contents in falsifiers}
     for place, own in _by_place(r for r in rows if r.imported and r.place in finders).items():
         # An expected verdict came with `import --suite`: the user's word on these very rows.
-        if any(row.verdict is Verdict.SAT or row.expected is Verdict.SAT for row in own):
+        if any(_shows_violation(row) or row.expected is Verdict.SAT for row in own):
             continue
-        tools = [row.verifier for row in own if row.verdict is Verdict.UNSAT]
+        tools = [row.verifier for row in own if row.answer is Verdict.UNSAT]
         if len(tools) >= _FEWEST_TOOLS:
             raise InputError(
                 f"{place[0]}: the imported results seem to be about files with the same names and "
@@ -57,6 +57,13 @@ def check_witnesses(rows: Iterable[Row]) -> None:
                 "they had. If these are the files, list those tools in --witness-verdicts as "
                 "rejected"
             )
+
+
+def _shows_violation(row: Row) -> bool:
+    """In time or not, and by any year's standard."""
+    return row.answer is Verdict.SAT and any(
+        grade(row, rules) is not Grade.REJECTED for rules in _LENIENT
+    )
 
 
 def _fails_plainly(row: Row) -> bool:

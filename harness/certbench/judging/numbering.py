@@ -31,7 +31,7 @@ class Number:
 
 def renumber(lists: Sequence[Sequence[Row]]) -> list[dict[int, Number]]:
     """For each of one benchmark's lists, what becomes of those of its indices that change."""
-    if _in_step(lists):
+    if in_step(lists):
         return [{} for _ in lists]
     orders = match(lists)
     run_here = [at for at, rows in enumerate(lists) if not rows[0].imported]
@@ -84,8 +84,14 @@ def _is_cut(part: Order, whole: Order) -> bool:
     return len(part) < len(whole) and all(identity in remaining for identity in part.values())
 
 
-def _in_step(lists: Sequence[Sequence[Row]]) -> bool:
-    """The usual case, which is quick to see: contents and indices go one to one."""
-    pairs = {(row.index, row.network_digest, row.question_digest) for own in lists for row in own}
-    contents = {pair[1:] for pair in pairs if all(pair[1:])}
-    return len(pairs) == len(contents) == len({pair[0] for pair in pairs})
+def in_step(lists: Sequence[Sequence[Row]]) -> bool:
+    """The usual case, which is quick to see: each list is a part of the longest, in its places."""
+    first, *rest = sorted(lists, key=len, reverse=True)
+    longest = set(map(_stated, first))
+    return all(longest.issuperset(map(_stated, rows)) for rows in rest)
+
+
+def _stated(row: Row) -> tuple[object, ...]:
+    if row.network_digest and row.question_digest:
+        return row.index, row.network_digest, row.question_digest
+    return row.index, row.instance, row.property_file, *row.networks.items()

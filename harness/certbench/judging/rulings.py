@@ -8,7 +8,7 @@ from pathlib import Path
 from certbench.errors import InputError
 from certbench.formats.witness_verdicts import Finding
 from certbench.judging.matching import Identity, Order, match
-from certbench.judging.numbering import credible_first, number
+from certbench.judging.numbering import credible_first, in_step, number
 from certbench.problem.row import Key, Row, Ruling
 from certbench.problem.verdict import Verdict
 
@@ -39,7 +39,17 @@ def find_rulings(
         for row in rows:
             answers.setdefault(order[row.index], {})[row.verifier] = row
     if by_name:
-        return _rulings(orders[-1], answers, findings)
+        rulings = _rulings(orders[-1], answers, findings)
+        # A slip in a name would let a rejected witness pass.
+        for row in (row for rows in lists for row in rows if row.answer is Verdict.SAT):
+            found = findings.get(row.index)
+            astray = found and orders[-1][row.index] not in answers and row.key not in rulings
+            if found and astray and row.verifier in found.rejected_tools:
+                raise InputError(
+                    f"{file}, line {found.line}: no result is about {found.property_file} on that "
+                    f"network; is it meant to be {row.instance}?"
+                )
+        return rulings
     fitting = [order for order in orders if _fits(order, answers, findings)]
     remedy = (
         "restore the order of the tools' rows, or add the columns network and property to the "
@@ -76,6 +86,8 @@ def realigned(lists: Sequence[Sequence[Row]], by_position: Collection[int]) -> I
     `by_position` are the invocations that went by position. A finding survives only in the rows
     that got it, so a tool counts as rejected only if its own row at that position says so.
     """
+    if in_step(lists):
+        return
     orders = match(lists)
     numbers = number(orders)
     early = [row for rows in lists for row in rows if row.invocation in by_position]

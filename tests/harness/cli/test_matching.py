@@ -160,6 +160,9 @@ def test_witness_verdicts_are_refused_where_the_order_is_unknown(tmp_path):
     swapped = [results(tmp_path, "a"), results(tmp_path, "b", [3, 1, 2, 0, 4, 5])]
     with pytest.raises(InputError, match="ambiguous"):
         import_results(swapped, out, verdicts)
+    write(verdicts, "benchmark,index,rejected_tools,network,property\ntoy,3,b,n.onnx,slip.vnnlib")
+    with pytest.raises(InputError, match="meant to be"):
+        import_results(swapped, out, verdicts)
     assert not out.exists()
     write(verdicts, "benchmark,index,rejected_tools,network,property\ntoy,3,b,n.onnx,a/r.vnnlib")
     import_results(swapped, out, verdicts)
@@ -177,12 +180,11 @@ def test_rulings_that_were_stored_by_position_are_mended(tmp_path):
     strict = {0: True, 3: True, 5: False}
     with open_run(tmp_path / "out") as writer:
         writer.begin({}, {}, ())
-        for table in field(tmp_path, a=[5, 1, 2, 3, 4, 0]):
+        for table in field(tmp_path, a=[5, 1, 2, 3, 0, 4]):
             for row in read_results(table, table.parent.name):
-                ruling = (
-                    Ruling(False, {"strict": strict[row.index]}) if row.claim == "sat" else None
-                )
-                writer.add(replace(row, ruling=ruling))
+                if row.claim == "sat" and row.index in strict:
+                    row = replace(row, ruling=Ruling(False, {"strict": strict[row.index]}))
+                writer.add(row)
     assert points(tmp_path / "out") == {"a": 60, "b": 60, "c": 60}
 
 
@@ -295,6 +297,14 @@ def test_a_witness_against_every_imported_tool_shows_other_contents(tmp_path, wi
     stated = benchmark(tmp_path / "toy", truth=changed, expected="index,verdict\n2,sat")
     import_results(tables, tmp_path / "field", suite=stated)
     assert points(tmp_path / "field", mine) == {"a": -100, "b": -100, "c": -260, "mine": 60}
+
+
+def test_late_answers_show_other_contents_too(tmp_path):
+    suite = benchmark(tmp_path / "toy", truth=[*TRUTH[:2], "sat", *TRUTH[3:]])
+    tables = [write(one, one.read_text().replace(",1\n", ",61\n")) for one in field(tmp_path)]
+    import_results(tables, tmp_path / "field", suite=suite)
+    with pytest.raises(InputError, match=r"different contents.*q\.vnnlib"):
+        read_runs([tmp_path / "field", run(tmp_path / "mine", suite)])
 
 
 def test_runs_share_an_index_exactly_when_they_share_an_instance(tmp_path):
