@@ -26,8 +26,7 @@ net.onnx,1.vnnlib,100
 "[('f', 'net.onnx'), ('g', 'other.onnx')]",pair.vnnlib,100
 """
 TABLES = {
-    # These scripts kill nothing, so they are safe where there is no sandbox.
-    "vnncomp": f"folder = '{SCRIPTS}'\nallow_unconfined = {str(bool(obstacle())).lower()}",
+    "vnncomp": f"folder = '{SCRIPTS}'",
     "vnnlib": "command = ['certbench']",
 }
 
@@ -46,7 +45,8 @@ def test_right_answers_with_witnesses_that_replay(tmp_path, protocol):
     (tmp_path / "rows.csv").write_text(ROWS)
     (tmp_path / "s.toml").write_text(
         "[[benchmark]]\nname = 'b'\ninstances = 'rows.csv'\n"
-        f"[verifier.{protocol}]\nenvironment.PATH = '{PROGRAMS}:$PATH'\n{TABLES[protocol]}"
+        f"[verifier.{protocol}]\nenvironment.PATH = '{PROGRAMS}:$PATH'\n{TABLES[protocol]}\n"
+        f"allow_unconfined = {str(bool(obstacle())).lower()}"  # these scripts kill nothing
     )
     subprocess.run(["certbench", "run", "s.toml", "--out", "out"], cwd=tmp_path, check=True)
     exported = subprocess.check_output(["certbench", "export", tmp_path / "out"])

@@ -44,21 +44,6 @@ def load_verifier(use: str) -> type[Verifier]:
     return found
 
 
-def source_digest(verifier: type[Verifier]) -> str:
-    """A hash of the verifier's top-level package, or of its one file, wherever that lies."""
-    top = sys.modules[verifier.__module__.partition(".")[0]]
-    files = {
-        file.relative_to(folder).as_posix(): file
-        for folder in getattr(top, "__path__", ())
-        for file in Path(folder).rglob("[!.]*")
-        if file.suffix in (".py", ".so")
-    } or {"": Path(inspect.getfile(top))}
-    digest = hashlib.sha256()
-    for name, file in sorted(files.items()):
-        digest.update(name.encode() + hashlib.sha256(file.read_bytes()).digest())
-    return digest.hexdigest()
-
-
 def _from_entry_point(name: str) -> object:
     points = entry_points(group=_GROUP)
     if name not in points.names:

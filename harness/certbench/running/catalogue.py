@@ -1,40 +1,44 @@
 """The verifiers that the fork server has imported."""
 
+import copy
 import inspect
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from certbench.adapters.contract import Verifier
-from certbench.adapters.discovery import load_verifier, source_digest
 from certbench.adapters.external.tool import Tool
+from certbench.adapters.external.variables import as_recorded
+from certbench.adapters.fingerprint import Fingerprint
+from certbench.adapters.sources import (
+    add_named_files,
+    imported_files,
+    load_fingerprinted,
+    map_paths,
+)
 from certbench.errors import InputError, suggestion
 from certbench.running.job import SettingInfo, VerifierInfo
 
 
 class Catalogue:
     def __init__(self) -> None:
-        self._loaded: dict[str, tuple[type[Verifier], str]] = {}
+        self._loaded: dict[str, tuple[type[Verifier], Fingerprint]] = {}
 
     def load(self, use: str) -> type[Verifier]:
         if use not in self._loaded:
-            verifier = load_verifier(use)
-            # Hashed now, so that the digest is of the code that runs, whatever is edited later.
-            self._loaded[use] = verifier, source_digest(verifier)
+            self._loaded[use] = load_fingerprinted(use)
         return self._loaded[use][0]
 
     def configure(self, use: str, settings: Mapping[str, Any], folder: str = "") -> Verifier:
         """Settings of type Path start from `folder`."""
+        start = Path(folder).absolute()
         verifier = self._validate(use, settings, folder)
-        paths = {name: value for name, value in verifier if isinstance(value, Path)}
-        return verifier.model_copy(
-            update={name: Path(folder).absolute() / p.expanduser() for name, p in paths.items()}
-        )
+        return cast(Verifier, map_paths(verifier, lambda path: start / path.expanduser()))
 
     def _validate(self, use: str, settings: Mapping[str, Any], folder: str) -> Verifier:
         verifier = self.load(use)
@@ -59,13 +63,20 @@ class Catalogue:
         """With None for `settings`, the verifier is not configured."""
         # With paths as they were written, so that a suite that has moved can be resumed.
         configured = None if settings is None else self._validate(use, settings, folder)
-        verifier, digest = self.load(use), self._loaded[use][1]
+        verifier, fingerprint = self.load(use), copy.deepcopy(self._loaded[use][1])
+        recorded = _json(dict(configured or {}))
         version, sandbox = str(verifier.version), ""
         if isinstance(configured, Tool):
             try:
-                version, digest, sandbox = configured.identify()
+                version, fingerprint, sandbox = configured.identify()
             except InputError as error:
                 raise InputError(f"verifier {use!r}: {error}") from error
+            recorded["environment"] = as_recorded(configured.environment)
+        else:
+            for file in imported_files():
+                fingerprint.stamps.pop(file, None)
+            if configured is not None:
+                add_named_files(fingerprint, configured, Path(folder).absolute())
         schema = {
             name: SettingInfo(
                 _type_name(field.annotation),
@@ -82,12 +93,13 @@ class Catalogue:
             name=verifier.name,
             version=version,
             description=inspect.cleandoc(verifier.__doc__ or "").partition("\n")[0],
-            settings=_json(dict(configured or {})),
+            settings=recorded,
             schema=schema,
-            source_digest=digest,
+            source_digest=fingerprint.digest,
             prepares=verifier.prepare is not Verifier.prepare,
             answers_radii=verifier.answers_radii,
             sandbox=sandbox,
+            stamps=fingerprint.stamps,
         )
 
 

@@ -14,6 +14,7 @@ from dataclasses import asdict
 from typing import Any
 
 from certbench.errors import InputError
+from certbench.formats.files import stamp
 from certbench.running.frames import Frame, Kind, Order, Result, Usage, receive, send
 from certbench.running.job import Cancelled, Ending
 from certbench.running.pages import with_huge_pages
@@ -37,6 +38,7 @@ class Client:
             )
         self._containment = ""
         self._loaded: set[str] = set()
+        self._stamps: dict[str, str] = {}
         self._closed = False
         self._idle: list[socket.socket] = []
         self._busy: set[socket.socket] = set()
@@ -55,7 +57,9 @@ class Client:
 
     @property
     def alive(self) -> bool:
-        return not self._closed and self._server.poll() is None
+        """False too once a verifier's file has changed, as the server is then out of date."""
+        current = all(stamp(file) == then for file, then in list(self._stamps.items()))
+        return not self._closed and self._server.poll() is None and current
 
     def load(self, use: str) -> None:
         """Have the server import a verifier, without waiting for it. No job may be running."""
@@ -73,9 +77,11 @@ class Client:
             try:
                 self._hear_greeting()
                 send(self._control, Frame(Kind.DATA, configuration.encode()))
-                return dict(json.loads(receive(self._control).body))
+                reply = dict(json.loads(receive(self._control).body))
             except OSError:
                 raise self._server_lost(f" before {use!r} was loaded") from None
+        self._stamps = {**reply.get("stamps", {}), **self._stamps}
+        return reply
 
     def run(self, order: Order, request: bytes) -> Result:
         keeper = self._take_keeper()

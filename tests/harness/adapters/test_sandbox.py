@@ -168,7 +168,16 @@ def test_a_tool_has_its_own_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{ours}:/usr/bin:/bin")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("LICENCE", "kept")
-    job = tool_job(tmp_path, "script", SCRIPT="env", PATH="own/bin:$PATH", HERE="{folder}", N=3)
+    monkeypatch.setenv("UNASKED", "dropped")
+    job = tool_job(
+        tmp_path,
+        "script",
+        SCRIPT="env",
+        PATH="own/bin:$PATH",
+        HERE="{folder}",
+        N=3,
+        LICENCE="$LICENCE",
+    )
     job = replace(job, entry=replace(job.entry, folder=str(tmp_path)))
     with Executor([job.entry]) as executor:
         assert executor.containment.endswith(", tools: bubblewrap")
@@ -176,7 +185,7 @@ def test_a_tool_has_its_own_environment(tmp_path, monkeypatch):
             judged(executor, job, tmp_path, slot)
             seen = dict(line.partition("=")[::2] for line in log(tmp_path).splitlines())
             assert seen["CUDA_VISIBLE_DEVICES"] == visible
-    ours = {"PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_THREAD_TIMEOUT", "GOMP_SPINCOUNT"}
+    ours = {"UNASKED", "PYTHONPATH", "OMP_NUM_THREADS", "OPENBLAS_THREAD_TIMEOUT", "GOMP_SPINCOUNT"}
     assert not ours & seen.keys()
     assert (seen["LICENCE"], seen["HERE"], seen["N"]) == ("kept", str(MOCK_TOOL), "3")
     if sys.prefix != sys.base_prefix:

@@ -9,6 +9,7 @@ import onnx.parser
 import pytest
 
 from certbench.adapters.contract import Deadline
+from certbench.adapters.external.bubblewrap import obstacle
 from certbench.adapters.external.command import Command
 from certbench.errors import InputError
 from certbench.formats.loading import load_question
@@ -33,6 +34,7 @@ printf "$SAYS"; exit 10
 
 def job_for(folder, use, instance=None, /, **settings):
     instance = instance or tool_job(folder, "toy").instance
+    settings.setdefault("allow_unconfined", bool(obstacle()))
     return Job(instance, VerifierEntry("tool", use, settings, folder=str(folder)), 4096 * MIB)
 
 
@@ -125,6 +127,7 @@ def test_a_ball_is_written_out_and_its_witness_mapped_back(executor, tmp_path):
 
 def test_solve_prepares_anew_for_each_task(tmp_path):
     tool = Command(
+        allow_unconfined=True,
         prepare_command=["sh", "-c", 'cp "$0" $TMPDIR/seen', "{property}"],
         command=["sh", "-c", "grep -q '<= X_0 1.0)' $TMPDIR/seen && echo unknown || echo unsat"],
     )
@@ -165,7 +168,7 @@ def test_the_digest_follows_the_code_and_not_the_place(executor, tmp_path):
         return [executor.describe(job.entry).source_digest for job in jobs]
 
     original = digests("a", "output.log")
-    assert digests("b", "other.txt") == original
+    assert digests("b", "other.log") == original
     assert not set(digests("c", "kill_by_name.sh")) & set(original)
 
 

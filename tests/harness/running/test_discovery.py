@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from certbench.adapters.discovery import load_verifier, source_digest
+from certbench.adapters.discovery import load_verifier
+from certbench.adapters.sources import source_fingerprint
 from certbench.errors import InputError
 
 ADAPTER = """from certbench.sdk import Verifier
@@ -11,6 +12,10 @@ class Mine(Verifier):
     name = "mine"
     def solve(self, task, deadline, report): ...
 """
+
+
+def source_digest(verifier):
+    return source_fingerprint(verifier).digest
 
 
 def load(path, text):

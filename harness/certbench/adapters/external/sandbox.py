@@ -17,9 +17,11 @@ from pathlib import Path
 import psutil
 
 from certbench.adapters.external import bubblewrap, launcher
+from certbench.adapters.external.variables import Blanker
 from certbench.errors import InputError
 
 MAX_ANSWER_BYTES = 64 << 20
+_FOR_PYTHON = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")
 _TAIL = 16 << 10
 _PIPEFUL = 1 << 20  # the most that a pipe can hold
 _PATIENCE = 5.0  # seconds, for the launcher to clear up
@@ -36,19 +38,28 @@ class Exit:
 class Sandbox:
     """Under bubblewrap where the host allows it, and otherwise only in a session of its own."""
 
-    def __init__(self, access: bubblewrap.Access, scratch: Path) -> None:
+    def __init__(
+        self, access: bubblewrap.Access, scratch: Path, secrets: Sequence[str] = ()
+    ) -> None:
+        folder, self._secrets = access.footprint.start, secrets
         self.work = scratch / "work"  # has the same path inside, and is shared with the caller
         (self.work / "tmp").mkdir(parents=True)
-        self._variables = {"TMPDIR": str(self.work / "tmp"), "PWD": str(access.folder)}
+        self._variables = {"TMPDIR": str(self.work / "tmp"), "PWD": str(folder)}
         self._busy = False
         self.volumes: list[str] = []  # file systems that take memory, as we can reach them
         view = None if bubblewrap.obstacle() else bubblewrap.make_view(access, self.work, scratch)
+        if not view:
+            (self.work / "home").mkdir()
+            self._variables["HOME"] = str(self.work / "home")
         self._channel, theirs = socket.socketpair()
         with theirs:
-            start = [sys.executable, "-I", "-S", launcher.__file__, str(theirs.fileno())]
+            script = bubblewrap.LAUNCHER if view else launcher.__file__
+            start = [bubblewrap.PYTHON, "-I", "-S", script, str(theirs.fileno())]
             self._process = subprocess.Popen(
                 [*(view.command if view else ()), *start],
-                cwd=access.folder,
+                cwd=folder,
+                # The tool can read the launcher's variables, so that gets only what Python needs.
+                env={name: os.environ[name] for name in _FOR_PYTHON if name in os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -60,10 +71,7 @@ class Sandbox:
             raise InputError(f"the sandbox did not start: {started.tail.strip()}")
         if view:
             (init,) = psutil.Process(self._process.pid).children()
-            # The overlays all share one file system.
-            self.volumes = [f"/proc/{init.pid}/root{at}" for at in ("/dev", *view.overlaid[:1])]
-            if Path.home().resolve() not in view.overlaid:
-                self._variables["XDG_CACHE_HOME"] = str(self.work / "cache")
+            self.volumes = [f"/proc/{init.pid}/root{at}" for at in view.in_memory]
 
     def run(
         self,
@@ -104,19 +112,25 @@ class Sandbox:
         stdout, tail, stderr, reply = bytearray(), b"", b"", None
         began = time.monotonic()
 
-        def relay(ready: Sequence[int]) -> None:
+        blankers = {pipe: Blanker(self._secrets) for pipe in pipes}
+
+        def show(pipe: int, data: bytes) -> None:
             nonlocal tail, stderr
+            data = blankers[pipe].feed(data)
+            tail = (tail + data)[-_TAIL:]
+            if pipe != output:
+                stderr = (stderr + data)[-_TAIL:]
+            if not quiet:
+                sys.stderr.buffer.write(data)
+                sys.stderr.buffer.flush()
+
+        def relay(ready: Sequence[int]) -> None:
             for pipe in set(ready).intersection(pipes):
                 if not (data := os.read(pipe, _PIPEFUL)):
                     pipes.remove(pipe)
                 if pipe == output and len(stdout) <= MAX_ANSWER_BYTES:
                     stdout.extend(data)
-                tail = (tail + data)[-_TAIL:]
-                if pipe != output:
-                    stderr = (stderr + data)[-_TAIL:]
-                if not quiet:
-                    sys.stderr.buffer.write(data)
-                    sys.stderr.buffer.flush()
+                show(pipe, data)
 
         while reply is None:
             left = None if timeout is None else timeout - (time.monotonic() - began)
@@ -127,6 +141,8 @@ class Sandbox:
             if self._channel.fileno() in ready:
                 reply = self._channel.recv(64)
         relay(select.select(pipes, [], [], 0)[0])  # once only, as a child may never stop printing
+        for pipe in pipes:
+            show(pipe, b"")
         status = int(reply) if reply else -signal.SIGKILL
         return Exit(
             status, bytes(stdout), *(end.decode(errors="replace") for end in (tail, stderr))

@@ -17,9 +17,19 @@ from pydantic import ConfigDict, PrivateAttr
 from certbench.adapters.contract import Deadline, Report, Verifier
 from certbench.adapters.external.bubblewrap import Access, obstacle
 from certbench.adapters.external.exchange import Files, write_files
-from certbench.adapters.external.identity import tool_digest
+from certbench.adapters.external.footprint import Footprint
 from certbench.adapters.external.sandbox import Exit, Sandbox
-from certbench.adapters.external.templates import fill, placeholders, tool_environment
+from certbench.adapters.external.scratch import remove
+from certbench.adapters.external.templates import fill, placeholders
+from certbench.adapters.external.variables import (
+    SEARCH_PATHS,
+    blank_quotes,
+    passed_on,
+    secrets,
+    stated_folders,
+    tool_variables,
+)
+from certbench.adapters.fingerprint import Fingerprint
 from certbench.errors import InputError
 from certbench.problem.answer import Answer
 from certbench.problem.ball import Ball
@@ -53,13 +63,18 @@ class Tool(Verifier):
     """The tool's own folder, in which it starts. By default it starts in the suite's."""
     environment: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     """Variables to set. In a value, $NAME is the inherited variable."""
+    readable: list[Path] = []  # noqa: RUF012
+    """Further files and folders that it may read, such as a licence file."""
     network: bool = False
     """Whether it may use the network, as for a licence server."""
+    allow_unconfined: bool = False
+    """Run it where there is no sandbox, with your files and processes in its reach."""
 
     _suite: Path = PrivateAttr()
     _scratch: Path = PrivateAttr()
     _charge: Charge | None = PrivateAttr(None)
     _hidden: Sequence[str] = PrivateAttr(())
+    _footprint: Footprint | None = PrivateAttr(None)
     _stage: _Stage | None = PrivateAttr(None)
     _ready: Task | None = PrivateAttr(None)
 
@@ -82,10 +97,22 @@ class Tool(Verifier):
         """What follows the timed step's template, where a template cannot express it."""
         return []
 
+    def named(self) -> list[Sequence[str]]:
+        """Each program with the arguments that may name its files."""
+        return [command for command in self.commands() if command]
+
     def check(self) -> None:
         """Raise InputError if the tool cannot be run as it is configured."""
         if not self.start.is_dir():
             raise InputError(f"{self.start}: there is no such folder")
+        for path in self._granted():
+            if not path.exists():
+                raise InputError(f"{path}: `readable` names it, but there is no such file")
+        if (cause := obstacle()) and not self.allow_unconfined:
+            raise InputError(
+                f"{cause}, so the tool could read the results and your files, and kill your "
+                "processes; to run it without a sandbox, set allow_unconfined = true"
+            )
 
     def stated_version(self) -> str:
         return ""
@@ -98,20 +125,35 @@ class Tool(Verifier):
     def places(self) -> dict[str, str]:
         return {"folder": str(self.start), "suite": str(self._suite)}
 
-    def identify(self) -> tuple[str, str, str]:
-        """Check the tool, and give its version, its digest and the kind of its sandbox."""
+    def identify(self) -> tuple[str, Fingerprint, str]:
+        """Check the tool, and give its version, its fingerprint and the kind of its sandbox."""
         self.check()
-        files = []
-        for command in filter(None, self.commands()):
-            files.append(Path(self._program(command[0])))
-            for word in command[1:]:
-                if set(placeholders(word)) <= self.places.keys():
-                    named = self.start / fill(word, self.places).rpartition("=")[2]
-                    files += [named] if os.path.isfile(named) else []  # noqa: PTH113 (any length)
-        path = os.get_exec_path(self.variables()) if "PATH" in self.environment else []
-        digest = tool_digest(self.folder and self.start, files, map(Path, path[:1]))
+        fingerprint = self.footprint().fingerprint(confined=not obstacle())
+        # The recorded settings leave these values out.
+        for name, value in (*self.environment.items(), *passed_on(self.environment).items()):
+            fingerprint.add_text("$", name, value)
         sandbox = "unconfined" if obstacle() else "bubblewrap"
-        return self.stated_version() or digest[:12], digest, sandbox
+        return self.stated_version() or fingerprint.digest[:12], fingerprint, sandbox
+
+    def footprint(self) -> Footprint:
+        variables = self.variables()
+        footprint = Footprint(self._suite, self.start, variables)
+        if self.folder is not None:
+            footprint.add_folder(self.start, writable=True)
+        for path in self._granted():
+            footprint.add_path(path)
+        for program, *words in self.named():
+            footprint.add_program(Path(self._program(program)))
+            footprint.add_arguments(
+                fill(word, dict.fromkeys(placeholders(word), "{}") | self.places) for word in words
+            )
+        for name in SEARCH_PATHS:
+            for folder in stated_folders(name, self.environment, self.places):
+                footprint.add_search_folder(folder)
+        for entry in filter(None, variables.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+            footprint.add_libraries(self.start / entry)
+        footprint.add_default_python()
+        return footprint
 
     def work_in(
         self, scratch: Path, charge: Charge | None = None, hidden: Sequence[str] = ()
@@ -139,7 +181,7 @@ class Tool(Verifier):
         if (devices := os.environ.get("CUDA_VISIBLE_DEVICES") if gpu else "") is not None:
             environment["CUDA_VISIBLE_DEVICES"] = devices
         folder = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
-        sandbox = Sandbox(self.access(gpu), folder)
+        sandbox = Sandbox(self.access(gpu), folder, secrets(self.environment))
         files = write_files(task, sandbox.work, self.language())
         self._stage = _Stage(folder, sandbox, files, environment)
         if self._charge:
@@ -183,22 +225,27 @@ class Tool(Verifier):
             and (said := _last_line(ended.stderr)) not in answer.reason
         ):
             answer = replace(answer, reason=f"{answer.reason}; its last message was: {said}")
+        answer = replace(answer, reason=blank_quotes(answer.reason, secrets(self.environment)))
         return _unless_out_of_memory(answer, ended)
 
     def close(self) -> None:
         if self._stage:
             self._stage.sandbox.close()
-            shutil.rmtree(self._stage.folder, ignore_errors=True)
+            remove(self._stage.folder)
         self._stage = self._ready = None
 
     def access(self, gpu: bool = False) -> Access:
-        return Access(self.start, self.folder is not None, self.network, gpu)
+        self._footprint = self._footprint or self.footprint()  # a search on ε asks many times
+        return Access(self._footprint, self._hidden, self.network, gpu)
 
     def variables(self) -> dict[str, str]:
-        return tool_environment(self.environment, self.places)
+        return tool_variables(self.environment, self.places)
 
     def command_line(self, template: Sequence[str], values: Mapping[str, str]) -> list[str]:
         return [self._program(template[0]), *(fill(word, values) for word in template[1:])]
+
+    def _granted(self) -> list[Path]:
+        return [self._suite / path.expanduser() for path in self.readable]
 
     def _program(self, word: str) -> str:
         """A path starts from the suite's folder or the tool's. A name is looked up in PATH."""

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from certbench.adapters.external.bubblewrap import obstacle
 from certbench.adapters.external.exchange import Files, read_answer, read_result
 from certbench.adapters.external.sandbox import Exit
 from certbench.adapters.external.tool import Tool, failure
@@ -27,16 +26,6 @@ class VnnComp(Tool):
     """Where in that folder the scripts are, if neither at its top nor in vnncomp_scripts."""
     vnnlib_version: Literal["1.0", "2.0"] = "1.0"
     """The version in which balls are written. With 2.0, 1.0 properties are translated."""
-    allow_unconfined: bool = False
-    """Run the scripts where there is no sandbox, although they may kill your other processes."""
-
-    def check(self) -> None:
-        super().check()
-        if (cause := obstacle()) and not self.allow_unconfined:
-            raise InputError(
-                f"{cause}, and VNN-COMP scripts kill processes by name, yours included; "
-                "to run them without a sandbox, set allow_unconfined = true"
-            )
 
     def commands(self) -> tuple[Sequence[str], Sequence[str]]:
         arguments = ["v1", "{category}", "{network}", "{property}"]

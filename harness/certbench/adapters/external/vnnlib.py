@@ -11,6 +11,7 @@ from certbench.adapters.external.sandbox import Exit, Sandbox
 from certbench.adapters.external.scratch import scratch_folder
 from certbench.adapters.external.templates import check_placeholders, fill
 from certbench.adapters.external.tool import Tool, failure
+from certbench.adapters.external.variables import blank_quotes, secrets
 from certbench.problem.answer import Answer
 from certbench.problem.verdict import Verdict
 
@@ -36,6 +37,9 @@ class VnnLib(Tool):
     def commands(self) -> tuple[Sequence[str], Sequence[str]]:
         return [], [*self.command, "verify", "{property}", "--timeout", "{timeout}"]
 
+    def named(self) -> list[Sequence[str]]:
+        return [[*self.command, *self.options]]
+
     def arguments(self, files: Files) -> list[str]:
         # The standard makes it an error to give a model for a network that is `equal-to` another.
         names = [network.name for network in files.declarations if network.equal_to is None]
@@ -59,12 +63,15 @@ class VnnLib(Tool):
         command = self.command_line([*self.command, "--version"], self.places)
         with (
             scratch_folder() as scratch,
-            closing(Sandbox(self.access(), Path(scratch))) as sandbox,
+            closing(Sandbox(self.access(), Path(scratch), secrets(self.environment))) as sandbox,
             suppress(TimeoutError),
         ):
             ended = sandbox.run(
                 command, self.variables(), capture=True, timeout=_VERSION_SECONDS, quiet=True
             )
             if ended.status == 0:
-                return ended.stdout.decode(errors="replace").strip().partition("\n")[0][:100]
+                said = blank_quotes(
+                    ended.stdout.decode(errors="replace"), secrets(self.environment)
+                )
+                return said.strip().partition("\n")[0][:100]
         return ""
