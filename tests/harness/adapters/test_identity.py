@@ -1,5 +1,6 @@
 """A verifier's digest changes with every file that it reads, and with nothing else."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from certbench.adapters.external.scratch import remove
 from certbench.running.executor import Executor
 from tests.harness.adapters.layouts import (
     SITE,
+    certbench,
     describe,
     entry_of,
     make_environment,
@@ -191,3 +193,23 @@ def test_a_deep_folder_can_be_identified_and_run(root, executor):
         assert run(executor, root, root / "run.log")[0].claim == "unsat"
     finally:
         remove(root / "tool")
+
+
+@needs_sandbox
+def test_a_run_in_the_tools_folder_is_reused_until_the_tool_is_edited(root):
+    script = "import os, sys; print(os.urandom(8).hex(), file=sys.stderr); sys.exit(3)"
+    write(root, {"main.py": script, "settings.toml": ""})
+    make_suite(
+        root, "[verifier.mine]\nuse = 'command'\ncommand = ['python3', 'main.py']\nfolder = '.'"
+    )
+
+    def reason():
+        certbench(root, "run", "suite.toml", "--out", "out")
+        certbench(root, "report", "out")
+        return json.loads(certbench(root, "export", "out").splitlines()[-1])["reason"]
+
+    first = reason()
+    assert "status 3" in first
+    assert reason() == first
+    write(root, {"settings.toml": "depth = 2"})
+    assert reason() != first

@@ -127,6 +127,8 @@ class Footprint:
         for folder in (real(file.parent), real(file).parent):
             if environment := environments.environment_of(folder):
                 self._add_environment(environment)
+                if file.name.startswith("python"):  # it leads to the base, which is not its own
+                    return
         folder = real(file).parent
         if folder == self.home / ".local/bin":  # from `pip install --user`
             self._add_environment(folder.parent)
