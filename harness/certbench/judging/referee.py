@@ -1,4 +1,4 @@
-"""Runs networks for the harness: on clean inputs before a job, and on witnesses after it."""
+"""Runs networks for the harness: on clean inputs before a job, and on its answer after it."""
 
 import json
 import math
@@ -11,15 +11,21 @@ import numpy as np
 from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.loading import load_question
 from certbench.formats.onnx_file import read_network
-from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay
+from certbench.judging.probing import probe_points
+from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay, violates
+from certbench.judging.rounding import is_rounding_only
+from certbench.judging.widening import WideRuntime
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import Property
 from certbench.problem.network import Network
+from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Witness
 from certbench.problem.suite import Instance
 from certbench.problem.task import Labelled
 
 _RUNTIMES_KEPT = 4
+# Of a proved radius. At its very edge, rounding would decide against every bound that is exact.
+_PROBED_SHARE = 0.999
 
 
 class Referee:
@@ -29,6 +35,7 @@ class Referee:
         read = lru_cache(maxsize=_RUNTIMES_KEPT)(read_network)
         self.load = lru_cache(maxsize=1)(partial(load_question, read=read))
         self._runtimes: dict[Network, Runtime] = {}  # the least recently used first
+        self._widen = lru_cache(maxsize=2)(WideRuntime)
 
     def misclassifies(self, instance: Instance) -> bool:
         """Whether a labelled input is wrong without any perturbation. A tie is wrong."""
@@ -67,7 +74,34 @@ class Referee:
         if isinstance(question, Property) and question.version != "1.0":
             declarations = json.dumps([asdict(one) for one in question.declarations])
             measured = replace(measured, declarations=declarations)
+        if measured.valid and is_rounding_only(runtimes, self._widen, question, witness):
+            measured = replace(measured, rounding_only=True)
         return measure(runtimes, question, witness, measured), witness
+
+    def probe(self, instance: Instance, radius: float = 0.0) -> tuple[Replay, Witness] | None:
+        """A valid witness from a few points of the region, or for a radius of the part proved.
+
+        One that holds in real arithmetic comes before one that rounding makes.
+        """
+        found = None
+        try:
+            networks, question = self.load(instance)
+            runtimes = self._runtimes_of(networks)
+            if isinstance(question, Radius):
+                question = question.ball(_PROBED_SHARE * min(radius, question.reach))
+            for point in probe_points(question, networks.values()):
+                if not violates(runtimes, question, point):
+                    continue
+                measured, witness = self.check(instance, point)
+                if measured.valid and not (found and measured.rounding_only):
+                    found = replace(measured, probed=True), witness
+                    if not measured.rounding_only:
+                        break
+        except ChangedError:
+            raise
+        except (InputError, UnsupportedError):
+            pass  # a tool may read files that onnxruntime cannot
+        return found
 
     def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:
         runtimes = {}

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from typing import Protocol
 
 import numpy as np
 import onnxruntime
@@ -20,6 +21,12 @@ from certbench.problem.row import Replay, Witness
 from certbench.problem.task import Labelled, Question
 
 _LARGEST = sys.float_info.max
+
+
+class Evaluator(Protocol):
+    network: Network
+
+    def __call__(self, inputs: Floats) -> Floats: ...
 
 
 class Runtime:
@@ -59,7 +66,7 @@ class Runtime:
         return flat
 
 
-def evaluate(runtimes: Mapping[str, Runtime], inputs: Floats) -> Floats:
+def evaluate(runtimes: Mapping[str, Evaluator], inputs: Floats) -> Floats:
     """The flat outputs of all networks, from the flat inputs of all."""
     parts = _split(inputs, (runtime.network.input_size for runtime in runtimes.values()))
     return np.concatenate([run(part) for run, part in zip(runtimes.values(), parts, strict=True)])
@@ -86,7 +93,17 @@ def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats)
     outputs = evaluate(runtimes, network_input(question, witness))
     if not np.isfinite(outputs).all():
         return Replay(False, "the network's output on the witness is not finite")
-    return _judged(question, witness, outputs)
+    return judged(question, witness, outputs)
+
+
+def violates(runtimes: Mapping[str, Runtime], question: Question, point: Floats) -> bool:
+    """As `replay`, for a finite point of the right size, but without measuring a miss."""
+    outputs = evaluate(runtimes, network_input(question, point))
+    if not np.isfinite(outputs).all():
+        return False
+    if isinstance(question, Property):
+        return question.formula.holds(np.concatenate([point, outputs]))
+    return judged(question, point, outputs).valid
 
 
 def measure(
@@ -97,7 +114,7 @@ def measure(
     measured = replace(exact, cast_excess=_cast_excess(runtimes, question, witness))
     if claimed.size != witness.outputs.size or not np.isfinite(claimed).all():
         return measured
-    stated = exact if witness.claimed is None else _judged(question, witness.inputs, claimed)
+    stated = exact if witness.claimed is None else judged(question, witness.inputs, claimed)
     with np.errstate(over="ignore"):
         error = float(np.abs(claimed - witness.outputs).max(initial=0.0))
     return replace(
@@ -134,7 +151,8 @@ def _positive(excess: float) -> float:
     return min(max(excess, math.ulp(0.0)), _LARGEST)
 
 
-def _judged(question: Question, inputs: Floats, outputs: Floats) -> Replay:
+def judged(question: Question, inputs: Floats, outputs: Floats) -> Replay:
+    """Whether a witness shows a violation, if these are the outputs."""
     if isinstance(question, Property):
         return _replay_property(question, np.concatenate([inputs, outputs]))
     return _replay_labelled(question, inputs, outputs)

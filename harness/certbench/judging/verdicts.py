@@ -46,7 +46,10 @@ def screen(
 def judge(
     blank: Row, instance: Instance, outcome: Outcome, referee: Referee
 ) -> tuple[Row, Witness | None]:
-    """Fill in a row. A witness is replayed even if late, since it still refutes an `unsat`."""
+    """Fill in a row. A witness is replayed even if late, since it still refutes an `unsat`.
+
+    Before a proof is accepted, onnxruntime is tried on its region.
+    """
     timely, last = outcome.timely_answer, outcome.answer
     witnessed = timely if timely and timely.claim is Verdict.SAT else last
     if isinstance(instance.question, Radius):
@@ -71,10 +74,32 @@ def judge(
         statistics=_statistics(last) | (_statistics(timely) if verdict is Verdict.TIMEOUT else {}),
     )
     if isinstance(instance.question, Radius):
-        return _with_bounds(row, instance.question, timely, outcome), witness
-    if verdict is Verdict.BOUNDED:
+        row = _with_bounds(row, instance.question, timely, outcome)
+    elif verdict is Verdict.BOUNDED:
         row = replace(row, verdict=Verdict.ERROR, reason="only a radius can be `bounded`")
+    if _is_unrefuted_proof(row) and (found := referee.probe(instance, row.radius_lower or 0.0)):
+        return _with_probe(row, found[0]), found[1]
     return row, witness
+
+
+def _is_unrefuted_proof(row: Row) -> bool:
+    """A proof that the verifier's own witness refutes needs no other."""
+    if row.radius_lower:
+        return row.radius_upper is None or row.radius_lower <= row.radius_upper
+    return row.verdict is Verdict.UNSAT and not row.replays
+
+
+def _with_probe(row: Row, found: Replay) -> Row:
+    """A real violation leaves the claim standing, for the witness to show it wrong."""
+    row = replace(row, replay=found, radius_upper=found.distance)
+    if not found.rounding_only:
+        return row
+    cause = "but onnxruntime's rounding violates the property at a point"
+    if row.verdict is Verdict.BOUNDED:
+        reason = f"a radius of {row.radius_lower:.6g} was claimed, {cause} within it"
+        return replace(row, radius_lower=None, reason=reason)
+    reason = f"unsat was claimed and may hold in real numbers, {cause} of the region"
+    return replace(row, verdict=Verdict.UNKNOWN, claim=Verdict.UNSAT, reason=reason)
 
 
 def _with_bounds(row: Row, radius: Radius, timely: Answer | None, outcome: Outcome) -> Row:

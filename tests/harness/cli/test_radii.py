@@ -67,12 +67,19 @@ def test_the_best_bounds_outlive_every_ending(certbench, workspace):
 def test_a_bound_above_an_earlier_or_foreign_witness_is_wrong(certbench):
     certbench("run suite.toml --out out --set mock.shift=0.25 --set mock.lower=0.25")
     assert not exported(certbench)["mock"]["wrong"]
-    for folder in ("other", "out"):
-        certbench(f"run suite.toml --out {folder} --set mock.lower=0.3")
+    for folder in ("other", "out"):  # by too little for the harness's own points to show it
+        certbench(f"run suite.toml --out {folder} --set mock.lower=0.2501")
     assert exported(certbench)["mock"]["contradiction"]["witness_inputs"] == [0.5, 0.5]
     for folders, count in [("other", 0), ("out other", 2)]:
         wrong = json.loads(certbench(f"leaderboard {folders} --format json")[0])["wrong"]
         assert [row["contradiction"]["witness_inputs"] for row in wrong] == [[0.5, 0.5]] * count
+
+
+def test_a_bound_that_the_harness_can_break_is_wrong_without_another_witness(certbench):
+    certbench("run suite.toml --out out --set mock.lower=0.3")
+    row = exported(certbench)["mock"]
+    assert row["wrong"]
+    assert row["contradiction"]["witness_inputs"] == pytest.approx([0.45, 0.55], abs=1e-3)
 
 
 def test_debug_shows_the_bracket_and_its_own_contradiction(certbench):

@@ -41,7 +41,8 @@ UNSAT, UNKNOWN, GOOD = Answer(Verdict.UNSAT), Answer(Verdict.UNKNOWN), sat(0.75)
 def test_what_the_harness_accepts(tmp_path, timely, late, ending, verdict, valid):
     last = late or timely
     outcome = Outcome(last, Ending(ending), timely_answer=timely)
-    row, witness = judge(make_row(), threshold_instance(tmp_path), outcome, Referee())
+    instance = threshold_instance(tmp_path, 1.5 if last is UNSAT else 0.5)
+    row, witness = judge(make_row(), instance, outcome, Referee())
     assert (row.verdict, row.claim, row.ending) == (verdict, last and last.claim, ending)
     assert (row.replay and row.replay.valid) == valid
     if valid:

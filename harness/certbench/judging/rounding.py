@@ -1,0 +1,70 @@
+"""Tells a violation that is the network's own from one that only the runtime's rounding makes."""
+
+import math
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from certbench.judging.probing import network_work
+from certbench.judging.replay import Runtime, evaluate, judged, network_input
+from certbench.judging.widening import WideRuntime
+from certbench.problem.arrays import Floats
+from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
+from certbench.problem.row import Witness
+from certbench.problem.task import Question
+
+# A second run of a network this large takes a noticeable part of a job. It is spared where the
+# violation is deeper than this share of the largest output, which is 10⁴ float32 roundings of it.
+_LARGE_WORK, _DEEP = 2**22, 2**-10
+# A miss by less than this share of the largest output may be float64's own rounding.
+_NOISE = 2**-48
+
+
+def is_rounding_only(
+    runtimes: Mapping[str, Runtime],
+    widen: Callable[[Runtime], WideRuntime],
+    question: Question,
+    witness: Witness,
+) -> bool:
+    """Whether a valid witness is none in float64. In doubt it is not, so no fault is excused."""
+    scale = float(np.abs(witness.outputs).max(initial=0.0))
+    is_large = sum(network_work(one.network) for one in runtimes.values()) > _LARGE_WORK
+    if is_large and _depth(question, witness) > _DEEP * scale:
+        return False
+    inputs = network_input(question, witness.inputs)
+    try:
+        wide = {name: widen(runtime) for name, runtime in runtimes.items()}
+        outputs = evaluate(wide, inputs)
+        if not np.isfinite(outputs).all():
+            return False
+        precise = judged(question, witness.inputs, outputs)
+        if precise.valid:
+            return False
+        is_ordered = any(one.saturates for one in wide.values())
+        if not is_ordered and 0 < (precise.excess or 0) <= _NOISE * scale:
+            return False
+        ends = np.cumsum([one.network.input_size for one in wide.values()])
+        return all(map(WideRuntime.is_faithful, wide.values(), np.split(inputs, ends[:-1])))
+    except Exception:  # the errors of onnx's evaluator share no narrower base
+        return False
+
+
+def _depth(question: Question, witness: Witness) -> float:
+    """About how far the outputs can move and still be a violation."""
+    if not isinstance(question, Property):
+        return -question.sample.margin(witness.outputs)
+    values = np.concatenate([witness.inputs, witness.outputs])
+    return _room(question.formula, values, question.input_size)
+
+
+def _room(formula: Formula, values: Floats, inputs: int) -> float:
+    if not isinstance(formula, InputBounds | Inequality):
+        parts = (_room(part, values, inputs) for part in formula.parts)
+        return min(parts, default=math.inf) if isinstance(formula, And) else max(parts, default=0)
+    if isinstance(formula, Inequality):
+        factors = [abs(factor) for monomial, factor in formula.terms if max(monomial) >= inputs]
+        if factors:
+            room = -formula.excess(values) / sum(factors, Fraction(0))
+            return float(min(max(room, Fraction(0)), Fraction(1e300)))
+    return math.inf if formula.holds(values) else 0.0
