@@ -13,8 +13,9 @@ from torch import Tensor
 from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.forms import Form, through_affine
 from certbench_verifiers.bounds.interval import Interval
+from certbench_verifiers.bounds.precision import use_ieee_arithmetic
 from certbench_verifiers.bounds.regions import Box, Planes, Region
-from certbench_verifiers.bounds.rounding import trusted, underflow, use_ieee_arithmetic
+from certbench_verifiers.bounds.rounding import trusted, underflow
 from certbench_verifiers.bounds.rows import Patch, Rows
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.affine import Scale, Select
@@ -71,7 +72,7 @@ class Propagation:
         tuner: Tuner | None = None,
         widest_substituted: float = math.inf,
     ) -> None:
-        use_ieee_arithmetic()
+        use_ieee_arithmetic(region.hull.lower.device)
         keep_freed_memory()
         self.graph, self.region, self.slopes = graph, region, slopes
         # A backward pass adds up two terms a node, and coefficients from each use of a node.

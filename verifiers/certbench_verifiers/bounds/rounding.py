@@ -1,7 +1,6 @@
 """What floating-point arithmetic can lose, and how to pay for it. See docs/soundness.md."""
 
 import math
-import os
 from functools import cache
 
 import torch
@@ -56,12 +55,3 @@ def cast_up(values: Tensor, dtype: torch.dtype) -> Tensor:
 def trusted(lower_bound: Tensor) -> Tensor:
     """A NaN or an infinity comes from overflow, and proves nothing."""
     return lower_bound.nan_to_num(nan=-math.inf, posinf=-math.inf, neginf=-math.inf)
-
-
-@cache
-def use_ieee_arithmetic() -> None:
-    """Turn off the kernels whose errors `gamma` does not bound: TF32, bfloat16 and Winograd."""
-    # The libraries read these at their first use, and they override torch's own switches.
-    os.environ.update(NVIDIA_TF32_OVERRIDE="0", ONEDNN_DEFAULT_FPMATH_MODE="STRICT")
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.nnpack.set_flags(False)

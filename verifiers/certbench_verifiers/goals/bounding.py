@@ -19,6 +19,7 @@ from certbench_verifiers.goals.goal import Condition, Goal
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.operations.base import Nonlinear, Slopes
+from certbench_verifiers.search.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 
 # Joint tuning keeps every backward pass for its gradient, at some 40 bytes a coefficient.
 _MOST_TUNED_COEFFICIENTS = 2**25
@@ -174,9 +175,12 @@ def bound_cases(goal: Goal, method: Method, deadline: Deadline) -> Tensor:
 def certify(task: Task, method: Method, deadline: Deadline) -> Answer:
     """`unsat` if the method refutes every goal. The margin is negative by what is missing."""
     proved, margin = True, math.inf
-    for goal in pose(task):
+    goals = pose(task)
+    for goal in goals:
         lower = bound_cases(goal, method, deadline)
         proved &= bool(goal.condition.refuted(lower, goal.cases).all())
         margin = min(margin, float(goal.condition.margins(lower, goal.cases).min()))
+    if proved and any(map(WitnessCheck(task).breaks_by_rounding, goals)):
+        return BROKEN_BY_ROUNDING
     statistics = {"margin": margin} if math.isfinite(margin) else {}
     return Answer(Verdict.UNSAT if proved else Verdict.UNKNOWN, statistics=statistics)

@@ -1,6 +1,7 @@
 """Poses a task as goals: the task is `unsat` exactly if every goal is refuted."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -20,6 +21,7 @@ from certbench.sdk import (
 from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table, rounded_up
+from certbench_verifiers.goals.softmax import softmax_of
 from certbench_verifiers.network.builder import Builder, Constant, Variable
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.lowering import append_network
@@ -51,7 +53,8 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     count = len(leads)
     clauses = np.arange(count)[:, None]
     condition = _condition(leads, np.zeros((1, count)), [False] * count, clauses, device)
-    return _measuring(builder, scores, Constant(leads)), condition
+    softmax = softmax_of(network)
+    return _measuring(builder, scores, Constant(leads), softmax.lead if softmax else 0.0), condition
 
 
 def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
@@ -64,17 +67,17 @@ def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
 
 
 def _property_goals(question: Property, networks: Sequence[Network], device: str) -> Iterator[Goal]:
-    alike: dict[object, list[tuple[Case, list[Inequality]]]] = {}
+    alike: dict[tuple[object, bool], list[tuple[Case, list[Inequality]]]] = {}
+    softmax = softmax_of(networks[0]) if len(networks) == 1 else None
     for case in cases_of(question):
-        rows, clauses = _numbered(case.clauses)
+        on_logits = softmax.on_logits(case.clauses, question.input_size) if softmax else None
+        posed = case if on_logits is None else replace(case, clauses=on_logits)
+        rows, clauses = _numbered(posed.clauses)
         shape = tuple((row.terms, row.strict) for row in rows), clauses, case.merged.tobytes()
-        alike.setdefault(shape, []).append((case, rows))
-    for members in alike.values():
+        alike.setdefault((shape, on_logits is not None), []).append((posed, rows))
+    for (_, order_only), members in alike.items():
         case, rows = members[0]
         builder = Builder(len(case.lower))
-        order_only = len(networks) == 1 and all(
-            _compares_outputs(row, question.input_size) for _, own in members for row in own
-        )
         values = _variables(builder, networks, case.merged, order_only)
         # Inputs come first. Leave them out if no row needs them, which is usual.
         skipped = question.input_size
@@ -102,15 +105,10 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
         yield Goal(graph, Interval(lower, upper), condition, order)
 
 
-def _measuring(builder: Builder, values: Variable, rows: Constant) -> Graph:
+def _measuring(builder: Builder, values: Variable, rows: Constant, less: float = 0.0) -> Graph:
     """`Condition.sole_value` finds a value in the node before the rows by its column."""
-    return builder.finish(builder.dense(values, rows, in_order=True))
-
-
-def _compares_outputs(row: Inequality, inputs: int) -> bool:
-    """Whether the row says no more of the outputs than which of two is the larger."""
-    on_outputs = sorted(coefficient for (variable,), coefficient in row.terms if variable >= inputs)
-    return not on_outputs or (on_outputs == [-1, 1] and len(row.terms) == 2 and not row.limit)
+    measured = builder.dense(values, rows, in_order=True)
+    return builder.finish(builder.scale(measured, bias=Constant(np.array(-less))))
 
 
 def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[int, ...], ...]]:

@@ -64,6 +64,12 @@ class Graph:
     def total_size(self) -> int:
         return sum(node.size for node in self.nodes)
 
+    @cached_property
+    def runtime_error(self) -> float:
+        """The most that the runtime's version of any one activation may be off."""
+        operations = (node.operation for node in self.nodes)
+        return max((o.runtime_error for o in operations if isinstance(o, Activation)), default=0.0)
+
     def needed_for(self, last: int) -> list[int]:
         """The nodes that this one is computed from, in order, from the input to itself."""
         needed = {0, last}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Floats, Network, Runtime, UnsupportedError
+from certbench_verifiers.bounds.precision import use_ieee_arithmetic
 from certbench_verifiers.network.builder import Builder, Constant, Value, Variable
 from certbench_verifiers.network.graph import Graph
 from certbench_verifiers.network.opaque import Opaque, OpaqueNetwork, convert
@@ -65,7 +66,7 @@ def append_network(
 ) -> Variable:
     """Apply the network to its flat inputs, and give its flat outputs.
 
-    If only their order matters, a final softmax is left out, as it changes no comparison.
+    If only their order matters, a final softmax is left out. See `goals.softmax` for its rounding.
     """
     if isinstance(network, OpaqueNetwork):
         outputs = builder.add(network.operation, [inputs], (network.output_size,))
@@ -154,6 +155,7 @@ def check_lowering(network: Network) -> None:
     """Raise `UnsupportedError` unless our graph computes what onnxruntime does."""
     # First, so that a broken file is reported as such, and not as a fault in lowering it.
     points, expected = _probes(network)
+    use_ieee_arithmetic(points.device)
     graph = lower(network)
     outputs = [graph(points.double()), graph.to(torch.float32, "cpu")(points)]
     _compare(network, outputs, expected, 1e-4)

@@ -18,6 +18,7 @@ from certbench_verifiers.network.operations.base import Slopes
 from certbench_verifiers.network.rewriting import with_relus
 from certbench_verifiers.programs.layers import Layers, layers_of
 from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.search.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,4 +112,6 @@ def decide(
             for clause in clauses:
                 if not relaxation.refute(*clause_of(goal, case, clause)).refuted:
                     return effort.surrender() if effort.exhausted else Answer(Verdict.UNKNOWN)
+    if any(map(WitnessCheck(task).breaks_by_rounding, posed)):
+        return BROKEN_BY_ROUNDING
     return Answer(Verdict.UNSAT)

@@ -5,10 +5,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from certbench.sdk import Floats, Runtime, Task, replay
+from certbench.sdk import Answer, Floats, Runtime, Task, Verdict, replay
 from certbench_verifiers.goals.goal import Goal
 
-_TRIES = 3
+_TRIES, _TRIES_IN_GAP = 3, 48
+_MOST_CENTRES = 16
+
+BROKEN_BY_ROUNDING = Answer(
+    Verdict.UNKNOWN, reason="it holds in real numbers, but onnxruntime's rounding violates it"
+)
 
 
 class WitnessCheck:
@@ -32,13 +37,25 @@ class WitnessCheck:
         margins = goal.condition.margins(goal.graph(self.dtype)(points), cases).amin(1)
         return self.best(goal, points, cases, margins), margins
 
+    def breaks_by_rounding(self, goal: Goal) -> bool:
+        """Whether the runtime violates the goal at the centre of a box, and real numbers do not."""
+        cases = goal.cases[:_MOST_CENTRES]
+        centres = goal.boxes[cases].centre
+        if self.among(goal, centres, cases)[0] is None:
+            return False
+        return bool(goal.condition.refuted(goal.graph(torch.float64)(centres), cases).all())
+
     def best(self, goal: Goal, points: Tensor, cases: Tensor, margins: Tensor) -> Floats | None:
         """A witness from the points whose margins are lowest, if one replays."""
-        if not (margins <= 0).any():
+        # The runtime's library functions can close a gap that ours leave open, at either output.
+        near = 2 * goal.precise_graph.runtime_error
+        if not (margins <= near).any():
             return None
-        for number in margins.nan_to_num(1.0).argsort()[:_TRIES]:
-            if margins[number] <= 0:
-                witness = goal.witness(points[number], int(cases[number]))
-                if self.confirms(witness):
-                    return witness
+        order = margins.argsort()[: int((margins <= near).sum())].tolist()
+        # Within that gap our order says little, so some from all along it get a try too.
+        others = order[_TRIES :: len(order) // _TRIES_IN_GAP + 1] if near else []
+        for number in order[:_TRIES] + others:
+            witness = goal.witness(points[number], int(cases[number]))
+            if self.confirms(witness):
+                return witness
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -40,6 +40,9 @@ class Activation(Nonlinear):
     knob_step: ClassVar[float] = 1.0
     evaluation_roundings: ClassVar[int] = 4
 
+    # Bounds hold for any function within `deviation` of f, such as the runtime's version of it.
+    runtime_error: float = field(default=0.0, kw_only=True)
+
     @abstractmethod
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
         """The least and greatest slope worth having. Every slope is clamped to this range."""
@@ -62,6 +65,10 @@ class Activation(Nonlinear):
     def height(self, source: Interval) -> Tensor:
         """Bounds |f|."""
         return self.interval(source).magnitude
+
+    def deviation(self, source: Interval) -> Tensor | float:
+        """How far the runtime's value may be from f's."""
+        return self.runtime_error
 
     def chord(self, start: Tensor, end: Tensor) -> Tensor:
         return (self(end) - self(start)) / (end - start).clamp(min=underflow(start.dtype))
@@ -97,7 +104,10 @@ class Enclosure:
         """What both offsets give up, given bounds on |f| and on the slopes' magnitudes."""
         source = self._source
         slack = self._error.add(source.magnitude, alpha=self._relative).mul_(steepest)
-        slack.add_(height, alpha=self._relative).mul_(self._spare)
+        slack.add_(height, alpha=self._relative)
+        if self.activation.runtime_error:
+            slack.add_(self.activation.deviation(source))
+        slack.mul_(self._spare)
         return slack.add_(underflow(slack.dtype) * (1 + source.peak))[:, None]
 
     @cached_property

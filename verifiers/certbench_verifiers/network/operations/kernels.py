@@ -8,7 +8,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
-_HAS_ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+from certbench_verifiers.environment import ONEDNN_IS_STRICT
+
+_HAS_ONEDNN = (
+    ONEDNN_IS_STRICT and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+)
 
 
 def suits_onednn(values: Tensor) -> bool:

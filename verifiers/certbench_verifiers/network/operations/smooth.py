@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.rounding import gamma, underflow
+from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
 from certbench_verifiers.network.operations.activation import LIBRARY_ROUNDINGS, Activation, Pair
 from certbench_verifiers.network.operations.base import Slopes
 
@@ -46,6 +46,12 @@ class Smooth(Activation):
             upper + (relative * upper.detach().abs() + floor),
         )
 
+    def _as_run(self, source: Interval, lower: Tensor, upper: Tensor) -> Interval:
+        """From bounds on f. The runtime's values can even leave f's range."""
+        error = self.deviation(source) * inflation(1, lower.dtype)
+        rounding = gamma(4, lower.dtype) * (Interval(lower, upper).magnitude + error)
+        return Interval(lower - (error + rounding), upper + (error + rounding))
+
 
 @dataclass(frozen=True, eq=False)
 class SShaped(Smooth):
@@ -58,7 +64,7 @@ class SShaped(Smooth):
 
     def interval(self, source: Interval) -> Interval:
         widened = self._widened(self(source.lower), self(source.upper))
-        return Interval(widened.lower.clamp(min=self.least), widened.upper.clamp(max=1))
+        return self._as_run(source, widened.lower.clamp(min=self.least), widened.upper.clamp(max=1))
 
     def height(self, source: Interval) -> Tensor:
         return torch.ones_like(source.lower)  # the upper line is a reflection, through 2·f(0) ≤ 1
@@ -128,6 +134,11 @@ class Tanh(SShaped):
 
     def __call__(self, *values: Tensor) -> Tensor:
         return values[0].tanh()
+
+    def deviation(self, source: Interval) -> Tensor:
+        """Its error is relative to its value, down to where float32 underflows."""
+        height = self(source.magnitude) * inflation(LIBRARY_ROUNDINGS, source.lower.dtype)
+        return self.runtime_error * height + underflow(torch.float32)
 
     def derivative(self, value: Tensor) -> Tensor:
         return 4 * Sigmoid().derivative(2 * value)
@@ -223,7 +234,9 @@ class Wave(Smooth):
         widened = self._widened(*self.offsets(source.lower, source.upper, (flat, flat)))
         # The samples and the sag, which can cancel, each err relative to 1.
         slack = gamma(self.evaluation_roundings, flat.dtype)
-        return Interval((widened.lower - slack).clamp(min=-1), (widened.upper + slack).clamp(max=1))
+        return self._as_run(
+            source, (widened.lower - slack).clamp(min=-1), (widened.upper + slack).clamp(max=1)
+        )
 
     def undecided(self, source: Interval) -> Tensor:
         return source.lower < source.upper

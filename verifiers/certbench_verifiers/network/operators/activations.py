@@ -1,6 +1,7 @@
 """Activations, and the operators that can be written exactly with them."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -14,9 +15,23 @@ from certbench_verifiers.network.operations.smooth import Sigmoid, Tanh, Wave
 from certbench_verifiers.network.operators.arithmetic import minus, negated, plus, times
 from certbench_verifiers.network.operators.call import Call, Rule
 
+# How far onnxruntime's sigmoid, sine and cosine may be off, whatever the size of the result: its
+# sigmoid is 0 at −20. For tanh it is a share of the result. Each is over twice the worst measured,
+# which is 5.5 units of roundoff in float32 and 9 in float64.
+_RUNTIME_ERRORS: dict[int, float] = {
+    onnx.TensorProto.FLOAT: 12 * 2.0**-24,
+    onnx.TensorProto.DOUBLE: 32 * 2.0**-53,
+}
+
 
 def activate(operation: Nonlinear, call: Call) -> Variable:
     return call.builder.activate(operation, call.variable())
+
+
+def _library_function(make: Callable[..., Nonlinear], call: Call) -> Variable:
+    if call.element_type not in _RUNTIME_ERRORS:
+        raise UnsupportedError("its error is known in float32 and float64 only")
+    return activate(make(runtime_error=_RUNTIME_ERRORS[call.element_type]), call)
 
 
 def _attribute(call: Call, name: str, default: float) -> Constant:
@@ -96,7 +111,7 @@ def minimum(call: Call) -> Value:
 OPERATORS: dict[str, Rule] = {
     "Abs": partial(_unless_constant, np.abs, Rectifier(-1.0)),
     "Clip": clip,
-    "Cos": partial(activate, Wave(is_cosine=True)),
+    "Cos": partial(_library_function, partial(Wave, is_cosine=True)),
     "HardSigmoid": hard_sigmoid,
     # ONNX defines it by a HardSigmoid, so its 1/6 is a float32.
     "HardSwish": lambda call: times(call.builder, call.value(0), hard_sigmoid(call, 1 / 6)),
@@ -107,8 +122,8 @@ OPERATORS: dict[str, Rule] = {
     "Min": minimum,
     "PRelu": lambda call: _leaky(call.builder, call.variable(), call.value(1)),
     "Relu": partial(activate, Rectifier()),
-    "Sigmoid": partial(activate, Sigmoid()),
+    "Sigmoid": partial(_library_function, Sigmoid),
     "Sign": partial(_unless_constant, np.sign, Sign()),
-    "Sin": partial(activate, Wave(is_cosine=False)),
-    "Tanh": partial(activate, Tanh()),
+    "Sin": partial(_library_function, partial(Wave, is_cosine=False)),
+    "Tanh": partial(_library_function, Tanh),
 }

@@ -1,0 +1,148 @@
+"""Properties that hold in real numbers and fail in onnxruntime."""
+
+import csv
+from contextlib import suppress
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from certbench.problem.geometric import Step
+from certbench.sdk import Ball, Geometric, Radius, Runtime, Sample, Task, UnsupportedError
+from certbench_verifiers.auto import Auto
+from certbench_verifiers.bounds.interval import Interval as Ends
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.regions import Box
+from certbench_verifiers.crown import Crown
+from certbench_verifiers.deepg import DeepG
+from certbench_verifiers.interval import Interval
+from certbench_verifiers.lp import LP
+from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.polyhedra import Polyhedra
+from certbench_verifiers.qprel import QPRel
+from certbench_verifiers.sdp import SDP
+from tests.locations import CASES
+from tests.verifiers.models import Model
+from tests.verifiers.tasks import answer_of, load_task, write_property
+
+FOLDER = CASES / "float32"
+ROWS = list(csv.DictReader((FOLDER / "expected.csv").read_text().splitlines()))
+PROVERS = [Interval(), Polyhedra(), Crown(), Crown(slopes="fixed"), LP(), SDP()]
+FUNCTIONS = {"Sigmoid": expit, "Tanh": np.tanh, "Sin": np.sin, "Cos": np.cos}
+
+
+def claims(verifiers, task):
+    found = []
+    for verifier in verifiers:
+        with suppress(UnsupportedError):
+            found.append(answer_of(verifier, task).claim)
+    assert found
+    return set(found)
+
+
+def ending_in(last, biases, slopes=None, inputs=1):
+    """The logits are the biases, plus the slopes times the first input."""
+    model, weight = Model((1, inputs)), np.zeros((inputs, len(biases)))
+    weight[0] = slopes or 0
+    getattr(model, last)(model.Gemm("x", weight, np.array(biases, float)))
+    return model
+
+
+def property_task(folder, model, violation):
+    network = model.save(folder / "n.onnx")
+    spec = write_property(folder / "p.vnnlib", [0], [1], network.output_size, violation)
+    return load_task(network.path, spec, budget=2000)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["onnx"].removesuffix(".onnx"))
+def test_no_verifier_certifies_what_the_runtime_violates(row):
+    task = load_task(FOLDER / row["onnx"], FOLDER / row["vnnlib"], budget=2000)
+    assert answer_of(Auto(), task).claim == "sat", row["why"]
+    assert claims(PROVERS, task) == {"unknown"}, row["why"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_bounds_hold_the_runtimes_library_functions_with_room_to_spare(name, dtype):
+    random = np.random.default_rng(0)
+    sizes = random.choice([-1, 1], 10_000) * 10 ** random.uniform(-20, 6, 10_000)
+    points = np.r_[random.uniform(-25, 25, 90_000), sizes].astype(dtype).astype(float)
+    model = Model(points.shape, dtype=dtype)
+    getattr(model, name)("x")
+    network = model.network()
+    true = FUNCTIONS[name](points)
+    twice_as_wrong = torch.tensor(true + 2 * (Runtime(network)(points) - true))
+    ends = torch.tensor(points[None])
+    bounds = Propagation(lower(network), Box(Ends(ends, ends)), Slopes.ADAPTIVE)
+    interval, lines = bounds.intervals[1], bounds.relaxations[1]
+    assert ((interval.lower <= twice_as_wrong) & (twice_as_wrong <= interval.upper)).all()
+    assert (lines.lower_slope * ends + lines.lower_offset <= twice_as_wrong).all()
+    assert (lines.upper_slope * ends + lines.upper_offset >= twice_as_wrong).all()
+
+
+@pytest.mark.parametrize(
+    ("last", "biases", "slopes", "violation"),
+    [
+        # In each, the runtime ties near one end of the range, and not at its centre.
+        ("Sigmoid", [-2, -4], [-20, -20], "(>= Y_1 Y_0)"),
+        ("Tanh", [2, 1], [10, 10], "(>= Y_1 Y_0)"),
+        ("Softmax", [10, 5, 0], [110, 0, 0], "(>= Y_2 Y_1)"),
+        ("Softmax", [10, 5, 0], [110, 0, 0], "(and (>= Y_2 Y_1) (>= Y_0 Y_1))"),
+        ("Softmax", [1e-9, 0], [1e-3, 0], "(>= Y_1 Y_0)"),
+        ("LogSoftmax", [1e-9, 0], [1e-3, 0], "(>= Y_1 Y_0)"),
+        ("LogSoftmax", [1, 0.01, 0], [4e5, 0, 0], "(>= Y_2 Y_1)"),
+    ],
+)
+def test_a_tie_in_part_of_the_region_is_found(tmp_path, last, biases, slopes, violation):
+    task = property_task(tmp_path, ending_in(last, biases, slopes), violation)
+    assert answer_of(Auto(), task).claim == "sat"
+    assert claims(PROVERS, task) == {"unknown"}
+
+
+@pytest.mark.parametrize(
+    ("last", "biases", "violation"),
+    [
+        ("Sigmoid", [9, 8, -30], "(or (>= Y_1 Y_0) (>= Y_2 Y_0))"),
+        ("Softmax", [500, 10, -500], "(or (>= Y_1 Y_0) (>= Y_2 Y_0))"),
+        ("Softmax", [500, 10, -500], "(and (>= Y_1 Y_0) (>= Y_1 Y_2))"),
+        ("Softmax", [50, 0.001, 0], "(>= Y_2 Y_1)"),
+        ("LogSoftmax", [500, 0.01, 0], "(>= Y_2 Y_1)"),
+    ],
+)
+def test_an_order_that_survives_rounding_is_certified(tmp_path, last, biases, violation):
+    task = property_task(tmp_path, ending_in(last, biases), violation)
+    assert claims([Auto(), *PROVERS], task) == {"unsat"}
+
+
+@pytest.mark.parametrize(
+    ("last", "biases", "slopes"),
+    [
+        ("Sigmoid", [-2, -4], [-20, -20]),
+        ("Softmax", [2e-9, 0], [-1e-9, 0]),
+        ("LogSoftmax", [2e-9, 0], [-1e-9, 0]),
+    ],
+)
+def test_a_label_that_the_runtime_ties_is_not_certified(last, biases, slopes):
+    networks = {"": ending_in(last, biases, slopes, inputs=4).network()}
+    sample = Sample(np.full((1, 2, 2), 0.25), 0)
+    scores = Runtime(networks[""])(np.ones(4))
+    assert scores[0] <= scores[1]
+    for norm in ("linf", "l2"):
+        task = Task(networks, Ball(sample, norm, 0.75, True), budget=300)
+        assert "unsat" not in claims([Auto(), QPRel(), *PROVERS], task)
+        task = Task(networks, Radius(sample, norm, True), budget=300)
+        for verifier in (Auto(), QPRel()):
+            with suppress(UnsupportedError):
+                assert (answer_of(verifier, task).radius_lower or 0) < 0.75
+    brighter = Geometric(sample, (Step("brightness", ((1.0, 1.0), (0.0, 0.75))),))
+    verifiers = [Auto(), Interval(splits=2), Polyhedra(splits=2), DeepG(splits=2)]
+    assert "unsat" not in claims(verifiers, Task(networks, brighter, budget=300))
+
+
+@pytest.mark.parametrize("last", ["Sigmoid", "Softmax", "LogSoftmax"])
+def test_a_classifier_with_ordinary_logits_keeps_its_radius(last):
+    networks = {"": ending_in(last, [3, -1, -200], [-4, 4, 0]).network()}  # they cross at 0.5
+    task = Task(networks, Radius(Sample(np.zeros(1), 0), "linf", True))
+    assert 0.498 < answer_of(Auto(), task).radius_lower < 0.5
