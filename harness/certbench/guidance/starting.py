@@ -26,7 +26,7 @@ from certbench.problem.network import Network
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
 from certbench.problem.task import Labelled
-from certbench.reporting.text import counted
+from certbench.reporting.text import counted, percent
 
 _MOST_INPUTS = 100
 _TIMEOUT = 60
@@ -139,4 +139,4 @@ def _accuracy(table: BenchmarkTable, runtime: Runtime, samples: Sequence[Sample]
 
 
 def _share(part: int, whole: int) -> str:
-    return f"{part / whole:.1%}, {part:,} of {whole:,}"
+    return f"{percent(part / whole)}, {part:,} of {whole:,}"

@@ -121,6 +121,7 @@ class Row:
     host: str = ""  # a short description of the hardware that ran the job
     imported: bool = False  # whether it was read from a results.csv, and not run here
     ruling: Ruling | None = None
+    departed: bool = False  # whether it is outdated because the suite no longer has its index
     # Whose replayed witness shows this proof to be wrong. Derived on reading, never stored.
     contradicted_by: str = ""
     # Likewise, whose witness breaks it in the runtime alone. That is no fault of the verifier.

@@ -116,7 +116,7 @@ def export_jsonl(
         to.write(json.dumps(record(row) | extra) + "\n")
     for row in results.outdated:
         extra = asdict(setups.of(row) or Setup())
-        extra |= {"certified": False, "outdated": True, "counted": False}
+        extra |= {"certified": False, "outdated": True, "counted": False, "departed": row.departed}
         to.write(json.dumps(record(row) | extra) + "\n")
 
 

@@ -30,7 +30,7 @@ def read_results(path: Path) -> Results:
 
 @collector_paused()
 def read_export(path: Path) -> Results:
-    """The rows of a `jsonl` export or baseline, sorted, without witnesses or geometry."""
+    """The rows of a `jsonl` export or baseline, sorted, without witnesses."""
     rows: dict[Key, Row] = {}
     lines: dict[Key, int] = {}
     pending: dict[Key, str] = {}
@@ -83,6 +83,8 @@ def _row(given: Mapping[str, Any]) -> Row:
     }
     if isinstance(networks := given.get("networks"), str):
         values["networks"] = parse_network_cell(networks)
+    if "transform" in given:
+        values["geometry"] = {**given, "parameters": {}}
     if given.get("settings_digest"):
         values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given}
     if "witness_valid" in given:

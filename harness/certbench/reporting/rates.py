@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
+from certbench.reporting.text import percent
+
 LEGEND = "A rate is followed by its counts and its 95% Wilson confidence interval."
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -45,12 +47,3 @@ class Rate:
             f"{name}_low": low,
             f"{name}_high": high,
         }
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return "-"
-    # Only all and none may look like all and none, and a sliver must not look like 0.1%.
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

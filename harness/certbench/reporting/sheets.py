@@ -11,9 +11,9 @@ from certbench.reporting.export import record
 from certbench.reporting.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
 from certbench.reporting.questions import FIELDS, Question, questions_of, stated
 from certbench.reporting.radii import RadiusRanking, RadiusStanding
-from certbench.reporting.rates import LEGEND, Rate, percent
+from certbench.reporting.rates import LEGEND, Rate
 from certbench.reporting.scoreboard import Scoreboard
-from certbench.reporting.text import duration
+from certbench.reporting.text import duration, percent
 
 Board = Leaderboard | Scoreboard
 Column = Sequence[str]  # its heading, then its cells

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from certbench.reporting.leaderboard import Leaderboard, Ranking, Standing
 from certbench.reporting.questions import stated
-from certbench.reporting.rates import Rate, percent
+from certbench.reporting.rates import Rate
 from certbench.reporting.sheets import (
     COUNTS,
     Board,
@@ -23,7 +23,7 @@ from certbench.reporting.sheets import (
     rankings,
     take_fitting,
 )
-from certbench.reporting.text import counted, printable
+from certbench.reporting.text import counted, percent, printable
 
 _HIDDEN_IF_ZERO = ("falsified", "unknown", "timeouts", "errors", "wrong", "misclassified")
 _SHORTER = {

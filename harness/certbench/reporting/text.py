@@ -78,3 +78,12 @@ def _cell(value: object) -> object:
         return value
     text = value if value.isprintable() else printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "-"
+    # Only all and none may look like all and none, and a sliver must not look like 0.1%.
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

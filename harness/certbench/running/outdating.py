@@ -70,6 +70,8 @@ def review(stored: Results, scope: Scope, digests: Digests) -> Review:
     earlier = {row.key for row in stored.outdated}
     for key in checked:
         row = rows[key]
+        if row.departed == (row.place in present):
+            row = rows[key] = replace(row, departed=not row.departed)
         if not answers_its_place(row) or verifier_changed(row.invocation, key[2], key[0]):
             outdated.add(row.key)
         elif row.contents == contents(row.place):

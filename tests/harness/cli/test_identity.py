@@ -149,10 +149,19 @@ def test_outdated_rows_are_kept_and_not_counted(bench, certbench, board, cut):
         list_instances(bench, [0])
     certbench(RUN if cut else f"{RUN} --select 0:1")
     assert board() == {"bench": (1, 0, 1)}
+    assert [row.get("departed") for row in exported(certbench)] == [None, *[cut] * (COUNT - 1)]
     write_network(bench / "net.onnx", SAFE)
     list_instances(bench, range(COUNT))
     assert certbench(RUN)[1].startswith("1 job to run")
     assert board() == {"bench": (COUNT, COUNT, 0)}
+
+
+def test_an_instance_that_has_left_the_suite_does_not_count_against_a_floor(bench, certbench):
+    certbench(RUN)
+    list_instances(bench, [1, 2])
+    certbench(RUN)
+    certbench("compare base.jsonl out --update")
+    assert "100.0% (2/2)" in certbench("compare base.jsonl out --min-certified 100")[0]
 
 
 def test_rows_of_an_edited_verifier_are_outdated_but_those_of_another_limit_are_not(

@@ -1,7 +1,8 @@
 import pytest
 from scipy.stats import binomtest
 
-from certbench.reporting.rates import Rate, percent
+from certbench.reporting.rates import Rate
+from certbench.reporting.text import percent
 
 
 @pytest.mark.parametrize("total", [1, 2, 7, 100, 12345])

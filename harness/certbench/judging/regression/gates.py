@@ -12,7 +12,7 @@ from certbench.judging.regression.load import hoped_certificate, hoped_radius
 from certbench.judging.regression.pairing import Pair
 from certbench.judging.regression.peers import Peers
 from certbench.problem.row import Place, Row
-from certbench.reporting.text import grouped
+from certbench.reporting.text import grouped, percent
 
 _ROUNDING = 1e-9  # so that a drop of exactly the tolerance passes
 
@@ -129,4 +129,4 @@ def _status(reached: float, hoped: float, least: float) -> Status:
 
 
 def _share(count: int, total: int) -> str:
-    return f"{count / total:.1%} ({count}/{total})"
+    return f"{percent(count / total)} ({count}/{total})"

@@ -43,7 +43,8 @@ def compare_results(
             fate = "its result is outdated: the instance or verifier has since changed or gone"
         findings.append(Finding(row, Status.FAILED, Change.MISSING, fate))
     findings.sort(key=lambda finding: finding.row.key)
-    unanswered = {key[:2] for key in current.pending} | {row.place for row in current.outdated}
+    unanswered = {key[:2] for key in current.pending}
+    unanswered |= {row.place for row in current.outdated if not row.departed}
     gates = [
         *coverage_gates(baseline.rows, pairs),
         *drop_gates(pairs, after, policy),
