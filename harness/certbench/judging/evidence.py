@@ -20,7 +20,7 @@ from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
 from certbench.reporting.text import grouped
-from certbench.running.planning import Digests
+from certbench.running.identity import Digests
 
 Entry = tuple[Row, Witness | None]
 

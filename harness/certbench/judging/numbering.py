@@ -2,18 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 from certbench.judging.matching import Identity, Order, match
 from certbench.problem.row import Row
-
-
-@dataclass(frozen=True, slots=True)
-class Disputed(Row):
-    """A row whose instance has several indices with a fair claim, so that none can stand for it."""
-
-    indices: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -24,9 +17,7 @@ class Number:
     def given_to(self, row: Row) -> Row:
         if not self.rivals:
             return row if row.index == self.index else replace(row, index=self.index)
-        values = {one.name: getattr(row, one.name) for one in fields(Row)}
-        values["index"] = self.index
-        return Disputed(**values, indices=self.rivals | {self.index})
+        return replace(row, index=self.index, disputed_indices=self.rivals | {self.index})
 
 
 def renumber(lists: Sequence[Sequence[Row]]) -> list[dict[int, Number]]:

@@ -8,7 +8,6 @@ from itertools import chain
 from certbench.errors import InputError
 from certbench.judging.grading import settle
 from certbench.judging.naming import lists_files
-from certbench.judging.numbering import Disputed
 from certbench.judging.rules import Rules
 from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
@@ -102,7 +101,7 @@ def _excluded_places(rows: Sequence[Row], rules: Rules) -> set[Place]:
     places = set()
     for row in rows:
         for entry in rules.exclude.instances.get(row.benchmark, ()):
-            if isinstance(entry, int) and isinstance(row, Disputed) and entry in row.indices:
+            if isinstance(entry, int) and entry in row.disputed_indices:
                 raise InputError(
                     f"rules {rules.name}: they exclude instance {entry} of {row.benchmark}, but "
                     "these results list its instances in different orders; name the files instead, "

@@ -126,6 +126,8 @@ class Row:
     contradicted_by: str = ""
     # Likewise, whose witness breaks it in the runtime alone. That is no fault of the verifier.
     rounding_conflict: str = ""
+    # Where joined lists disagree on its instance's index: all that have a fair claim. Derived.
+    disputed_indices: frozenset[int] = frozenset()
     setup: Setup | None = None  # only from an export: a run keeps it with the invocation
 
     @property

@@ -8,8 +8,7 @@ from certbench.errors import InputError, suggestion
 from certbench.problem.row import Key, Row
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.verdict import Verdict
-from certbench.running.identity import Digests as Digests
-from certbench.running.identity import hash_of, identity
+from certbench.running.identity import Digests, hash_of, identity
 from certbench.running.job import Job, VerifierInfo
 from certbench.running.options import Options
 from certbench.running.outdating import Scope, review
