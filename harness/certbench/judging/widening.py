@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from certbench.errors import InputError
 from certbench.judging.replay import Runtime
@@ -83,8 +83,16 @@ class WideRuntime:
 def _reference(network: Network) -> Callable[[Floats], Floats]:
     """ONNX's own evaluator, in NumPy."""
     from onnx.reference import ReferenceEvaluator  # only now, as few runs need it
+    from onnx.reference.op_run import OpRun
 
-    evaluator = ReferenceEvaluator(network.model)
+    class BatchNormalization(OpRun):
+        """Its own mixes in the batch's statistics under opsets 9 to 13, as in training."""
+
+        def _run(self, x: Floats, *stored: Floats, **attributes: float) -> tuple[Floats]:
+            scale, bias, mean, variance = (one.reshape(-1, *[1] * (x.ndim - 2)) for one in stored)
+            return ((x - mean) / np.sqrt(variance + attributes["epsilon"]) * scale + bias,)
+
+    evaluator = ReferenceEvaluator(network.model, new_ops=[BatchNormalization])
     ends = np.cumsum([port.size for port in network.inputs])
 
     def run(inputs: Floats) -> Floats:
@@ -105,15 +113,24 @@ def _widened(original: onnx.ModelProto) -> onnx.ModelProto:
     model = copy.deepcopy(original)
     graph = model.graph
     del graph.value_info[:]
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in original.graph.input if value.name not in stored]
+    del graph.input[:], graph.node[:]
+    graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs
     for value in [*graph.input, *graph.output]:
         if value.type.tensor_type.elem_type in _NARROW:
             value.type.tensor_type.elem_type = TensorProto.DOUBLE
+
+    def narrowed(name: str) -> str:
+        """A new name for the narrow values, from which a Cast gives the old one."""
+        cast = helper.make_node("Cast", [f"{name}/narrow"], [name], to=TensorProto.DOUBLE)
+        graph.node.append(cast)
+        return f"{name}/narrow"
+
     for tensor in graph.initializer:
         if tensor.data_type in _NARROW:
-            array = numpy_helper.to_array(tensor).astype(np.float64)
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    stored = {tensor.name for tensor in graph.initializer}
-    del graph.node[:]
+            tensor.name = narrowed(tensor.name)
     for source in original.graph.node:
         graph.node.append(source)
         node = graph.node[-1]
@@ -124,9 +141,7 @@ def _widened(original: onnx.ModelProto) -> onnx.ModelProto:
         if node.op_type == "Cast" and node.input[0] not in stored:
             next(item for item in node.attribute if item.name == "to").i = TensorProto.DOUBLE
         else:  # a constant keeps its value, which a Cast of a stored weight rounds
-            name = node.output[0]
-            node.output[0] = f"{name}/narrow"
-            graph.node.append(helper.make_node("Cast", node.output, [name], to=TensorProto.DOUBLE))
+            node.output[0] = narrowed(node.output[0])
     return model
 
 

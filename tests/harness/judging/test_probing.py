@@ -128,6 +128,7 @@ def absorbing(m, source):
 
 def pooled(m):
     image = m.Conv(m.Reshape("x", [1, 1, 1, 2]), np.ones((1, 1, 1, 1)))
+    image = m.BatchNormalization(image, [1.0], [0.0], [0.0], [1.0], momentum=0.5)
     return m.Flatten(m.AveragePool(image, kernel_shape=[1, 1]))
 
 
@@ -155,7 +156,7 @@ def constant(m, number):
     ],
 )
 def test_whether_a_witness_works_only_through_rounding(tmp_path, build, violation, expected):
-    model = Model((1, 2))
+    model = Model((1, 2), opset=13)
     build(model)
     assertions = [box((0, 1), (0, 1)), violation]
     instance = written(tmp_path, model.save(tmp_path / "n.onnx").path, assertions, 2, 2)

@@ -35,9 +35,10 @@ def log_of(folder, arguments, **variables):
     write_property(folder / "p.vnnlib", [0] * 288, [0.1] * 288, 2, "(>= Y_0 1000)")
     (folder / "instances.csv").write_text("n.onnx,p.vnnlib,60\n")
     variables |= {"ONEDNN_VERBOSE": "1", "PYTHONPATH": str(CASES.parents[1])}
+    inherited = {name: value for name, value in os.environ.items() if "FPMATH" not in name}
     command = [sys.executable, *arguments]
     done = subprocess.run(
-        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=True
+        command, cwd=folder, env=inherited | variables, capture_output=True, text=True, check=True
     )
     log = done.stdout + "".join(path.read_text() for path in folder.rglob("*.log"))
     assert "unsat" in log or "certified" in log.lower()
