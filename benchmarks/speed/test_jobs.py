@@ -7,13 +7,17 @@ import time
 
 import pytest
 
-from certbench.problem.suite import Instance, VerifierEntry
+from certbench.judging.referee import Referee
+from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.executor import Executor
-from certbench.running.job import Ending, Job
-from certbench.running.slots import default_memory, make_slots
+from certbench.running.job import Ending
+from certbench.running.options import Options
+from certbench.running.planning import assign, describe_variants
+from certbench.running.slots import make_slots
+from certbench.running.station import Station
 from tests.harness.running.jobs import has_survivors, mock, unruly_job
-from tests.locations import CASES
+from tests.harness.toy import threshold_instance
 
 INTERVAL = VerifierEntry("interval", "interval")
 SLOT = make_slots(1)[0]
@@ -31,17 +35,17 @@ def test_starting_python_and_importing_torch(benchmark):
 
 
 @pytest.mark.benchmark(group="one more job")
-def test_a_trivial_job_costs_a_twentieth_of_that(benchmark, tmp_path):
-    case = CASES / "bound_attained"
-    networks = {"": case.with_suffix(".onnx")}
-    instance = Instance("speed", 0, case.name, networks, case.with_suffix(".vnnlib"), 30.0)
-    job = Job(instance, INTERVAL, default_memory(1))
+def test_a_trivial_job_costs_a_fortieth_of_that(benchmark, tmp_path):
+    """With the checks on its files, and with onnxruntime's look at its proof."""
+    instance, options = threshold_instance(tmp_path, threshold=2.0), Options()
     with Executor([INTERVAL]) as executor:
-        arguments = (job, SLOT, tmp_path / "log")
-        outcome = benchmark.pedantic(executor.run, arguments, rounds=50, warmup_rounds=2)
-    assert outcome.answer.claim in (Verdict.SAT, Verdict.UNSAT, Verdict.UNKNOWN)
+        variants = describe_variants([instance], [INTERVAL], executor.describe)
+        arguments = (*assign([instance], variants, options), executor, tmp_path)
+        carry_out = Station(SLOT, Referee()).carry_out
+        done = benchmark.pedantic(carry_out, arguments, rounds=50, warmup_rounds=2)
+    assert done.row.verdict is Verdict.UNSAT
     baseline = statistics.median(import_torch() for _ in range(3))
-    assert benchmark.stats["median"] <= baseline / 20
+    assert benchmark.stats["median"] <= baseline / 40
 
 
 @pytest.mark.benchmark(group="a job that ignores a limit of 0.2 s")

@@ -73,6 +73,7 @@ def debug(
         raise InputError(f"choose one of {counted(len(instances), 'instance')} with --index")
     instance = replace(instances[0], timeout=timeout or instances[0].timeout)
     job = Job(instance, entries[0].on(instance.benchmark), options.memory_limit(), seed, budget)
+    job = replace(job, hidden=tuple(str(path.resolve()) for path in suite.answer_files))
     _run(job, device, post_mortem)
 
 

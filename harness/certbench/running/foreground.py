@@ -26,7 +26,7 @@ def run_in_foreground(job: Job, device: str = "cpu") -> Answer:
     }
     with ExitStack() as cleanup:
         if isinstance(verifier, Tool):
-            verifier.work_in(Path(cleanup.enter_context(scratch_folder())))
+            verifier.work_in(Path(cleanup.enter_context(scratch_folder())), hidden=job.hidden)
             cleanup.callback(verifier.close)
         request = Solve(job, device, prepared)
         return checked_answer(solve(verifier, request, Deadline.after, _check))

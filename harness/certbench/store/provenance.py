@@ -10,12 +10,13 @@ from pathlib import Path
 import psutil
 
 _PACKAGES = ("certbench", "numpy", "onnx", "onnxruntime", "torch")
+_ENVIRONMENT = re.compile(r"(\.environment\s*=).*", re.DOTALL)  # --set may give a tool a secret
 
 
 def provenance() -> dict[str, object]:
     return {
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": sys.argv,
+        "command": [_ENVIRONMENT.sub(r"\1[hidden]", word) for word in sys.argv],
         "directory": str(Path.cwd()),
         "machine": {
             "host": platform.node(),

@@ -19,6 +19,7 @@ class Shifting(Verifier):
     by_path: bool = False
     """Whether it opens the network's file itself, after waiting."""
     seconds: float = 0.0
+    notes: Path | None = None
 
     def solve(self, task, deadline, report):
         path, network = task.question.path, task.networks[""]

@@ -113,6 +113,17 @@ def test_a_swap_that_is_undone_within_a_job_is_noticed(bench, start, certbench):
     assert [row["claim"] for row in exported(certbench)] == ["sat"] * COUNT
 
 
+def test_a_verifiers_file_that_changes_during_a_run_leaves_no_row(workspace, bench, start):
+    (workspace / "notes.txt").write_text("before")
+    (bench / "1.vnnlib.stall").touch()
+    process = start(f"{RUN} --set shifting.notes=notes.txt")
+    wait_for((bench / "1.vnnlib.waiting").exists)
+    (workspace / "notes.txt").write_text("after")
+    (bench / "1.vnnlib.stall").unlink()
+    assert "notes.txt changed while it was in use" in process.communicate(timeout=120)[1]
+    assert [row.index for row in read_run(workspace / "out").rows] == [0]
+
+
 @pytest.mark.parametrize(
     ("name", "contents", "lost", "counted"),
     [
