@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from certbench.reporting.export_reading import read_export
+from certbench.reporting.exports.reading import read_export
 from tests.locations import ROOT
 
 BASELINE = ROOT / "results" / "baseline.jsonl"

@@ -14,13 +14,13 @@ import pytest
 import torch
 
 from certbench.formats.loading import load_question
-from certbench.formats.suite import read_suite
-from certbench.formats.transform import parse_transform
+from certbench.formats.suites.reading import read_suite
+from certbench.formats.suites.transform import parse_transform
 from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
-from certbench.running.catalogue import Catalogue
-from certbench.running.grids import expand_grid
+from certbench.running.planning.grids import expand_grid
+from certbench.running.process.catalogue import Catalogue
 from certbench.sdk import Task
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown

@@ -20,10 +20,10 @@ from typer.main import get_command
 
 from certbench.adapters.discovery import load_verifier, registered
 from certbench.cli import app
-from certbench.formats.public import is_public_name, public_names, public_sources
-from certbench.formats.suite import bundled_suites, read_suite
-from certbench.formats.suite_schema import SuiteFile
-from certbench.judging.rules import read_rules
+from certbench.formats.suites.public import is_public_name, public_names, public_sources
+from certbench.formats.suites.reading import bundled_suites, read_suite
+from certbench.formats.suites.schema import SuiteFile
+from certbench.formats.vnncomp.rules import read_rules
 from certbench.store.reading import read_run
 from tests.locations import ROOT
 from tests.manual import PAGES, blocks, spans, tokens

@@ -8,14 +8,14 @@ import time
 import pytest
 
 from certbench.judging.referee import Referee
+from certbench.problem.outcome import Ending
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
-from certbench.running.executor import Executor
-from certbench.running.job import Ending
+from certbench.running.hardware.slots import make_slots
 from certbench.running.options import Options
-from certbench.running.planning import assign, describe_variants
-from certbench.running.slots import make_slots
-from certbench.running.station import Station
+from certbench.running.planning.plan import assign, describe_variants
+from certbench.running.process.executor import Executor
+from certbench.running.slot_runner import SlotRunner
 from tests.harness.running.jobs import has_survivors, mock, unruly_job
 from tests.harness.toy import threshold_instance
 
@@ -41,7 +41,7 @@ def test_a_trivial_job_costs_a_fortieth_of_that(benchmark, tmp_path):
     with Executor([INTERVAL]) as executor:
         variants = describe_variants([instance], [INTERVAL], executor.describe)
         arguments = (*assign([instance], variants, options), executor, tmp_path)
-        carry_out = Station(SLOT, Referee()).carry_out
+        carry_out = SlotRunner(SLOT, Referee()).carry_out
         done = benchmark.pedantic(carry_out, arguments, rounds=50, warmup_rounds=2)
     assert done.row.verdict is Verdict.UNSAT
     baseline = statistics.median(import_torch() for _ in range(3))

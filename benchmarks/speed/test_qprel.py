@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 
 from certbench.formats.onnx_file import read_network
 from certbench.sdk import Deadline, Radius, Sample, Task
+from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.quadratic.certification import Certification
 from certbench_verifiers.programs.quadratic.external import solve_with_piqp
 from certbench_verifiers.qprel import QPRel
-from certbench_verifiers.search.effort import Effort
 from tests.locations import REFERENCE_DATA, needs_reference_data
 
 pytestmark = [needs_reference_data, pytest.mark.benchmark(timer=time.process_time)]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from certbench.formats.results_csv import read_results
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
+from certbench.formats.vnncomp.results_csv import read_results
 from tests.harness.formats.builders import labelled_suite, write
 
 pytestmark = pytest.mark.parametrize("count", [1_000, 10_000])

@@ -6,11 +6,11 @@ import random
 
 import pytest
 
-from certbench.judging.rules import read_rules
+from certbench.formats.vnncomp.rules import read_rules
 from certbench.problem.row import Replay, Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.scoreboard import build_scoreboard
-from certbench.reporting.tables import write_table
+from certbench.reporting.tables.scoreboard import build_scoreboard
+from certbench.reporting.tables.writers import write_table
 from certbench.store.reading import read_run
 from certbench.store.writing import open_run
 

@@ -8,7 +8,7 @@ import pytest
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.leaderboard import build_leaderboard
+from certbench.reporting.tables.leaderboard import build_leaderboard
 from certbench.store.database import FILE_NAME, ROW
 from certbench.store.reading import read_run
 from certbench.store.writing import open_run

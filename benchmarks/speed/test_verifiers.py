@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from certbench.formats.transform import parse_transform
+from certbench.formats.suites.transform import parse_transform
 from certbench.sdk import (
     Deadline,
     Geometric,
@@ -24,13 +24,13 @@ from certbench.sdk import (
 )
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
-from certbench_verifiers.bounds.interval import Interval as Limits
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.deepg import DeepG
 from certbench_verifiers.interval import Interval
 from certbench_verifiers.lp import LP
-from certbench_verifiers.network.condensing import condensed
-from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.numerics.interval import Interval as Limits
+from certbench_verifiers.operations.condensing import condensed
+from certbench_verifiers.operations.lowering import lower
 from certbench_verifiers.polyhedra import Polyhedra
 from certbench_verifiers.programs.threads import one_thread
 from certbench_verifiers.qprel import QPRel

@@ -2,9 +2,10 @@
 
 from certbench.adapters.contract import Deadline, Report, Verifier
 from certbench.adapters.radius_search import ball_decider, search_radius
-from certbench.collector import collector_paused
 from certbench.errors import InputError, UnsupportedError
-from certbench.judging.replay import Runtime, replay
+from certbench.garbage_collection import collector_paused
+from certbench.judging.replay import replay
+from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
 from certbench.problem.ball import Ball

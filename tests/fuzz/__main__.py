@@ -12,7 +12,7 @@ import atheris
 
 with atheris.instrument_imports(include=["certbench", "certbench_verifiers"]):
     # `read_suite` would import this late, and with it the other readers.
-    import certbench.formats.deepg_config  # noqa: F401
+    import certbench.formats.suites.deepg_config  # noqa: F401
     from certbench.errors import InputError, UnsupportedError
     from tests.fuzz.targets import TARGETS
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from certbench.errors import UnsupportedError
-from certbench.formats.transform import format_transform, parse_transform
+from certbench.formats.suites.transform import format_transform, parse_transform
 from certbench.formats.vnnlib import read_property
 from certbench.formats.vnnlib.census import count_disjuncts
 from certbench.formats.vnnlib.scanner import Scanner
-from certbench.formats.witness import format_witness, parse_witness
+from certbench.formats.vnnlib.witness import format_witness, parse_witness
 from certbench.problem.formula import And, Declaration, Property
 from certbench.problem.network import Port
 from certbench.problem.row import Witness

@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from certbench.formats.results_csv import read_results
-from certbench.formats.suite import read_suite
-from certbench.formats.witness_verdicts import read_witness_verdicts
+from certbench.formats.suites.reading import read_suite
+from certbench.formats.vnncomp.results_csv import read_results
+from certbench.formats.vnncomp.witness_verdicts import read_witness_verdicts
 from certbench.problem.suite import Broken
 from tests.harness.formats.builders import linear, write
 

@@ -8,8 +8,8 @@ from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.goals.bounding import certify
+from certbench_verifiers.heuristics.lagrangian_ascent import ascend
 from certbench_verifiers.qprel import QPRel
-from certbench_verifiers.search.dual_ascent import ascend
 from tests.verifiers.exact_radius import exact_radius
 from tests.verifiers.models import DEVICES, Model, perceptron
 from tests.verifiers.tasks import answer_of
@@ -63,7 +63,7 @@ def test_the_budget_caps_the_tuning_of_slopes(budget, monkeypatch):
         steps.append(method.steps)
         return certify(task, method, deadline)
 
-    monkeypatch.setattr("certbench_verifiers.radius.bracketing.certify", counted)
+    monkeypatch.setattr("certbench_verifiers.strategies.radius.certify", counted)
     network, values = perceptron([6, 8, 8, 3], "HardSwish").network(), np.full(6, 0.5)
     question = Radius(Sample(values, int(Runtime(network)(values).argmax())), "l2", False)
     assert answer_of(Auto(), Task({"": network}, question, budget=budget)).radius_lower > 0
@@ -71,7 +71,7 @@ def test_the_budget_caps_the_tuning_of_slopes(budget, monkeypatch):
 
 
 def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):
-    monkeypatch.setattr("certbench_verifiers.radius.bracketing.l2_improvements", lambda *_: [100.0])
+    monkeypatch.setattr("certbench_verifiers.strategies.radius.l2_improvements", lambda *_: [100.0])
     assert answer_of(Auto(), posed([14, 4, 3, 3], 3, "l2", False)[1]).radius_lower == 100
 
 
@@ -81,9 +81,9 @@ def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
         start, clauses = replace(start, weights=others), replace(clauses, members=others)
         return ascend(dual, bounds, start, steps, knobs, clauses, pace)
 
-    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
-    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.ascend", on_other_rows)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.ascend", on_other_rows)
     for seed in (2, 3):
         model, task = posed([14, 4, 3, 3], seed, "linf", False)
         ball = task.question.ball(1.01 * exact_radius(model, task.question.sample, "linf", False))

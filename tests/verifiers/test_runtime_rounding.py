@@ -11,15 +11,15 @@ from scipy.special import expit
 from certbench.problem.geometric import Step
 from certbench.sdk import Ball, Geometric, Radius, Runtime, Sample, Task, UnsupportedError
 from certbench_verifiers.auto import Auto
-from certbench_verifiers.bounds.interval import Interval as Ends
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.deepg import DeepG
 from certbench_verifiers.interval import Interval
 from certbench_verifiers.lp import LP
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.numerics.interval import Interval as Ends
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lowering import lower
 from certbench_verifiers.polyhedra import Polyhedra
 from certbench_verifiers.qprel import QPRel
 from certbench_verifiers.sdp import SDP

@@ -8,18 +8,18 @@ import torch
 from certbench.sdk import Ball, Deadline, Runtime, Sample, Task, UnsupportedError
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
-from certbench_verifiers.bounds.interval import Interval as Ends
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
+from certbench_verifiers.branching.frontier import Frontier
+from certbench_verifiers.branching.refining import Refinement
 from certbench_verifiers.crown import Crown
 from certbench_verifiers.interval import Interval
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.base import Slopes
-from certbench_verifiers.network.rewriting import without_maxima
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval as Ends
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lowering import lower
+from certbench_verifiers.operations.rewriting import without_maxima
 from certbench_verifiers.polyhedra import Polyhedra
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.frontier import Frontier
-from certbench_verifiers.search.refining import Refinement
 from tests.locations import CASES
 from tests.verifiers.exact import least_greatest
 from tests.verifiers.models import DEVICES, Model, operator_model, perceptron
@@ -33,8 +33,8 @@ PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
 @pytest.mark.parametrize("seed", range(6))
 def test_verdicts_on_either_side_of_the_exact_minimum(seed, inputs, device, tmp_path, monkeypatch):
     # With the attacks out of the way, a box that is wrongly dropped shows as a false certificate.
-    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
     model = perceptron([inputs, 8, 8, 2], seed=seed)
     model.save(tmp_path / "n.onnx")
     lower, upper = [-1.0] * inputs, [1.0] * inputs
@@ -180,8 +180,8 @@ def test_a_ball_whose_norm_overflows_is_not_certified(tmp_path):
 @pytest.mark.parametrize(("limit", "expected"), [(0.01, "unsat"), (-0.01, "sat")])
 def test_max_pooling_is_split_to_the_end(limit, expected, tmp_path, monkeypatch):
     # The greatest of 15 values is never below their mean, and meets it only where all are equal.
-    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.search.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
     model, window = Model((1, 1, 15)), {"kernel_shape": [5], "strides": [5]}
     greatest = model.GlobalMaxPool(model.AveragePool("x", **window))
     model.Sub(greatest, model.Sub(model.Mul(greatest, 2.0), model.GlobalAveragePool("x")))
@@ -252,8 +252,8 @@ def test_an_attack_leaves_a_plateau_of_dead_neurons(tmp_path):
 def test_batches_shrink_to_the_memory_limit(inputs, tmp_path, monkeypatch):
     perceptron([inputs, 200, 200, 1]).save(tmp_path / "n.onnx")
     spec = write_property(tmp_path / "p.vnnlib", [-30] * inputs, [30] * inputs, 1, "(>= Y_0 25)")
-    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.goals.witnesses.WitnessCheck.best", lambda *_: None)
     pop, sizes = Frontier.pop, []
     monkeypatch.setattr(Frontier, "pop", lambda own, most: sizes.append(most) or pop(own, most))
     largest = []
@@ -285,7 +285,7 @@ def test_refinement_does_not_trust_the_ascent_to_keep_its_rows(monkeypatch):
     def lying(dual, bounds, start, *_, **__):
         return replace(start, weights=0 * start.weights), None
 
-    monkeypatch.setattr("certbench_verifiers.search.refining.ascend", lying)
+    monkeypatch.setattr("certbench_verifiers.branching.refining.ascend", lying)
     model = perceptron([14, 8, 6, 4])
     runtime = Runtime(model.network())
     model.Relu(model.nodes[-1].output[0])
@@ -298,9 +298,9 @@ def test_refinement_does_not_trust_the_ascent_to_keep_its_rows(monkeypatch):
 def test_waiting_subproblems_stay_within_their_share_of_memory(tmp_path, monkeypatch):
     perceptron([14, 200, 200, 1]).save(tmp_path / "n.onnx")
     spec = write_property(tmp_path / "p.vnnlib", [-30] * 14, [30] * 14, 1, "(>= Y_0 25)")
-    monkeypatch.setattr("certbench_verifiers.search.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
-    monkeypatch.setattr("certbench_verifiers.search.branching._MOST_WAITING_BYTES", 2**24)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
+    monkeypatch.setattr("certbench_verifiers.goals.witnesses.WitnessCheck.best", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.branching.loop._MOST_WAITING_BYTES", 2**24)
     pop, held = Frontier.pop, []
     monkeypatch.setattr(Frontier, "pop", lambda own, most: held.append(own.bytes) or pop(own, most))
     answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=5500))
@@ -309,7 +309,7 @@ def test_waiting_subproblems_stay_within_their_share_of_memory(tmp_path, monkeyp
 
 @pytest.mark.parametrize("violated", range(3))
 def test_no_open_clause_is_lost_when_the_search_starts_again(violated, tmp_path, monkeypatch):
-    monkeypatch.setattr("certbench_verifiers.search.witnesses.WitnessCheck.best", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.goals.witnesses.WitnessCheck.best", lambda *_: None)
     model, box = perceptron([14, 8, 8, 3], seed=1), ([-1] * 14, [1] * 14)
     model.save(tmp_path / "n.onnx")
     limits = np.array([least_greatest(model, *box, row[None]) for row in np.eye(3)]) - 0.01

@@ -29,7 +29,7 @@ from certbench_verifiers.crown import Crown
 from certbench_verifiers.deepg import DeepG
 from certbench_verifiers.interval import Interval
 from certbench_verifiers.lp import LP
-from certbench_verifiers.network.lowering import lower, opaque
+from certbench_verifiers.operations.lowering import lower, opaque
 from certbench_verifiers.polyhedra import Polyhedra
 from certbench_verifiers.qprel import QPRel
 from certbench_verifiers.sdp import SDP

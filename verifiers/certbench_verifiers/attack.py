@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pydantic import PositiveInt
 
 from certbench.sdk import Answer, Deadline, Floats, Geometric, Radius, Report, Task, Verdict
+from certbench_verifiers.attacks.gradient import attack
+from certbench_verifiers.attacks.nearest import NearestViolation
+from certbench_verifiers.attacks.sampling import sample
 from certbench_verifiers.base import AttackingVerifier
 from certbench_verifiers.geometry.problem import Problem
-from certbench_verifiers.geometry.solving import search
 from certbench_verifiers.goals.posing import pose
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.gradient_attack import attack
-from certbench_verifiers.search.nearest import NearestViolation
-from certbench_verifiers.search.sampling import sample
-from certbench_verifiers.search.witnesses import WitnessCheck
+from certbench_verifiers.goals.witnesses import WitnessCheck
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.strategies.geometric import search
 
 
 class Attack(AttackingVerifier):

@@ -3,14 +3,14 @@ from dataclasses import replace
 from certbench.sdk import Answer, Ball, Deadline, Geometric, Radius, Report, Task, Verdict
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.base import AttackingVerifier
-from certbench_verifiers.geometry import solving as geometric
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.posing import pose
-from certbench_verifiers.radius.bracketing import Bracket
-from certbench_verifiers.radius.relaxations import l2_improvements
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.portfolio import decide_all
-from certbench_verifiers.search.witnesses import WitnessCheck
+from certbench_verifiers.goals.witnesses import WitnessCheck
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.strategies import geometric
+from certbench_verifiers.strategies.portfolio import decide_all
+from certbench_verifiers.strategies.radius import Bracket
+from certbench_verifiers.strategies.radius_relaxations import l2_improvements
 
 
 class Auto(AttackingVerifier):

@@ -19,7 +19,7 @@ from certbench.sdk import (
     Verdict,
     Verifier,
 )
-from certbench_verifiers.network.lowering import NoBoundsError, check_lowering, opaque
+from certbench_verifiers.operations.lowering import NoBoundsError, check_lowering, opaque
 
 
 class GraphVerifier(Verifier):

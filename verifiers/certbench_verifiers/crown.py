@@ -5,7 +5,7 @@ from pydantic import NonNegativeInt
 from certbench.sdk import Answer, Deadline, Report, Task
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.goals.bounding import Method, certify
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.operations.base import Slopes
 
 
 class Crown(GraphVerifier):

@@ -5,7 +5,7 @@ from certbench_verifiers.base import SplittingVerifier
 from certbench_verifiers.geometry.fitting import Fitting
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.splits import certify_splits
-from certbench_verifiers.search.effort import Effort
+from certbench_verifiers.numerics.effort import Effort
 
 
 class DeepG(SplittingVerifier):

@@ -1,11 +1,11 @@
 from certbench.sdk import Answer, Deadline, Report, Task, UnsupportedError
 from certbench_verifiers.base import GraphVerifier
-from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.programs.clauses import Domain, decide
 from certbench_verifiers.programs.layers import count_connections, count_neurons
 from certbench_verifiers.programs.linear.solvers import SolverName, open_backend
 from certbench_verifiers.programs.linear.triangles import Triangles, tightened
-from certbench_verifiers.search.effort import Effort
 
 _MOST_NEURONS = 50_000
 _MOST_CONNECTIONS = 10_000_000

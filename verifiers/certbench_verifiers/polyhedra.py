@@ -6,7 +6,7 @@ from certbench_verifiers.geometry.pixels import pixel_planes
 from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.splits import certify_splits
 from certbench_verifiers.goals.bounding import Method, certify
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.operations.base import Slopes
 
 
 class Polyhedra(SplittingVerifier):

@@ -15,13 +15,13 @@ from certbench.sdk import (
     Verdict,
 )
 from certbench_verifiers.base import GraphVerifier
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.rewriting import with_relus
+from certbench_verifiers.goals.witnesses import WitnessCheck
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.operations.lowering import lower
+from certbench_verifiers.operations.rewriting import with_relus
 from certbench_verifiers.programs.quadratic.certification import Certification, Solver
 from certbench_verifiers.programs.quadratic.multipliers import checked_layers, find_multipliers
 from certbench_verifiers.programs.threads import one_thread
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.witnesses import WitnessCheck
 
 _STEPS = 10
 _EXACT_WITHIN = 1e-3

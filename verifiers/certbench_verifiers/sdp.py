@@ -2,11 +2,11 @@ from functools import partial
 
 from certbench.sdk import Answer, Deadline, Report, Task, UnsupportedError
 from certbench_verifiers.base import GraphVerifier
-from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.programs.clauses import decide
 from certbench_verifiers.programs.layers import count_neurons
 from certbench_verifiers.programs.semidefinite.lifting import Lifting
-from certbench_verifiers.search.effort import Effort
 
 _MOST_MULTIPLIERS = 5_000  # Newton's system is dense in them
 

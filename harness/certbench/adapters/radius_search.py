@@ -9,7 +9,8 @@ import numpy as np
 
 from certbench.adapters.contract import Deadline, Report
 from certbench.errors import UnsupportedError
-from certbench.judging.replay import Runtime, replay
+from certbench.judging.replay import replay
+from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball

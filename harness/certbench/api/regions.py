@@ -12,9 +12,9 @@ from pydantic import ValidationError
 
 from certbench.api.arguments import plain
 from certbench.errors import InputError
-from certbench.formats.images import Layout
-from certbench.formats.suite_schema import BenchmarkTable
-from certbench.formats.suite_toml import read_benchmark
+from certbench.formats.datasets.images import Layout
+from certbench.formats.suites.schema import BenchmarkTable
+from certbench.formats.suites.toml_suite import read_benchmark
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Norm
 from certbench.problem.geometric import Geometric, Interpolation

@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 from certbench.api.arguments import AnyPath, as_path, chosen_writer
 from certbench.errors import InputError
-from certbench.judging.rules import read_rules
-from certbench.reporting.export import record
-from certbench.reporting.leaderboard import build_leaderboard
-from certbench.reporting.notes import completeness
-from certbench.reporting.scoreboard import build_scoreboard
-from certbench.reporting.sheets import Board, lay_out
-from certbench.reporting.tables import WRITERS
+from certbench.formats.vnncomp.rules import read_rules
+from certbench.reporting.exports.writing import record
+from certbench.reporting.tables.leaderboard import build_leaderboard
+from certbench.reporting.tables.notes import completeness
+from certbench.reporting.tables.scoreboard import build_scoreboard
+from certbench.reporting.tables.sheets import Board, lay_out
+from certbench.reporting.tables.writers import WRITERS
 from certbench.store.merging import read_runs
 from certbench.store.reading import Results
 

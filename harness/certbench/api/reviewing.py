@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_path, chosen_writer
-from certbench.judging.regression import Comparison, Finding, Gate, Policy, compare_results
-from certbench.reporting.comparison import WRITERS
-from certbench.reporting.export_reading import read_results
+from certbench.regression import Comparison, Finding, Gate, Policy, compare_results
+from certbench.reporting.exports.reading import read_results
+from certbench.reporting.tables.comparison import WRITERS
 
 
 class Thresholds(TypedDict, total=False):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_names, as_path, make_options, plain
 from certbench.errors import InputError, suggestion
-from certbench.formats.selection import parse_selection
-from certbench.running.choosing import choose_instances, choose_verifiers
-from certbench.running.executor import Executor
-from certbench.running.shards import parse_shard
+from certbench.formats.suites.selection import parse_selection
+from certbench.running.planning.choosing import choose_instances, choose_verifiers
+from certbench.running.planning.shards import parse_shard
+from certbench.running.process.executor import Executor
 
 if TYPE_CHECKING:
     from certbench.running.operations import Request
@@ -63,7 +63,7 @@ def run(
     with open_request(suite, verifiers, **options) as (request, executor):
         from rich.console import Console
 
-        from certbench.reporting.export import record
+        from certbench.reporting.exports.writing import record
         from certbench.running.operations import run_suite
         from certbench.running.progress import Display, Observer
 
@@ -90,7 +90,7 @@ def open_request(
         for path in (given.get("out"), given.get("network"), given.get("images"))
     )
     with Executor() as executor:  # it imports NumPy and onnx while we do
-        from certbench.formats.suite import read_suite
+        from certbench.formats.suites.reading import read_suite
 
         suite = read_suite(os.path.expanduser(source), network, images)  # noqa: PTH111
         settings = plain(given.get("settings", {}))
@@ -104,10 +104,10 @@ def open_request(
         if part:
             instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
 
-        from certbench.running.concurrency import default_jobs
-        from certbench.running.folders import default_folder
-        from certbench.running.grids import expand_grid
         from certbench.running.operations import Request
+        from certbench.running.planning.concurrency import default_jobs
+        from certbench.running.planning.folders import default_folder
+        from certbench.running.planning.grids import expand_grid
 
         if "jobs" not in stated:  # by the whole suite, so that every part of it runs alike
             options = replace(options, jobs=default_jobs(suite.instances, options))

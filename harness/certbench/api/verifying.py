@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_path, make_options, plain
-from certbench.api.standby import Standby
+from certbench.api.idle_executor import IdleExecutor
 from certbench.errors import InputError, UnsupportedError
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
-from certbench.running.choosing import choose_verifier
-from certbench.running.executor import Cancelled, Executor
+from certbench.running.planning.choosing import choose_verifier
+from certbench.running.process.executor import Cancelled, Executor
 
 if TYPE_CHECKING:
     from certbench.api.regions import Region
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from certbench.running.operations import Verification
 
 Networks = AnyPath | Mapping[str, AnyPath]
-_STANDBY = Standby()
+_IDLE = IdleExecutor()
 
 
 class Limits(TypedDict, total=False):
@@ -108,7 +108,7 @@ class Engine:
         """`question` is a VNN-LIB file, or what `ball`, `geometric` or `radius` returns."""
         from certbench.api.regions import Region
         from certbench.problem.task import Labelled
-        from certbench.reporting.export import record
+        from certbench.reporting.exports.writing import record
 
         done = self.carry_out(self.instance(network, question))
         row, witness = done.row, done.witness
@@ -173,7 +173,7 @@ class Engine:
 class _Borrower(Engine):
     def _new_executor(self) -> AbstractContextManager[Executor]:
         """An adapter's file is imported afresh, as it may be edited between calls."""
-        return Executor() if self._entry.use.endswith(".py") else _STANDBY.lend()
+        return Executor() if self._entry.use.endswith(".py") else _IDLE.lend()
 
 
 def verify(

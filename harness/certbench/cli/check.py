@@ -11,7 +11,7 @@ import typer
 from certbench.cli.shared import Device, Memory, Seed, Settings, parse_settings
 from certbench.errors import InputError
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted, printable
+from certbench.text import counted, printable
 
 if TYPE_CHECKING:
     from certbench.conformance.checks import Finding
@@ -45,10 +45,10 @@ def check(
 ) -> None:
     """Test a verifier's conformance and soundness on instances with known answers."""
     from certbench.conformance.cases import generate
-    from certbench.formats.suite import read_suite
-    from certbench.running.choosing import choose_instances, choose_verifiers
-    from certbench.running.executor import Executor
+    from certbench.formats.suites.reading import read_suite
     from certbench.running.options import Options, parse_memory
+    from certbench.running.planning.choosing import choose_instances, choose_verifiers
+    from certbench.running.process.executor import Executor
     from certbench.store.writing import folder_name
 
     options = Options(timeout=timeout, memory=parse_memory(memory), seed=seed, device=device)

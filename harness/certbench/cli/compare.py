@@ -9,7 +9,7 @@ import typer
 
 from certbench.cli.shared import tell
 from certbench.errors import InputError
-from certbench.reporting.text import counted
+from certbench.text import counted
 
 
 class ComparisonFormat(StrEnum):
@@ -63,10 +63,10 @@ def compare(
     ] = False,
 ) -> None:
     """Exit with 1 if a run certifies less than its baseline."""
-    from certbench.judging.regression import Policy, compare_results
-    from certbench.reporting.baseline import update_baseline
-    from certbench.reporting.comparison import WRITERS
-    from certbench.reporting.export_reading import read_results
+    from certbench.regression import Policy, compare_results
+    from certbench.reporting.exports.baseline import update_baseline
+    from certbench.reporting.exports.reading import read_results
+    from certbench.reporting.tables.comparison import WRITERS
 
     policy = Policy(
         tolerance, radius_tolerance, min_certified, min_accuracy, slowdown, strict, pool_properties

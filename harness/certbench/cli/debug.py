@@ -16,7 +16,7 @@ from certbench.cli.shared import (
 )
 from certbench.errors import InputError, UnsupportedError
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted, printable
+from certbench.text import counted, printable
 
 if TYPE_CHECKING:
     from certbench.problem.answer import Answer
@@ -53,11 +53,11 @@ def debug(
     """Run one job in this process, under a debugger."""
     from dataclasses import replace
 
-    from certbench.formats.selection import parse_selection
-    from certbench.formats.suite import read_suite
-    from certbench.running.choosing import choose_instances, choose_verifiers
+    from certbench.formats.suites.reading import read_suite
+    from certbench.formats.suites.selection import parse_selection
     from certbench.running.job import Job
     from certbench.running.options import Options
+    from certbench.running.planning.choosing import choose_instances, choose_verifiers
 
     options = Options(timeout=timeout, device=device)
     suite = read_suite(source, network, images)
@@ -80,9 +80,9 @@ def debug(
 def _run(job: "Job", device: str, post_mortem: bool) -> None:
     from certbench.judging.referee import Referee
     from certbench.judging.verdicts import judge, screen
+    from certbench.problem.outcome import Ending, Outcome
     from certbench.problem.row import Row
-    from certbench.running.job import Ending, Outcome
-    from certbench.running.statement import describe_geometry
+    from certbench.running.planning.statement import describe_geometry
 
     instance, referee = job.instance, Referee()
     if settled := screen(instance, referee, read_files=True):
@@ -122,7 +122,7 @@ def _answer(job: "Job", device: str, post_mortem: bool) -> "Answer":
     from bdb import BdbQuit
 
     from certbench.problem.answer import Answer
-    from certbench.running.foreground import run_in_foreground
+    from certbench.running.process.foreground import run_in_foreground
 
     tell(f"{job.entry.name} on {job.instance.benchmark} {job.instance.index}: {job.instance.name}")
     try:

@@ -16,7 +16,7 @@ def fetch(
     ] = None,
 ) -> None:
     """Download public benchmarks, and print where each one's instances.csv is."""
-    from certbench.formats.public import fetch_benchmark, public_names, public_sources
+    from certbench.formats.suites.public import fetch_benchmark, public_names, public_sources
 
     if not names:
         print(*public_names(public_sources()), sep="\n")

@@ -8,7 +8,7 @@ import typer
 
 from certbench.cli.shared import tell
 from certbench.errors import InputError
-from certbench.reporting.text import counted, grouped, listed
+from certbench.text import counted, grouped, listed
 
 _benchmark, _verifier = attrgetter("benchmark"), attrgetter("verifier")
 
@@ -33,13 +33,13 @@ def import_results(
     ] = None,
 ) -> None:
     """Read results in VNN-COMP's format."""
-    from certbench.formats.archive import find_results, verdicts_beside
-    from certbench.formats.results_csv import read_results
-    from certbench.formats.suite import read_suite
-    from certbench.formats.witness_verdicts import read_witness_verdicts
-    from certbench.judging.evidence import Entry, Examiner, require_witnesses
-    from certbench.judging.rulings import find_rulings, with_ruling
+    from certbench.formats.suites.reading import read_suite
+    from certbench.formats.vnncomp.archive import find_results, verdicts_beside
+    from certbench.formats.vnncomp.results_csv import read_results
+    from certbench.formats.vnncomp.witness_verdicts import read_witness_verdicts
+    from certbench.judging.instances.rulings import find_rulings, with_ruling
     from certbench.problem.row import Key, Ruling
+    from certbench.store.evidence import Entry, Examiner, require_witnesses
     from certbench.store.importing import store_imported
     from certbench.store.reading import is_run, read_run
 

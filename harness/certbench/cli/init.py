@@ -8,7 +8,7 @@ import typer
 
 from certbench.cli.shared import parse_value
 from certbench.errors import InputError
-from certbench.reporting.text import printable
+from certbench.text import printable
 
 
 def init(
@@ -34,7 +34,7 @@ def init(
     ),
 ) -> None:
     """Write a commented suite for your network and data, and measure the clean accuracy."""
-    from certbench.guidance.starting import start_suite
+    from certbench.onboarding.starting import start_suite
 
     if out.suffix.lower() != ".toml":
         raise InputError(f"--out {out}: a suite's name ends in .toml")

@@ -12,10 +12,10 @@ import typer
 from certbench.cli.shared import Settings, parse_settings, show
 from certbench.cli.verify import parse_networks
 from certbench.errors import InputError
-from certbench.reporting.text import grouped
+from certbench.text import grouped
 
 if TYPE_CHECKING:
-    from certbench.guidance.trials import Finding, Questions
+    from certbench.onboarding.trials import Finding, Questions
 
 
 def inspect(
@@ -47,9 +47,9 @@ def inspect(
 ) -> None:
     """Describe a network or a property, and say which verifiers support it, or why not."""
     from certbench.adapters.discovery import registered
-    from certbench.running.choosing import choose_verifiers
-    from certbench.running.executor import Executor
     from certbench.running.options import Options
+    from certbench.running.planning.choosing import choose_verifiers
+    from certbench.running.process.executor import Executor
 
     Options(timeout=timeout)  # which checks it
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
@@ -60,7 +60,7 @@ def inspect(
     entries = choose_verifiers(verifiers or registered(), {}, parse_settings(settings))
     # Preparing includes reading the network, and happens once for each verifier.
     with Executor(entries, prepare_timeout=10 * timeout) as executor, TemporaryDirectory() as name:
-        from certbench.guidance.trials import Trials
+        from certbench.onboarding.trials import Trials
 
         folder = Path(name)
         if suffix == ".onnx":
@@ -84,8 +84,8 @@ def inspect(
 def _network(file: Path, folder: Path) -> tuple[Mapping[str, Path], Questions]:
     from certbench.formats.layout import check_classifier
     from certbench.formats.onnx_file import read_network
-    from certbench.guidance.description import describe_network
-    from certbench.guidance.trials import labelled_questions, vnnlib_question
+    from certbench.onboarding.description import describe_network
+    from certbench.onboarding.trials import labelled_questions, vnnlib_question
 
     network = read_network(file)
     _show_facts(describe_network(network))
@@ -105,8 +105,8 @@ def _property(
 ) -> tuple[Mapping[str, Path], Questions]:
     from certbench.formats.loading import load_question
     from certbench.formats.vnnlib import read_property
-    from certbench.guidance.description import describe_property
-    from certbench.guidance.trials import stand_in
+    from certbench.onboarding.description import describe_property
+    from certbench.onboarding.trials import stand_in
     from certbench.problem.suite import Instance
 
     question = read_property(file)
@@ -129,7 +129,7 @@ def _show_facts(facts: Iterable[tuple[str, str]]) -> None:
 
 def _show_findings(name: str, findings: Sequence[Finding]) -> None:
     """Kinds of question with the same finding share a line."""
-    from certbench.guidance.trials import Support
+    from certbench.onboarding.trials import Support
 
     findings = sorted(findings, key=lambda finding: list(Support).index(finding.support))
     heading = name

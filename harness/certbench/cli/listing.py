@@ -36,7 +36,7 @@ def list_available(
 def _list_verifiers(names: list[str], *, strict: bool) -> None:
     """Unless `strict`, one broken plug-in does not hide the rest."""
     from certbench.problem.suite import VerifierEntry
-    from certbench.running.executor import Executor
+    from certbench.running.process.executor import Executor
 
     entries = [VerifierEntry(name, name) for name in names]
     with Executor(entries) as executor:
@@ -58,7 +58,7 @@ def _list_verifiers(names: list[str], *, strict: bool) -> None:
 def _list_suites() -> None:
     import tomllib
 
-    from certbench.formats.suite import bundled_suites
+    from certbench.formats.suites.reading import bundled_suites
 
     for name, path in bundled_suites().items():
         description = tomllib.loads(path.read_text(encoding="utf-8")).get("description")

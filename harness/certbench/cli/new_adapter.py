@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from certbench.errors import InputError
-from certbench.reporting.text import printable
+from certbench.text import printable
 
 _ADAPTER = Template('''\
 import numpy as np

@@ -9,7 +9,7 @@ import typer
 
 from certbench.cli.shared import tell
 from certbench.errors import InputError
-from certbench.reporting.text import counted
+from certbench.text import counted
 
 
 class TableFormat(StrEnum):
@@ -70,10 +70,10 @@ def export(
     rules: RulesName = None,
 ) -> None:
     """Print every row of a run, or write it out as a VNN-COMP archive."""
-    from certbench.judging.rules import Rules, read_rules
-    from certbench.reporting.export import export_csv, export_jsonl
-    from certbench.reporting.notes import completeness
-    from certbench.reporting.vnncomp import export_vnncomp
+    from certbench.formats.vnncomp.rules import Rules, read_rules
+    from certbench.reporting.exports.vnncomp import export_vnncomp
+    from certbench.reporting.exports.writing import export_csv, export_jsonl
+    from certbench.reporting.tables.notes import completeness
     from certbench.store.reading import read_run, read_unproved, read_witnesses
 
     if witnesses and form is ExportFormat.CSV:

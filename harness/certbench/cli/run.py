@@ -20,11 +20,11 @@ from certbench.cli.shared import (
 )
 from certbench.errors import InputError
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import counted, duration, printable
+from certbench.text import counted, duration, printable
 
 if TYPE_CHECKING:
-    from certbench.running.executor import Executor
     from certbench.running.operations import Request
+    from certbench.running.process.executor import Executor
 
 
 def run(
@@ -127,8 +127,8 @@ def run(
 def _run(request: "Request", executor: "Executor") -> None:
     from rich.console import Console
 
-    from certbench.reporting.leaderboard import build_leaderboard
-    from certbench.reporting.terminal import write_table
+    from certbench.reporting.tables.leaderboard import build_leaderboard
+    from certbench.reporting.tables.terminal import write_table
     from certbench.running.operations import run_suite
     from certbench.running.progress import Display
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from certbench.errors import InputError
-from certbench.reporting.text import printable, printable_lines
+from certbench.text import printable, printable_lines
 
 Settings = Annotated[
     list[str] | None,

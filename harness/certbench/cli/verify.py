@@ -55,7 +55,7 @@ def verify(
 ) -> None:
     """Decide one property: sat, unsat, unknown or timed-out."""
     from certbench.api.verifying import Engine
-    from certbench.running.choosing import choose_verifiers
+    from certbench.running.planning.choosing import choose_verifiers
 
     [entry] = choose_verifiers([verifier], {}, parse_settings(settings))
     paths = parse_networks(networks)
@@ -71,9 +71,9 @@ def verify(
         device=device,
     ) as engine:
         from certbench.cli.assignments import write_assignments
-        from certbench.formats.witness import format_witness
+        from certbench.formats.vnnlib.witness import format_witness
         from certbench.problem.formula import Property
-        from certbench.reporting.export import record, witness_fields
+        from certbench.reporting.exports.writing import record, witness_fields
         from certbench.reporting.questions import unsat_means
 
         instance = engine.instance(paths, spec)
@@ -102,7 +102,7 @@ def verify(
 
 def parse_networks(texts: Sequence[str]) -> dict[str, Path]:
     if len(texts) == 1 and texts[0].startswith("[(") and not os.path.lexists(texts[0]):
-        from certbench.formats.instances_csv import parse_network_cell
+        from certbench.formats.vnncomp.instances_csv import parse_network_cell
 
         return {name: Path(file) for name, file in parse_network_cell(texts[0]).items()}
     networks: dict[str, Path] = {}

@@ -9,15 +9,15 @@ import numpy as np
 from certbench.conformance.cases import PLAINEST, Case
 from certbench.conformance.files import write_case
 from certbench.errors import InputError
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
+from certbench.problem.outcome import Ending
 from certbench.problem.radius import Radius
 from certbench.problem.row import Row
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.verdict import FAILURES, Verdict
-from certbench.running.executor import Executor
-from certbench.running.job import Ending
 from certbench.running.operations import Verification, verify_instance
 from certbench.running.options import Options
+from certbench.running.process.executor import Executor
 
 # Giving up must not pass for a proof, so these run again with too little time, and too little work.
 _STARVED = ("spike-12d", "residual-hidden")

@@ -7,7 +7,7 @@ import onnx
 
 from certbench.conformance.cases import Case, Query
 from certbench.conformance.networks import evaluate, to_onnx
-from certbench.formats.transform import format_transform
+from certbench.formats.suites.transform import format_transform
 from certbench.problem.ball import Ball
 from certbench.problem.radius import Radius
 from certbench.problem.task import Labelled

@@ -16,7 +16,7 @@ import numpy as np
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, read_text
 from certbench.problem.arrays import Floats
-from certbench.reporting.text import listed
+from certbench.text import listed
 
 MAX_LIST_BYTES = 64 * MEBIBYTE  # of a file that lists instances, results or verdicts
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from certbench.judging.rules import Rules, Tolerance, WitnessRules
+from certbench.formats.vnncomp.rules import Rules, Tolerance, WitnessRules
 from certbench.problem.row import Replay, Row
 from certbench.problem.verdict import Verdict
 

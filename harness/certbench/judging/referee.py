@@ -12,9 +12,10 @@ from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.loading import load_question
 from certbench.formats.onnx_file import read_network
 from certbench.judging.probing import probe_points
-from certbench.judging.replay import Runtime, evaluate, measure, network_input, replay, violates
+from certbench.judging.replay import measure, network_input, replay, violates
 from certbench.judging.rounding import is_rounding_only
 from certbench.judging.widening import WideRuntime
+from certbench.network.runtime import Runtime, evaluate
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import Property
 from certbench.problem.network import Network

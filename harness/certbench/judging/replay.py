@@ -2,74 +2,22 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Protocol
 
 import numpy as np
-import onnxruntime
 
-from certbench.errors import InputError
+from certbench.network.runtime import Runtime, evaluate, split_flat
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
 from certbench.problem.geometric import Geometric
-from certbench.problem.network import Network
 from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Witness
 from certbench.problem.task import Labelled, Question
 
 _LARGEST = sys.float_info.max
-
-
-class Evaluator(Protocol):
-    network: Network
-
-    def __call__(self, inputs: Floats) -> Floats: ...
-
-
-class Runtime:
-    """A network in onnxruntime, on flat float64 vectors."""
-
-    def __init__(self, network: Network) -> None:
-        options = onnxruntime.SessionOptions()
-        # One thread and no rewriting of the graph: results are then the same wherever it runs.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        self.network = network
-        try:
-            self._session = onnxruntime.InferenceSession(
-                network.model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InputError(f"{network.path}: onnxruntime cannot load it: {error}") from error
-
-    def __call__(self, inputs: Floats) -> Floats:
-        ports = self.network.inputs
-        with np.errstate(over="ignore"):
-            feed = {
-                port.name: values.reshape(port.shape).astype(port.element_type)
-                for port, values in zip(ports, _split(inputs, (p.size for p in ports)), strict=True)
-            }
-        try:
-            outputs = self._session.run(None, feed)
-        except Exception as error:
-            raise InputError(f"{self.network.path}: onnxruntime cannot run it: {error}") from error
-        flat = np.concatenate([np.ravel(output) for output in outputs], dtype=np.float64)
-        if flat.size != self.network.output_size:
-            raise InputError(
-                f"{self.network.path}: it declares {self.network.output_size} outputs, "
-                f"but computes {flat.size}"
-            )
-        return flat
-
-
-def evaluate(runtimes: Mapping[str, Evaluator], inputs: Floats) -> Floats:
-    """The flat outputs of all networks, from the flat inputs of all."""
-    parts = _split(inputs, (runtime.network.input_size for runtime in runtimes.values()))
-    return np.concatenate([run(part) for run, part in zip(runtimes.values(), parts, strict=True)])
 
 
 def network_input(question: Question, witness: Floats) -> Floats:
@@ -134,7 +82,7 @@ def _cast_excess(
             return None
         return _replay_labelled(question, witness.inputs, witness.outputs).input_excess
     ports = [port for runtime in runtimes.values() for port in runtime.network.inputs]
-    parts = zip(ports, _split(witness.inputs, (port.size for port in ports)), strict=True)
+    parts = zip(ports, split_flat(witness.inputs, (port.size for port in ports)), strict=True)
     with np.errstate(over="ignore", invalid="ignore"):
         cast = [part.astype(port.element_type) for port, part in parts]
     values = np.concatenate([*cast, witness.outputs], dtype=np.float64)
@@ -207,7 +155,3 @@ def _excess(formula: Formula, values: Floats, count: int, enforce_rest: bool = F
         return float(min(max(formula.excess(values), Fraction(0)), Fraction(_LARGEST)))
     parts = [_excess(part, values, count, enforce_rest) for part in formula.parts]
     return max(parts, default=0.0) if isinstance(formula, And) else min(parts, default=_LARGEST)
-
-
-def _split(values: Floats, sizes: Iterable[int]) -> list[Floats]:
-    return np.split(values, np.cumsum(list(sizes))[:-1])

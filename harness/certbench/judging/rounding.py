@@ -7,8 +7,9 @@ from fractions import Fraction
 import numpy as np
 
 from certbench.judging.probing import network_work
-from certbench.judging.replay import Runtime, evaluate, judged, network_input
+from certbench.judging.replay import judged, network_input
 from certbench.judging.widening import WideRuntime
+from certbench.network.runtime import Runtime, evaluate
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
 from certbench.problem.row import Witness

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import chain
 
 from certbench.errors import InputError
+from certbench.formats.vnncomp.rules import Rules
 from certbench.judging.grading import settle
-from certbench.judging.naming import lists_files
-from certbench.judging.rules import Rules
+from certbench.judging.instances.naming import lists_files
 from certbench.problem.row import Place, Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.text import grouped
+from certbench.text import grouped
 
 Overheads = Mapping[tuple[str, str], float]  # by tool and benchmark
 

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from certbench.errors import InputError
-from certbench.judging.replay import Runtime
+from certbench.network.runtime import Runtime
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network, Port
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.reporting.export_reading import read_export
-from certbench.reporting.leaderboard import build_leaderboard
-from certbench.reporting.radii import rank_radii
-from certbench.reporting.sheets import Column, rankings
+from certbench.reporting.exports.reading import read_export
+from certbench.reporting.tables.leaderboard import build_leaderboard
+from certbench.reporting.tables.radii import rank_radii
+from certbench.reporting.tables.sheets import Column, rankings
 from certbench.store.reading import Results
 
 

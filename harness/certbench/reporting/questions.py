@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from certbench.problem.row import Row
-from certbench.reporting.text import abridged, grouped
+from certbench.text import abridged, grouped
 
 FIELDS = ("networks", "question", "unsat_means", "ball_norm", "epsilon", "clip", "mean", "std")
 _FILES_NAMED = 3

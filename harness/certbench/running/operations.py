@@ -12,18 +12,18 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from certbench.errors import InputError
+from certbench.formats.digests import Digests
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import screen
 from certbench.problem.row import Row, Witness
 from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
-from certbench.running.executor import Executor
-from certbench.running.folders import former_benchmarks, suite_record
-from certbench.running.identity import Digests, identity
+from certbench.running.job import identity
 from certbench.running.options import Options
-from certbench.running.outdating import Scope
-from certbench.running.planning import (
+from certbench.running.planning.folders import former_benchmarks, suite_record
+from certbench.running.planning.outdating import Scope
+from certbench.running.planning.plan import (
     Plan,
     Variants,
     assign,
@@ -31,16 +31,17 @@ from certbench.running.planning import (
     describe_variants,
     make_plan,
 )
+from certbench.running.process.executor import Executor
 from certbench.running.progress import Observer
 from certbench.running.recording import Recorder
 from certbench.running.scheduler import Machine
-from certbench.running.station import Station
+from certbench.running.slot_runner import SlotRunner
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results, is_run, read_run
 from certbench.store.writing import open_run
 
 if TYPE_CHECKING:
-    from certbench.running.cluster import Cluster
+    from certbench.running.cluster.dispatch import Cluster
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def _runner(
         return nullcontext(Machine(request.options, executor, observer))
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask: pip install 'certbench[dask]'")
-    from certbench.running.cluster import connect_cluster
+    from certbench.running.cluster.dispatch import connect_cluster
 
     return connect_cluster(request.options, request.entries, observer)
 
@@ -164,9 +165,9 @@ def verify_instance(
     if settled:
         return Verification(replace(assignment.blank, verdict=settled[0], reason=settled[1]))
     # Nothing is stored under the verifier's digest, so an edit to its files does no harm.
-    station = Station(options.slots()[0], referee, watches_verifier=False)
+    runner = SlotRunner(options.slots()[0], referee, watches_verifier=False)
     with TemporaryDirectory(prefix="certbench-") as folder:
-        done = station.carry_out(assignment, executor, Path(folder))
+        done = runner.carry_out(assignment, executor, Path(folder))
         if done.bad_input:
             raise InputError(done.row.reason)
         printed = Path(folder, done.row.log).read_text(errors="replace")

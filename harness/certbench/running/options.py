@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 from certbench.errors import InputError
-from certbench.running.allotment import allotted_memory
-from certbench.running.slots import Slot, default_memory, make_slots
+from certbench.running.hardware.allotment import allotted_memory
+from certbench.running.hardware.slots import Slot, default_memory, make_slots
 
 _LONGEST_TIMEOUT = 1e6
 
@@ -51,7 +51,7 @@ class Options:
             )
         if self.device == "cpu":
             return slots
-        from certbench.running.gpus import choose_gpus
+        from certbench.running.hardware.gpus import choose_gpus
 
         number = self.device.partition(":")[2]
         gpus = choose_gpus(self.jobs, int(number) if number else None)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 from rich.text import Text
 
 from certbench.problem.row import Key, Row
-from certbench.reporting.text import counted, printable
+from certbench.text import counted, printable
 
 
 class Observer:

@@ -1,11 +1,11 @@
 """Stores what comes of each job, unless it would be untrue or would destroy a result."""
 
 from certbench.errors import InputError
-from certbench.reporting.text import counted
-from certbench.running.planning import Assignment
+from certbench.running.planning.plan import Assignment
 from certbench.running.progress import Observer
-from certbench.running.station import Done
+from certbench.running.slot_runner import Done
 from certbench.store.writing import Writer
+from certbench.text import counted
 
 
 class Recorder:

@@ -9,13 +9,13 @@ from dataclasses import asdict
 
 from certbench.errors import InputError
 from certbench.judging.referee import Referee
-from certbench.running.executor import Cancelled, Executor
+from certbench.running.hardware.slots import Slot
 from certbench.running.options import Options
-from certbench.running.planning import Assignment
+from certbench.running.planning.plan import Assignment
+from certbench.running.process.executor import Cancelled, Executor
 from certbench.running.progress import Observer
 from certbench.running.recording import Recorder
-from certbench.running.slots import Slot
-from certbench.running.station import Station
+from certbench.running.slot_runner import SlotRunner
 
 
 class Machine:
@@ -39,11 +39,11 @@ class Machine:
 
         # Rows are stored in these threads, where Ctrl-C cannot strike between judging and storing.
         def work(slot: Slot) -> None:
-            station = Station(slot, Referee())
+            runner = SlotRunner(slot, Referee())
             with suppress(Cancelled):
                 while assignment := take():
                     self._observer.started(assignment.blank)
-                    done = station.carry_out(assignment, self._executor, recorder.folder)
+                    done = runner.carry_out(assignment, self._executor, recorder.folder)
                     recorder.add(assignment, done)
                     if done.fault:
                         self._observer.noted(done.fault)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.judging.naming import files_of
-from certbench.judging.rulings import realigned
+from certbench.judging.instances.naming import files_of
+from certbench.judging.instances.rulings import realigned
 from certbench.problem.row import Key, Row, Witness
-from certbench.reporting.text import grouped
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results, read_run, read_witnesses
 from certbench.store.writing import open_run
+from certbench.text import grouped
 
 Entry = tuple[Row, Witness | None]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from certbench.collector import collector_paused
+from certbench.garbage_collection import collector_paused
 from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
-from certbench.judging.editions import check_certificates
-from certbench.judging.numbering import Number, renumber
+from certbench.judging.instances.editions import check_certificates
+from certbench.judging.instances.numbering import Number, renumber
 from certbench.problem.row import Contents, Key, Row
 from certbench.store.importing import with_rulings_realigned
 from certbench.store.reading import Results, read_refutations, read_run

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from certbench.collector import collector_paused
 from certbench.errors import InputError
+from certbench.garbage_collection import collector_paused
 from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness

@@ -1,6 +1,6 @@
 import pytest
 
-from certbench.running.executor import Executor
+from certbench.running.process.executor import Executor
 
 
 @pytest.fixture(scope="package")

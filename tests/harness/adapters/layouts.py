@@ -6,8 +6,8 @@ import tomllib
 import venv
 
 from certbench.problem.suite import Instance, VerifierEntry
-from certbench.running.executor import Executor
 from certbench.running.job import Job
+from certbench.running.process.executor import Executor
 from tests.harness.running.jobs import MIB, SLOT, make_instance
 
 BENCHMARK = "[[benchmark]]\nname = 'b'\ninstances = 'instances.csv'\nexpected = 'truth.tsv'\n"

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from certbench.adapters.external.scratch import remove
-from certbench.running.executor import Executor
+from certbench.running.process.executor import Executor
 from tests.harness.adapters.layouts import (
     SITE,
     certbench,

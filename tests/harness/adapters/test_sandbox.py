@@ -14,13 +14,13 @@ import pytest
 from certbench.adapters.external import bubblewrap
 from certbench.adapters.external.scratch import scratch_folder
 from certbench.errors import InputError
-from certbench.running.executor import Executor
-from certbench.running.foreground import run_in_foreground
-from certbench.running.log import KEPT
+from certbench.running.process.executor import Executor
+from certbench.running.process.foreground import run_in_foreground
+from certbench.running.process.log import KEPT
 from tests.harness.adapters import tools
 from tests.harness.adapters.tools import MOCK_TOOL, judged, needs_sandbox, survivors, tool_job
 from tests.harness.running.jobs import MIB, SLOT, wait_until
-from tests.harness.running.test_containment import AS_NOBODY
+from tests.harness.running.process.test_containment import AS_NOBODY
 from tests.locations import ROOT
 
 pytestmark = needs_sandbox

@@ -15,7 +15,7 @@ from certbench.adapters.external.command import Command
 from certbench.adapters.external.sandbox import Sandbox
 from certbench.adapters.external.variables import Blanker
 from certbench.errors import InputError
-from certbench.running.executor import Executor
+from certbench.running.process.executor import Executor
 from tests.harness.adapters.layouts import (
     certbench,
     describe,
@@ -26,7 +26,7 @@ from tests.harness.adapters.layouts import (
     write,
 )
 from tests.harness.adapters.tools import MOCK_TOOL, needs_sandbox
-from tests.harness.running.test_containment import AS_NOBODY
+from tests.harness.running.process.test_containment import AS_NOBODY
 from tests.locations import ROOT
 
 pytestmark = needs_sandbox
@@ -272,8 +272,8 @@ def test_deep_and_locked_folders_are_cleared_away(tmp_path, user):
     script = f"{bubblewrap.PYTHON} nest.py {tmp_path}/kept || exit"
     harness = f"""
 from pathlib import Path
-from certbench.running.executor import Executor
-from certbench.running.foreground import run_in_foreground
+from certbench.running.process.executor import Executor
+from certbench.running.process.foreground import run_in_foreground
 from tests.harness.adapters.tools import judged, tool_job
 folder = Path({str(tmp_path)!r})
 job = tool_job(folder, "script", settings={settings!r}, SCRIPT={script!r})

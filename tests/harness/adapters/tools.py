@@ -15,8 +15,8 @@ from certbench.judging.verdicts import judge
 from certbench.problem.row import Row
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
-from certbench.running.executor import Executor
 from certbench.running.job import Job
+from certbench.running.process.executor import Executor
 from tests.harness.running.jobs import MIB, SLOT, make_instance
 
 MOCK_TOOL = Path(__file__).parent / "mock_tool"

@@ -6,7 +6,7 @@ import onnx.parser
 import pytest
 
 import certbench
-from certbench.running import client
+from certbench.running.process import client
 from certbench.store.writing import open_run
 from tests.harness.running.jobs import MOCKS
 from tests.harness.toy import identity_network, make_row, threshold_property

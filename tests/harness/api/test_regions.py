@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import certbench
-from certbench.formats.suite import read_suite
-from certbench.running.identity import Digests
+from certbench.formats.digests import Digests
+from certbench.formats.suites.reading import read_suite
 from tests.harness.toy import identity_network
 from tests.locations import ROOT
 

@@ -8,8 +8,8 @@ import pytest
 from certbench.cli.importing import import_results
 from certbench.cli.results import ExportFormat, TableFormat, export, leaderboard
 from certbench.errors import InputError
-from certbench.formats.archive import witness_names
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
+from certbench.formats.vnncomp.archive import witness_names
 from certbench.judging.referee import Referee
 from certbench.problem.verdict import Verdict
 from certbench.store.reading import read_run, read_witnesses

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
-from certbench.running.executor import Executor
 from certbench.running.operations import Request, run_suite
 from certbench.running.options import Options
+from certbench.running.process.executor import Executor
 from certbench.running.progress import Observer
 from certbench.store.merging import read_runs
 from certbench.store.reading import is_run, read_run, read_witnesses

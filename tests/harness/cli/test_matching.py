@@ -10,14 +10,14 @@ import pytest
 from certbench.cli.importing import import_results
 from certbench.cli.results import ExportFormat, export
 from certbench.errors import InputError
-from certbench.formats.results_csv import read_results
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
+from certbench.formats.vnncomp.results_csv import read_results
+from certbench.formats.vnncomp.rules import read_rules
 from certbench.judging.referee import Referee
-from certbench.judging.rules import read_rules
 from certbench.judging.scoring import score
 from certbench.problem.row import Replay, Row, Ruling, Witness
 from certbench.problem.verdict import Verdict
-from certbench.running.planning import Digests
+from certbench.running.planning.plan import Digests
 from certbench.store.merging import read_parts, read_runs
 from certbench.store.reading import read_run, read_witnesses
 from certbench.store.writing import open_run

@@ -11,8 +11,8 @@ from certbench.formats.loading import load_question
 from certbench.problem.suite import Instance
 from certbench.problem.task import Task
 from certbench_verifiers.auto import Auto
-from certbench_verifiers.network.operators import OPERATORS
-from certbench_verifiers.network.operators.constants import ON_CONSTANTS
+from certbench_verifiers.operations.operators import OPERATORS
+from certbench_verifiers.operations.operators.constants import ON_CONSTANTS
 
 PORTS = "(declare-input X real [1]) (declare-output Y real [1])"
 ONE = f"(declare-network f {PORTS})"

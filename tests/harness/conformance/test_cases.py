@@ -6,9 +6,10 @@ import pytest
 from certbench.conformance.cases import generate
 from certbench.conformance.files import write_case
 from certbench.formats.loading import load_question
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
 from certbench.judging.referee import Referee
-from certbench.judging.replay import Runtime, replay
+from certbench.judging.replay import replay
+from certbench.network.runtime import Runtime
 from certbench.problem.radius import Radius
 from certbench.problem.task import Labelled
 

@@ -1,8 +1,8 @@
 from certbench.conformance.cases import generate
 from certbench.conformance.checks import Examiner
 from certbench.problem.suite import VerifierEntry
-from certbench.running.executor import Executor
 from certbench.running.options import Options
+from certbench.running.process.executor import Executor
 
 # Tried in full, the hidden cases would keep `auto` and `attack` busy until the limit.
 BUDGETS = {"interval": None, "polyhedra": None, "crown": 2, "attack": 5, "auto": 60}

@@ -7,7 +7,7 @@ from onnx import helper
 
 from certbench.errors import InputError, UnsupportedError
 from certbench.formats.loading import load_question
-from certbench.formats.suite import read_suite
+from certbench.formats.suites.reading import read_suite
 from certbench.problem.ball import Ball
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance

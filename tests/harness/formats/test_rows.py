@@ -7,9 +7,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from certbench.errors import InputError
-from certbench.formats.results_csv import read_results
 from certbench.formats.rows import Sheet
-from certbench.formats.witness_verdicts import read_witness_verdicts
+from certbench.formats.vnncomp.results_csv import read_results
+from certbench.formats.vnncomp.witness_verdicts import read_witness_verdicts
 from tests.harness.formats.builders import write
 
 

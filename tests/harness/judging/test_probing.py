@@ -9,11 +9,11 @@ from certbench.judging.verdicts import judge
 from certbench.problem.answer import Answer
 from certbench.problem.ball import Ball
 from certbench.problem.geometric import Geometric, Step
+from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
-from certbench.running.job import Ending, Outcome
 from tests.harness.toy import identity_network, make_row, threshold_instance
 from tests.locations import CASES
 from tests.verifiers.models import Model

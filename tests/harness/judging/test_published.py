@@ -8,9 +8,9 @@ import pytest
 
 from certbench.cli.importing import import_results
 from certbench.cli.results import ExportFormat, export
-from certbench.judging.rules import read_rules
-from certbench.reporting.scoreboard import build_scoreboard
-from certbench.reporting.tables import write_standings_csv
+from certbench.formats.vnncomp.rules import read_rules
+from certbench.reporting.tables.scoreboard import build_scoreboard
+from certbench.reporting.tables.writers import write_standings_csv
 from certbench.store.merging import read_runs
 from tests.locations import REFERENCE_DATA, needs_reference_data
 

@@ -5,7 +5,8 @@ from onnx import helper
 from certbench.errors import InputError
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib import read_property
-from certbench.judging.replay import Runtime, evaluate, replay
+from certbench.judging.replay import replay
+from certbench.network.runtime import Runtime, evaluate
 from certbench.problem.ball import Ball
 from certbench.problem.sample import Sample
 from tests.harness.formats.builders import SCALARS, linear, model, write

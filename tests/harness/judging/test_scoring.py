@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 from certbench.errors import InputError
+from certbench.formats.vnncomp.rules import read_rules, shipped_rules
 from certbench.judging.referee import Referee
-from certbench.judging.rules import read_rules, shipped_rules
 from certbench.judging.scoring import score
 from certbench.judging.verdicts import judge
 from certbench.problem.answer import Answer
+from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.row import Replay
 from certbench.problem.verdict import Verdict
-from certbench.reporting.scoreboard import build_scoreboard
-from certbench.reporting.tables import WRITERS
-from certbench.running.job import Ending, Outcome
+from certbench.reporting.tables.scoreboard import build_scoreboard
+from certbench.reporting.tables.writers import WRITERS
 from certbench.store.reading import Results
 from tests.harness.toy import make_row, threshold_instance
 

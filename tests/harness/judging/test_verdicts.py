@@ -4,8 +4,8 @@ import pytest
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import judge, screen
 from certbench.problem.answer import Answer
+from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.verdict import Verdict
-from certbench.running.job import Ending, Outcome
 from tests.harness.toy import ball_instance, make_row, threshold_instance
 
 

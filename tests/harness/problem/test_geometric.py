@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from certbench.formats.transform import parse_transform
+from certbench.formats.suites.transform import parse_transform
 from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
 from tests.locations import REFERENCE_DATA, needs_reference_data

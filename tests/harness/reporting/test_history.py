@@ -1,6 +1,6 @@
 import json
 
-from certbench.reporting.export import record
+from certbench.reporting.exports.writing import record
 from certbench.reporting.history import read_history
 from tests.harness.toy import make_row
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import onnx.parser
 
 from certbench.problem.suite import Instance, VerifierEntry
-from certbench.running.executor import Executor
+from certbench.running.hardware.slots import make_slots
 from certbench.running.job import Job
-from certbench.running.slots import make_slots
+from certbench.running.process.executor import Executor
 
 MOCKS = Path(__file__).parent / "mocks"
 MIB = 1 << 20

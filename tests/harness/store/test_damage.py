@@ -10,9 +10,9 @@ import pytest
 
 import certbench
 from certbench.errors import InputError
-from certbench.judging.rules import Rules
-from certbench.reporting.export import export_jsonl
-from certbench.reporting.vnncomp import export_vnncomp
+from certbench.formats.vnncomp.rules import Rules
+from certbench.reporting.exports.vnncomp import export_vnncomp
+from certbench.reporting.exports.writing import export_jsonl
 from certbench.store.reading import read_run, read_unproved, read_witnesses
 from certbench.store.writing import open_run
 

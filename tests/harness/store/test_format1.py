@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from certbench.judging.regression import compare_results
-from certbench.reporting.export import export_csv, export_jsonl
-from certbench.reporting.export_reading import read_export
-from certbench.reporting.leaderboard import build_leaderboard
-from certbench.reporting.tables import write_standings_csv
-from certbench.reporting.terminal import write_table
+from certbench.regression import compare_results
+from certbench.reporting.exports.reading import read_export
+from certbench.reporting.exports.writing import export_csv, export_jsonl
+from certbench.reporting.tables.leaderboard import build_leaderboard
+from certbench.reporting.tables.terminal import write_table
+from certbench.reporting.tables.writers import write_standings_csv
 from certbench.store.reading import read_questions, read_run, read_unproved, read_witnesses
 from certbench.store.writing import open_run
 from tests.harness.toy import make_row

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from certbench.formats.digests import Digests
 from certbench.problem.ball import Ball
 from certbench.problem.geometric import Geometric, Step
 from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Witness
 from certbench.problem.sample import Sample
-from certbench.running.identity import Digests
 from certbench.store.reading import read_questions
 from certbench.store.writing import open_run
 from tests.harness.toy import ball_instance, make_row

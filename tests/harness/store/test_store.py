@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from certbench.errors import InputError
-from certbench.judging.rules import read_rules
+from certbench.formats.vnncomp.rules import read_rules
 from certbench.judging.scoring import score
 from certbench.problem.row import Replay, Witness
 from certbench.problem.verdict import Verdict

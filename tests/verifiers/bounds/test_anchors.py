@@ -8,14 +8,14 @@ import torch
 from certbench.sdk import Deadline, Runtime, Task
 from certbench_verifiers.bounds import anchors as anchors_module
 from certbench_verifiers.bounds.anchors import FirstLayer
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.multipliers import chosen_bound
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Box
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.base import Slopes
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.refining import Refinement
+from certbench_verifiers.branching.refining import Refinement
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lowering import lower
 from tests.verifiers.exact import layers_of, least_greatest
 from tests.verifiers.models import DEVICES, Model, perceptron
 

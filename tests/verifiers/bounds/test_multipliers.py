@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.multipliers import chosen_bound
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lowering import lower
 from tests.verifiers.models import Model
 
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from certbench.sdk import Runtime
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import BallInBox, Box, Planes
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lowering import lower
 from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model, perceptron
 
 METHODS = [None, *Slopes]

@@ -60,7 +60,7 @@ def test_nearest_interpolation_changes_at_the_half_pixel(limits, expected):
 @pytest.mark.parametrize("seed", range(4))
 def test_auto_finds_the_edge_that_a_dense_sweep_does(seed, device, monkeypatch):
     # With no attack, a box that is wrongly dropped shows as a false certificate.
-    monkeypatch.setattr("certbench_verifiers.geometry.solving.search", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.geometric.search", lambda *_: None)
 
     def network(lead):
         model = Model((1, 2, 6, 5), seed)

@@ -7,12 +7,12 @@ from scipy.optimize import linprog
 
 from certbench.problem.transformations import TRANSFORMATIONS, Parameter, Transformation
 from certbench.sdk import Deadline, Geometric, Sample, Step
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.geometry.canvas import Canvas
 from certbench_verifiers.geometry.envelope import planes_below
 from certbench_verifiers.geometry.fitting import Fitting
 from certbench_verifiers.geometry.pixels import pixel_planes, with_noise
 from certbench_verifiers.geometry.problem import Rendering, grid
+from certbench_verifiers.numerics.interval import Interval
 from tests.locations import REFERENCE_DATA, needs_reference_data
 from tests.verifiers.models import DEVICES
 

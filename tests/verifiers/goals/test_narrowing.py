@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.bounding import row_bounds
 from certbench_verifiers.goals.narrowing import on_condensed_graph, with_clauses
 from certbench_verifiers.goals.posing import pose
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
 from tests.verifiers.models import Model
 from tests.verifiers.tasks import load_task, write_property
 

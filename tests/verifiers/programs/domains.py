@@ -4,9 +4,9 @@ import numpy as np
 
 from certbench.sdk import Ball, Deadline, Runtime, Sample, Task
 from certbench_verifiers.goals.posing import ball_goal
+from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.clauses import domain_of
 from certbench_verifiers.programs.layers import layers_of
-from certbench_verifiers.search.effort import Effort
 
 
 def labelled(model):

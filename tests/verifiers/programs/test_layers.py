@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from certbench.sdk import Runtime, UnsupportedError
-from certbench_verifiers.network.graph import Graph, Node
-from certbench_verifiers.network.lowering import lower
-from certbench_verifiers.network.operations.convolution import Convolution
+from certbench_verifiers.operations.convolution import Convolution
+from certbench_verifiers.operations.graph import Graph, Node
+from certbench_verifiers.operations.lowering import lower
 from certbench_verifiers.programs.definite import is_semidefinite
 from certbench_verifiers.programs.layers import chords, layers_of
 from tests.verifiers.models import OPERATORS, operator_model

@@ -20,15 +20,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Box, dot_slack
-from certbench_verifiers.bounds.rounding import gamma, trusted, underflow
-from certbench_verifiers.network.operations.activation import Lines
-from certbench_verifiers.network.operations.affine import Dense, Scale, Select
-from certbench_verifiers.network.operations.base import Affine, dot
-from certbench_verifiers.network.operations.convolution import Convolution
-from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import gamma, trusted, underflow
+from certbench_verifiers.operations.activation import Lines
+from certbench_verifiers.operations.affine import Dense, Scale, Select
+from certbench_verifiers.operations.base import Affine, dot
+from certbench_verifiers.operations.convolution import Convolution
+from certbench_verifiers.operations.piecewise import Rectifier
 
 
 def vee(bounds: Interval, kink: Tensor, leak: float) -> tuple[Tensor, Tensor]:

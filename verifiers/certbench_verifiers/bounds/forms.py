@@ -9,9 +9,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.rounding import gamma, underflow
-from certbench_verifiers.network.operations.base import Affine, Band
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import gamma, underflow
+from certbench_verifiers.operations.base import Affine, Band
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.anchors import FirstLayer
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.bounds.rows import Rows
-from certbench_verifiers.network.operations.activation import Lines
-from certbench_verifiers.network.operations.base import Relaxation
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.activation import Lines
+from certbench_verifiers.operations.base import Relaxation
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,16 +10,15 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.batches import coefficient_allowance
 from certbench_verifiers.bounds.forms import Form, through_affine
-from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.precision import use_ieee_arithmetic
 from certbench_verifiers.bounds.regions import Box, Planes, Region
-from certbench_verifiers.bounds.rounding import trusted, underflow
 from certbench_verifiers.bounds.rows import Patch, Rows
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.affine import Scale, Select
-from certbench_verifiers.network.operations.base import (
+from certbench_verifiers.numerics.batches import coefficient_allowance
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.precision import use_ieee_arithmetic
+from certbench_verifiers.numerics.rounding import trusted, underflow
+from certbench_verifiers.operations.affine import Scale, Select
+from certbench_verifiers.operations.base import (
     Affine,
     Nonlinear,
     Relaxation,
@@ -27,8 +26,9 @@ from certbench_verifiers.network.operations.base import (
     dot,
     unit_rows,
 )
-from certbench_verifiers.network.operations.kernels import keep_freed_memory
-from certbench_verifiers.network.operations.maximum import Maximum
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.kernels import keep_freed_memory
+from certbench_verifiers.operations.maximum import Maximum
 
 
 class Tuner(Protocol):

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.forms import Form
-from certbench_verifiers.bounds.interval import Interval
-from certbench_verifiers.bounds.rounding import gamma, inflation, underflow
-from certbench_verifiers.network.operations.base import Take, dot
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import gamma, inflation, underflow
+from certbench_verifiers.operations.base import Take, dot
 
 
 class Region(Protocol):

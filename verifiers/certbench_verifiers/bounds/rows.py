@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from certbench_verifiers.network.operations.affine import Scale, Sum
-from certbench_verifiers.network.operations.base import Affine
-from certbench_verifiers.network.operations.convolution import Convolution
+from certbench_verifiers.operations.affine import Scale, Sum
+from certbench_verifiers.operations.base import Affine
+from certbench_verifiers.operations.convolution import Convolution
 
 
 @dataclass(frozen=True)

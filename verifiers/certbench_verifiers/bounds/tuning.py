@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from certbench_verifiers.network.operations.base import Relaxation
+from certbench_verifiers.operations.base import Relaxation
 
 
 def inverse_root(squares: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Deadline
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.geometry.arithmetic import SLACK
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
 from certbench_verifiers.geometry.envelope import planes_below
 from certbench_verifiers.geometry.lipschitz import Crossings, greatest
 from certbench_verifiers.geometry.pixels import half_widths, shaded_planes, sources
+from certbench_verifiers.numerics.interval import Interval
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import Planes
-from certbench_verifiers.bounds.rounding import step_up
 from certbench_verifiers.geometry.arithmetic import MATHS, SLACK, Linear, Span
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas, Limits
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import step_up
 
 
 def half_widths(boxes: Interval) -> Tensor:

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Geometric, Task
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.geometry.canvas import Canvas
 from certbench_verifiers.geometry.pixels import sources
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.posing import classifier
-from certbench_verifiers.network.graph import Graph, Node
-from certbench_verifiers.network.operations.base import Operation
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Operation
+from certbench_verifiers.operations.graph import Graph, Node
 
 _MOST_FIRST_BOXES = 256
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Deadline, Statistics, UnsupportedError, Verdict
-from certbench_verifiers.bounds.batches import coefficient_allowance
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import Box, Planes
 from certbench_verifiers.geometry.pixels import noisy_hull, pixel_planes, with_noise
 from certbench_verifiers.geometry.problem import Problem, grid
 from certbench_verifiers.goals.bounding import Method, bound_regions
-from certbench_verifiers.network.operations.base import Slopes
+from certbench_verifiers.numerics.batches import coefficient_allowance
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
 
 # By default a split moves a typical pixel by the first of these. One that fails is halved, unless
 # it is as small as the second.

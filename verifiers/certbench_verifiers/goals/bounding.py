@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Answer, Deadline, Task, Verdict
-from certbench_verifiers.bounds.batches import coefficient_allowance, spare_bytes
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.bounds.tuning import Ascent, SlopeTuner
 from certbench_verifiers.goals.goal import Condition, Goal
 from certbench_verifiers.goals.posing import pose
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Nonlinear, Slopes
-from certbench_verifiers.search.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
+from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
+from certbench_verifiers.numerics.batches import coefficient_allowance, spare_bytes
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Nonlinear, Slopes
+from certbench_verifiers.operations.graph import Graph
 
 # Joint tuning keeps every backward pass for its gradient, at some 40 bytes a coefficient.
 _MOST_TUNED_COEFFICIENTS = 2**25

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Floats
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import BallInBox, Box
-from certbench_verifiers.bounds.rounding import gamma, step_down, step_up
-from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import gamma, step_down, step_up
+from certbench_verifiers.operations.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)

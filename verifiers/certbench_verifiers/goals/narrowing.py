@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Condition, Goal
-from certbench_verifiers.network.condensing import condensed
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.affine import Blocks, Dense
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.affine import Blocks, Dense
+from certbench_verifiers.operations.condensing import condensed
+from certbench_verifiers.operations.graph import Graph
 
 
 def on_condensed_graph(goal: Goal) -> Goal:

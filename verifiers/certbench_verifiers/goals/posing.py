@@ -18,14 +18,14 @@ from certbench.sdk import (
     Task,
     UnsupportedError,
 )
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table, rounded_up
 from certbench_verifiers.goals.softmax import softmax_of
-from certbench_verifiers.network.builder import Builder, Constant, Variable
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.lowering import append_network
-from certbench_verifiers.network.operators.arithmetic import inverted
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.builder import Builder, Constant, Variable
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.lowering import append_network
+from certbench_verifiers.operations.operators.arithmetic import inverted
 
 _ALWAYS = Inequality((), Fraction(0))
 

@@ -13,12 +13,12 @@ from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.bounding import Method, bound_cases
 from certbench_verifiers.goals.goal import Goal, Sphere
 from certbench_verifiers.goals.posing import pose
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Slopes
-from certbench_verifiers.network.rewriting import with_relus
+from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.rewriting import with_relus
 from certbench_verifiers.programs.layers import Layers, layers_of
-from certbench_verifiers.search.effort import Effort
-from certbench_verifiers.search.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
-from certbench_verifiers.bounds.rounding import gamma
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.piecewise import Rectifier
 from certbench_verifiers.programs.definite import is_semidefinite
 from certbench_verifiers.programs.layers import count_neurons
 

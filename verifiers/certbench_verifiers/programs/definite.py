@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.numerics.rounding import gamma
 
 
 def is_semidefinite(matrix: Tensor, error: Tensor) -> Tensor:

@@ -13,12 +13,12 @@ from scipy import sparse
 
 from certbench.sdk import Floats, Indices, UnsupportedError
 from certbench_verifiers.bounds.propagation import Propagation
-from certbench_verifiers.bounds.rounding import gamma
-from certbench_verifiers.network.builder import is_moderate
-from certbench_verifiers.network.graph import Graph
-from certbench_verifiers.network.operations.base import Affine
-from certbench_verifiers.network.operations.convolution import Convolution
-from certbench_verifiers.network.operations.piecewise import Rectifier
+from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.operations.base import Affine
+from certbench_verifiers.operations.builder import is_moderate
+from certbench_verifiers.operations.convolution import Convolution
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.piecewise import Rectifier
 
 
 @dataclass(frozen=True, eq=False)

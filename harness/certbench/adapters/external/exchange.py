@@ -10,8 +10,8 @@ from pathlib import Path
 from certbench.adapters.external.sandbox import MAX_ANSWER_BYTES
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, decode, read_hashed
-from certbench.formats.vnnlib_writing import ball_point, declare, upgrade, write_ball
-from certbench.formats.witness import parse_witness
+from certbench.formats.vnnlib.witness import parse_witness
+from certbench.formats.vnnlib.writing import ball_point, declare, upgrade, write_ball
 from certbench.problem.answer import Answer
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Declaration, Property

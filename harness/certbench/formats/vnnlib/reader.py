@@ -7,7 +7,6 @@ from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 
-from certbench.collector import collector_paused
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, as_hashed, decode, locate, read_hashed
 from certbench.formats.vnnlib.arithmetic import Polynomial, TermReader
@@ -16,6 +15,7 @@ from certbench.formats.vnnlib.conjunction import Conjunction
 from certbench.formats.vnnlib.declarations import read_header
 from certbench.formats.vnnlib.runs import RunReader
 from certbench.formats.vnnlib.scanner import Scanner, quote
+from certbench.garbage_collection import collector_paused
 from certbench.problem.formula import And, Formula, Inequality, Or, Property
 
 MAX_PROPERTY_BYTES = 512 * MEBIBYTE

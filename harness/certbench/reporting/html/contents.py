@@ -4,24 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from certbench.judging.rules import Rules
+from certbench.formats.vnncomp.rules import Rules
 from certbench.problem.row import Place
 from certbench.problem.verdict import Verdict
 from certbench.reporting.history import Trend
 from certbench.reporting.html.jobs import Job, describe_jobs
 from certbench.reporting.html.judgement import Judgement, judge_by_rules, judge_by_witnesses
 from certbench.reporting.html.privacy import Censor
-from certbench.reporting.leaderboard import build_leaderboard
-from certbench.reporting.notes import labelled_notes
 from certbench.reporting.plots.curves import accuracy_plots, cactus, history_plot
 from certbench.reporting.plots.scatter import Scatter, scatters
 from certbench.reporting.plots.style import Plot
-from certbench.reporting.portfolio import Portfolio, build_portfolio
-from certbench.reporting.scoreboard import build_scoreboard
-from certbench.reporting.sheets import Column, Sheet, lay_out
-from certbench.reporting.text import duration, grouped
+from certbench.reporting.tables.leaderboard import build_leaderboard
+from certbench.reporting.tables.notes import labelled_notes
+from certbench.reporting.tables.portfolio import Portfolio, build_portfolio
+from certbench.reporting.tables.scoreboard import build_scoreboard
+from certbench.reporting.tables.sheets import Column, Sheet, lay_out
 from certbench.store.merging import Part, merge_parts
 from certbench.store.reading import Results
+from certbench.text import duration, grouped
 
 _IN_GALLERY = 6  # of each kind of picture
 

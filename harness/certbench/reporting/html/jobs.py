@@ -11,15 +11,15 @@ from typing import Any
 from certbench.problem.arrays import Floats
 from certbench.problem.row import Contents, Key, Row, Witness
 from certbench.problem.task import Labelled
-from certbench.reporting.export import record
+from certbench.reporting.exports.writing import record
 from certbench.reporting.html.judgement import Judgement
 from certbench.reporting.html.pictures import pictures
 from certbench.reporting.html.privacy import WITHHELD, Censor
 from certbench.reporting.plots.ranges import range_plot
-from certbench.reporting.text import abridged, printable_lines
 from certbench.store.merging import Part
 from certbench.store.reading import Results, read_questions, read_unproved, read_witnesses
 from certbench.store.setups import configuration
+from certbench.text import abridged, printable_lines
 
 _LOG_BYTES = 4096
 _VALUES_SHOWN = 64

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from certbench.judging.rules import Rules
+from certbench.formats.vnncomp.rules import Rules
 from certbench.judging.scoring import Scoring, score
 from certbench.problem.row import Key, Place, Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.outcomes import rounded_away
-from certbench.reporting.portfolio import build_portfolio, conflicts
+from certbench.reporting.tables.portfolio import build_portfolio, conflicts
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from certbench.collector import collector_paused
 from certbench.errors import InputError
-from certbench.judging.rules import read_rules
+from certbench.formats.vnncomp.rules import read_rules
+from certbench.garbage_collection import collector_paused
 from certbench.reporting.files import replace_file
 from certbench.reporting.history import read_history
 from certbench.reporting.html.contents import Contents, gather
@@ -22,9 +22,9 @@ from certbench.reporting.html.library import plotting_script
 from certbench.reporting.html.origins import describe_origins
 from certbench.reporting.html.privacy import Censor
 from certbench.reporting.plots.files import write_plots
-from certbench.reporting.text import counted, grouped, printable, printable_lines
 from certbench.store.merging import Part, read_parts
 from certbench.store.reading import is_running
+from certbench.text import counted, grouped, printable, printable_lines
 
 _CHUNK = 256  # jobs that are compressed together, and unpacked when one of them is opened
 

@@ -7,9 +7,9 @@ from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.history import Trend
 from certbench.reporting.plots.style import Plot, line_chart
-from certbench.reporting.portfolio import Portfolio
-from certbench.reporting.text import grouped, printable
+from certbench.reporting.tables.portfolio import Portfolio
 from certbench.store.reading import Results
+from certbench.text import grouped, printable
 
 _SHORTEST = 1e-3  # seconds; a logarithmic axis has no place for zero
 _MOST_POINTS = 400

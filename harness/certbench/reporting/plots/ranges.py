@@ -8,7 +8,7 @@ from certbench.problem.arrays import Floats
 from certbench.problem.row import Row, Witness
 from certbench.problem.verdict import Verdict
 from certbench.reporting.plots.style import INK, Spec, chart
-from certbench.reporting.text import printable
+from certbench.text import printable
 
 _CELLS = 256  # along each axis
 _COLOURS = {"proved": "#7cc7ae", "not proved": "#e69f00", "counterexample": INK}

@@ -9,7 +9,7 @@ from certbench.problem.verdict import Verdict
 from certbench.reporting.outcomes import Solves, stands
 from certbench.reporting.plots.curves import plotted_seconds
 from certbench.reporting.plots.style import INK, Plot, Spec, chart
-from certbench.reporting.text import grouped, printable
+from certbench.text import grouped, printable
 
 _GAP = 3  # the factor between the last result and the line for those with none
 

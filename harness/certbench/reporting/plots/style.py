@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
 
-from certbench.reporting.text import printable
+from certbench.text import printable
 
 Spec = dict[str, Any]
 

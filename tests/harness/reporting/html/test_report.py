@@ -15,7 +15,7 @@ from certbench.problem.geometric import Geometric, Step
 from certbench.problem.radius import Radius
 from certbench.problem.row import Geometry, Replay, Witness
 from certbench.problem.sample import Sample
-from certbench.reporting.export import export_jsonl
+from certbench.reporting.exports.writing import export_jsonl
 from certbench.reporting.html import write_report
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from certbench.sdk import Deadline, UnsupportedError
-from certbench_verifiers.network.lowering import lower
+from certbench_verifiers.operations.lowering import lower
 from certbench_verifiers.programs.quadratic.multipliers import (
     checked_layers,
     find_multipliers,

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from certbench.sdk import Deadline, Radius, Sample, Task
+from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.quadratic.augmented import augmented_lagrangian
 from certbench_verifiers.programs.quadratic.certification import Certification
 from certbench_verifiers.programs.quadratic.external import solve_with_gurobi, solve_with_piqp
 from certbench_verifiers.programs.quadratic.interior import interior_point
 from certbench_verifiers.programs.quadratic.program import Iterate
-from certbench_verifiers.search.effort import Effort
 from tests.verifiers.models import perceptron
 
 FOREVER = Deadline(math.inf)

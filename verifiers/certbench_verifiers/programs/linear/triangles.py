@@ -8,14 +8,14 @@ import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.regions import BallInBox, Box, Region
-from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
 from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
 from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program, Vertex
-from certbench_verifiers.search.effort import Effort
 
 _MOST_ROUNDS = 300  # of adding a point of the sphere, for one objective
 _GAP = 1e-3  # relative, at which a neuron's bound is good enough

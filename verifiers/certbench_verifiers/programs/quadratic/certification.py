@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from certbench.sdk import Floats, Prepared, Radius, Statistics, Task, UnsupportedError
-from certbench_verifiers.bounds.interval import Interval
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.goals.bounding import row_bounds
 from certbench_verifiers.goals.posing import ball_goal
-from certbench_verifiers.network.operations.base import Slopes
-from certbench_verifiers.network.rewriting import with_relus
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.rewriting import with_relus
 from certbench_verifiers.programs.layers import Layers
 from certbench_verifiers.programs.quadratic.augmented import augmented_lagrangian
 from certbench_verifiers.programs.quadratic.constraints import Constraints
@@ -30,7 +31,6 @@ from certbench_verifiers.programs.quadratic.multipliers import (
     per_neuron,
 )
 from certbench_verifiers.programs.quadratic.program import Iterate, Objective, Program, input_weight
-from certbench_verifiers.search.effort import Effort
 
 Solver = Literal["builtin", "piqp", "gurobi"]
 

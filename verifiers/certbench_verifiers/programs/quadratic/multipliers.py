@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from certbench.sdk import Deadline, Floats, UnsupportedError
-from certbench_verifiers.network.graph import Graph
+from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.programs.convexity import MOST_FACTORED, gram, proof_size, proves_convex
 from certbench_verifiers.programs.layers import Layers, layers_of
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from certbench.sdk import Floats, Indices, Radius
-from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.layers import Layers
 from certbench_verifiers.programs.quadratic.multipliers import CURVATURE
 

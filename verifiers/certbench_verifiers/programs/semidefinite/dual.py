@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
-from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.definite import is_semidefinite
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from certbench.sdk import Floats
+from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs import cholesky
 from certbench_verifiers.programs.clauses import Outcome
 from certbench_verifiers.programs.semidefinite.arrows import Arrow, LowRank
 from certbench_verifiers.programs.semidefinite.dual import Dual
-from certbench_verifiers.search.effort import Effort
 
 _MOST_STEPS = 100
 _LEAST_GAP = 1e-7  # as a share of the rows' size

@@ -5,11 +5,11 @@ import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices, UnsupportedError
-from certbench_verifiers.bounds.rounding import gamma
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
 from certbench_verifiers.programs.semidefinite.dual import Dual
 from certbench_verifiers.programs.semidefinite.interior import minimise
-from certbench_verifiers.search.effort import Effort
 
 _MOST_ROWS = 2_000
 

@@ -1,0 +1,1 @@
+"""Labelled images and tables of features."""

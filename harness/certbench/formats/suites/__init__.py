@@ -1,0 +1,1 @@
+"""Suites: which instances to run, and with which verifiers."""

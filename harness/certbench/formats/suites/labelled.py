@@ -1,0 +1,122 @@
+"""Turns a benchmark of images or features into a question about each sample."""
+
+import math
+from pathlib import Path
+
+from certbench.errors import InputError
+from certbench.formats.datasets.feature_table import TableLayout, read_table
+from certbench.formats.datasets.image_file import Framing
+from certbench.formats.datasets.images import ImageOptions, is_csv, read_images, takes_channels_last
+from certbench.formats.datasets.samples import Samples, stored_samples
+from certbench.formats.layout import check_classifier
+from certbench.formats.listed_files import Finder
+from certbench.formats.onnx_file import read_network
+from certbench.formats.suites.schema import BenchmarkTable
+from certbench.formats.suites.selection import Selection
+from certbench.formats.suites.transform import parse_transform
+from certbench.formats.vnncomp.instances_csv import DEFAULT_TIMEOUT
+from certbench.problem.ball import Ball
+from certbench.problem.geometric import Geometric
+from certbench.problem.network import Network
+from certbench.problem.radius import Radius
+from certbench.problem.sample import Sample
+from certbench.problem.suite import Broken, Instance
+from certbench.problem.task import Labelled
+
+MAX_SELECTED_VALUES = 2**29  # 4 GiB
+
+_KEY_KINDS = {
+    "resize": ["a folder"],
+    "crop": ["a folder"],
+    "labels": ["a file of arrays"],
+    "arrays": ["a file of arrays"],
+    "features": ["a CSV file"],
+    "header": ["a CSV file"],
+    "label_column": ["a CSV file"],
+    "image_layout": ["a file of arrays", "a CSV file"],
+}
+
+
+def read_labelled(
+    table: BenchmarkTable, finder: Finder, selection: Selection, category: str
+) -> tuple[list[Instance], int]:
+    """The selected instances, and the number of samples in the file."""
+    source = table.table or table.images
+    assert table.network and source  # noqa: PT018 (the schema checks them)
+    steps = () if table.transform is None else parse_transform(table.transform)
+    network = read_network(finder.file(table.network))
+    check_classifier(network)
+    path = finder.file(source) if table.table else finder.file_or_folder(source)
+    images = read_samples(table, finder, path, network)
+    clip = not table.table if table.clip is None else table.clip
+    if steps and len(images.shape) == 1:
+        raise InputError(
+            f"{path} holds feature vectors, and a transform needs images; if they are flattened"
+            " images, set image_shape = [channels, height, width]"
+        )
+    channels_last = takes_channels_last(path, images.shape, network, table.network_layout)
+    mean, std = tuple(table.normalize.mean), tuple(table.normalize.std)
+    for key, numbers in (("mean", mean), ("std", std)):
+        if len(numbers) not in (1, images.shape[0]):
+            raise InputError(
+                f"normalize.{key} has {len(numbers)} numbers, but {path} needs one,"
+                f" or one for each channel or feature ({images.shape[0]})"
+            )
+    indices = [index for index in range(len(images.labels)) if index in selection]
+    if len(indices) * math.prod(images.shape) > MAX_SELECTED_VALUES:
+        raise InputError(
+            f"{path}: {len(indices):,} samples of shape {list(images.shape)} pass the limit of"
+            ' 4 GiB; set select to fewer, such as "::100" for every hundredth'
+        )
+
+    def question(index: int) -> Labelled | Broken:
+        if isinstance(values := images.values(index), Broken):
+            return values
+        sample = Sample(values, images.labels[index], mean, std, channels_last)
+        if table.ball:
+            return Ball(sample, table.ball.norm, table.ball.epsilon, clip)
+        if table.radius:
+            return Radius(sample, table.radius, clip)
+        _check_pixels(images.name(index), sample)
+        return Geometric(sample, steps, table.interpolation, table.fill, table.noise)
+
+    timeout, networks = table.timeout or DEFAULT_TIMEOUT, {"": network.path}
+    instances = [
+        Instance(table.name, i, images.name(i), networks, question(i), timeout, category)
+        for i in indices
+    ]
+    return instances, len(images.labels)
+
+
+def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Network) -> Samples:
+    layout = TableLayout(table.header, table.label_column, table.classes, table.features)
+    if table.table:
+        features, labels, pins = read_table(path, layout, network)
+        return stored_samples(path, features, 1.0, labels, pins)
+    kind = "a folder" if path.is_dir() else "a CSV file" if is_csv(path) else "a file of arrays"
+    for key in sorted(table.model_fields_set & _KEY_KINDS.keys()):
+        if kind not in _KEY_KINDS[key]:
+            raise InputError(f"{key} is for {' or '.join(_KEY_KINDS[key])}, but {path} is {kind}")
+    resize, crop = table.resize, table.crop
+    options = ImageOptions(
+        tuple(table.image_shape) if table.image_shape else None,
+        table.image_layout,
+        table.pixel_max,
+        layout,
+        finder.file(table.labels) if table.labels else None,
+        table.arrays,
+        Framing(
+            None if not resize else resize[0] if len(resize) == 1 else (resize[0], resize[1]),
+            (crop[0], crop[-1]) if crop else None,
+        ),
+    )
+    return read_images(path, options, network)
+
+
+def _check_pixels(name: str, sample: Sample) -> None:
+    lowest, highest = sample.values.min(), sample.values.max()
+    if not 0 <= lowest <= highest <= 1:
+        raise InputError(
+            f"{name} has values from {lowest:g} to {highest:g}, but a transform needs pixels in"
+            " [0, 1]; set pixel_max to scale them, and leave normalising to normalize"
+        )

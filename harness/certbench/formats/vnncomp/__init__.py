@@ -1,0 +1,1 @@
+"""VNN-COMP's lists of instances, results and rules."""

@@ -1,0 +1,1 @@
+"""Tells which rows of different runs and imports are about the same instance."""

@@ -1,0 +1,1 @@
+"""What an ONNX network computes."""

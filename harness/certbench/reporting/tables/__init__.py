@@ -1,0 +1,1 @@
+"""Leaderboards and comparisons, as tables for people and for programs."""

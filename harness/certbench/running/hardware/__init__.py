@@ -1,0 +1,1 @@
+"""The cores, memory and GPUs that jobs may use."""

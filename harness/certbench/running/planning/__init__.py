@@ -1,0 +1,1 @@
+"""Decides which jobs a command runs, and which stored rows it keeps."""

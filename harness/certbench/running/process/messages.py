@@ -1,0 +1,222 @@
+"""Requests and answers as JSON followed by raw arrays. Reading one never runs its sender's code."""
+
+import json
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certbench.problem.answer import Answer
+from certbench.problem.ball import Ball
+from certbench.problem.geometric import Geometric, Step
+from certbench.problem.outcome import Ending, Outcome
+from certbench.problem.radius import Radius
+from certbench.problem.sample import Sample
+from certbench.problem.suite import Broken, Instance, VerifierEntry
+from certbench.problem.task import Prepared
+from certbench.problem.verdict import Verdict
+from certbench.running.job import Job
+from certbench.running.process.frames import Frame, Kind, Result
+
+
+@dataclass(frozen=True, eq=False)
+class Solve:
+    job: Job
+    device: str
+    prepared: Mapping[str, Prepared]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepare:
+    entry: VerifierEntry
+    network: Path
+    digest: str = ""
+
+
+class MalformedError(ValueError):
+    """A verifier returned or reported something that the contract does not allow."""
+
+
+# What a request may hold, beside JSON, tuples, paths and arrays.
+_RECORDS = {
+    record.__name__: record
+    for record in (
+        Solve,
+        Prepare,
+        Job,
+        Instance,
+        VerifierEntry,
+        Ball,
+        Geometric,
+        Radius,
+        Step,
+        Sample,
+        Broken,
+    )
+}
+_CLAIMS = frozenset(Verdict) - {Verdict.MISCLASSIFIED, Verdict.REJECTED}
+_LENGTH = struct.Struct("<Q")
+_MAX_TEXT = 2000
+_MAX_STATISTICS = 200
+
+
+def pack_request(request: Solve | Prepare) -> bytes:
+    return _pack(request)
+
+
+def unpack_request(body: bytes) -> Solve | Prepare:
+    request: Solve | Prepare = _unpack(body, _RECORDS)
+    return request
+
+
+def pack_answer(answer: object, bad_input: bool = False) -> bytes:
+    clean = checked_answer(answer)
+    return _pack([[getattr(clean, field.name) for field in fields(Answer)], bad_input])
+
+
+def pack_prepared(prepared: object) -> bytes:
+    return _pack(checked_prepared(prepared))
+
+
+def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
+    """A worker runs a verifier's code, so what it sent is checked again here."""
+    usage = result.usage
+    ending, reason, prepared = Ending(usage.ending), usage.reason, None
+    try:
+        if result.timely.kind is Kind.PREPARED:
+            prepared = checked_prepared(_unpack(result.timely.body, {}))
+        timely, bad_input = _read_answer(result.timely)
+        answer, _ = _read_answer(result.late)
+    except (ValueError, TypeError, LookupError, RecursionError, OverflowError, struct.error):
+        ending, reason = Ending.CRASHED, "the job sent a message that cannot be read"
+        timely, answer, bad_input = None, None, False
+    outcome = Outcome(
+        answer or timely,
+        ending,
+        reason,
+        seconds=usage.seconds,
+        cpu_seconds=usage.cpu_seconds,
+        peak_memory=usage.peak_memory,
+        bad_input=bad_input,
+        timely_answer=None if usage.over_memory else timely,
+        oversized_answer=timely if usage.over_memory else None,
+    )
+    return outcome, prepared
+
+
+def _read_answer(frame: Frame) -> tuple[Answer | None, bool]:
+    if frame.kind not in (Kind.REPORT, Kind.FINAL):
+        return None, False
+    parts, bad_input = _unpack(frame.body, {})
+    return checked_answer(Answer(*parts)), bad_input is True
+
+
+def checked_answer(answer: object) -> Answer:
+    if not isinstance(answer, Answer):
+        raise MalformedError(f"expected an Answer, not {type(answer).__name__}")
+    if not isinstance(answer.claim, str) or answer.claim not in _CLAIMS:
+        raise MalformedError(f"{answer.claim!r} is not a claim that a verifier can make")
+    if not isinstance(answer.reason, str):
+        raise MalformedError("an answer's reason must be a string")
+    if not isinstance(answer.statistics, Mapping) or len(answer.statistics) > _MAX_STATISTICS:
+        raise MalformedError(f"statistics must be a mapping of at most {_MAX_STATISTICS} names")
+    statistics = {}
+    for name, given in answer.statistics.items():
+        value = given.item() if isinstance(given, np.generic) else given
+        if not isinstance(name, str) or not isinstance(value, bool | int | float | str):
+            raise MalformedError(f"statistic {name!r} must be a named number, boolean or string")
+        statistics[_text(name)] = _text(value) if isinstance(value, str) else value
+    arrays = {
+        "the witness": answer.witness,
+        "`outputs`": answer.outputs,
+        "`unproved`": answer.unproved,
+    }
+    witness, outputs, unproved = (
+        None if given is None else _numbers(given, "fiu", what).astype(np.float64)
+        for what, given in arrays.items()
+    )
+    if unproved is not None and (unproved.ndim != 3 or unproved.shape[1] != 2):
+        raise MalformedError("`unproved` must be shaped boxes × 2 × parameters")
+    reason = _text(answer.reason)
+    lower = None if answer.radius_lower is None else _bound(answer.radius_lower)
+    return Answer(Verdict(answer.claim), witness, reason, statistics, outputs, unproved, lower)
+
+
+def _bound(given: object) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not float(given) >= 0:
+        raise MalformedError(f"`radius_lower` must be a number from 0 up, not {given!r:.80}")
+    return abs(float(given))
+
+
+def checked_prepared(prepared: object) -> Prepared:
+    if not isinstance(prepared, Mapping) or not all(isinstance(name, str) for name in prepared):
+        raise MalformedError("`prepare` must return a mapping from names to arrays")
+    return {name: _numbers(v, "biufc", f"prepared {name!r}") for name, v in prepared.items()}
+
+
+def _numbers(value: object, kinds: str, what: str) -> np.ndarray[Any, Any]:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise MalformedError(f"{what} is not an array: {error}") from error
+    if array.dtype.kind not in kinds:
+        raise MalformedError(f"{what} is not an array of numbers")
+    return array
+
+
+def _text(text: str) -> str:
+    """Short enough for a row, and without the lone surrogates that no file could store."""
+    return text[:_MAX_TEXT].encode(errors="replace").decode()
+
+
+def _pack(message: object) -> bytes:
+    data = bytearray()
+
+    def plain(value: Any) -> Any:
+        """Every JSON object is a tag and its content, so no user's mapping can pass for one."""
+        if isinstance(value, np.ndarray):
+            place = len(data)
+            data.extend(value.tobytes())
+            return {"array": [value.dtype.str, value.shape, place]}
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": [plain(item) for item in value]}
+        if isinstance(value, Mapping):
+            return {"mapping": [[key, plain(item)] for key, item in value.items()]}
+        if isinstance(value, Path):
+            return {"path": str(value)}
+        if type(value) in _RECORDS.values():
+            return {type(value).__name__: [plain(getattr(value, f.name)) for f in fields(value)]}
+        return value
+
+    header = json.dumps(plain(message), default=str).encode()
+    return b"".join([_LENGTH.pack(len(header)), header, data])
+
+
+def _unpack(body: bytes, records: Mapping[str, type]) -> Any:
+    end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
+
+    def restore(tagged: dict[str, Any]) -> Any:
+        ((tag, content),) = tagged.items()
+        match tag:
+            case "array":
+                element, shape, place = content
+                flat = np.frombuffer(body, np.dtype(element), math.prod(shape), end + place)
+                return flat.reshape(shape).copy()
+            case "tuple":
+                return tuple(content)
+            case "mapping":
+                return dict(content)
+            case "path":
+                return Path(content)
+        return records[tag](*content)
+
+    return json.loads(body[_LENGTH.size : end], object_hook=restore)

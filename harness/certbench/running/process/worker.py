@@ -1,0 +1,143 @@
+"""The process in which a verifier runs."""
+
+import ctypes
+import faulthandler
+import json
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from threadpoolctl import ThreadpoolController
+
+from certbench.adapters.contract import Deadline
+from certbench.adapters.external.tool import OUT_OF_MEMORY, Tool
+from certbench.errors import InputError, UnsupportedError
+from certbench.problem.answer import Answer
+from certbench.problem.radius import Radius
+from certbench.problem.verdict import Verdict
+from certbench.running.process.catalogue import Catalogue
+from certbench.running.process.frames import Frame, Kind, Order, check_size, send
+from certbench.running.process.messages import (
+    MalformedError,
+    Prepare,
+    Solve,
+    checked_answer,
+    pack_answer,
+    pack_prepared,
+    unpack_request,
+)
+from certbench.running.process.steps import prepare, solve
+from certbench.running.process.threads import use_threads
+
+_flush_c_streams = ctypes.CDLL(None).fflush
+
+
+class _Line:
+    """The worker's end of its channel to the keeper. A verifier may report from any thread."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._lock = threading.Lock()
+        self._reported: Answer | None = None
+        self.keeps_bounds = False
+
+    def send(self, kind: Kind, body: bytes = b"") -> None:
+        check_size(kind, len(body))
+        _flush_c_streams(None)  # the kill may follow at once
+        with self._lock:
+            send(self._channel, Frame(kind, body))
+
+    def start_clock(self, timeout: float) -> Deadline:
+        now = time.monotonic()
+        self.send(Kind.START, repr(now).encode())
+        return Deadline(now + timeout)
+
+    def report(self, answer: Answer) -> None:
+        self.send(Kind.REPORT, pack_answer(answer))
+        self._reported = answer
+
+    def conclude(self, answer: Answer, bad_input: bool = False) -> None:
+        answer, earlier = checked_answer(answer), self._reported
+        if earlier and answer.claim is Verdict.TIMEOUT:  # stopping loses no more than being killed
+            answer = replace(
+                answer,
+                statistics={**earlier.statistics, **answer.statistics},
+                unproved=earlier.unproved if answer.unproved is None else answer.unproved,
+            )
+        self.end(Kind.FINAL, pack_answer(answer, bad_input))
+
+    def fail(self, claim: Verdict, reason: str, bad_input: bool = False) -> None:
+        """Conclude after an exception, which takes nothing from the bounds on a radius."""
+        earlier = self._reported if self.keeps_bounds else None
+        self.conclude(replace(earlier or Answer(claim), claim=claim, reason=reason), bad_input)
+
+    def charge(self, volumes: Sequence[str]) -> None:
+        self.send(Kind.VOLUMES, json.dumps(volumes).encode())
+
+    def end(self, kind: Kind, body: bytes) -> None:
+        """Stays until it is killed: a sandbox would end with it, before it has been measured."""
+        self.send(kind, body)
+        self._channel.recv(1)
+
+
+def work(
+    catalogue: Catalogue,
+    pools: ThreadpoolController,
+    order: Order,
+    body: bytes,
+    channel: socket.socket,
+) -> None:
+    line = _Line(channel)
+    try:
+        if order.visible_devices is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = order.visible_devices
+        use_threads(len(order.cores), pools)
+        faulthandler.enable()
+        with suppress(OSError):  # if the host runs out of memory, a job should go, not the harness
+            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
+            if order.external:  # out of the way of an unconfined tool's `killall python3`
+                Path("/proc/self/comm").write_text("certbench-job")
+        request = unpack_request(body)
+        if isinstance(request, Prepare):
+            _prepare(catalogue, request, order, line)
+        else:
+            _solve(catalogue, request, order, line)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        line.fail(Verdict.ERROR, str(error), bad_input=True)
+    except UnsupportedError as error:
+        line.fail(Verdict.UNSUPPORTED, str(error))
+    except BaseException as error:
+        traceback.print_exc()
+        # torch reports a failed allocation as a RuntimeError.
+        if (said := OUT_OF_MEMORY.search(str(error))) or isinstance(error, MemoryError):
+            line.end(
+                Kind.MEMOUT, f"an allocation failed: {said[0] if said else 'MemoryError'}".encode()
+            )
+        else:
+            if isinstance(error, MalformedError):  # its earlier bounds are no more to be trusted
+                line.keeps_bounds = False
+            line.fail(Verdict.ERROR, f"{type(error).__name__}: {error}")
+
+
+def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) -> None:
+    entry = request.entry
+    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
+    line.start_clock(order.timeout)
+    line.send(Kind.PREPARED, pack_prepared(prepare(verifier, request.network, request.digest)))
+
+
+def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> None:
+    entry = request.job.entry
+    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
+    line.keeps_bounds = isinstance(request.job.instance.question, Radius)
+    if isinstance(verifier, Tool):
+        verifier.work_in(Path(order.scratch), line.charge, request.job.hidden)
+    line.conclude(solve(verifier, request, line.start_clock, line.report))

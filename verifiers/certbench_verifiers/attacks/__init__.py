@@ -1,0 +1,1 @@
+"""Searches for witnesses. What they find is replayed, so nothing here is trusted."""

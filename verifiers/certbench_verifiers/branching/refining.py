@@ -1,0 +1,54 @@
+"""Tightens every unstable neuron of one region, layer by layer, with choices of its own."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+
+from certbench_verifiers.bounds.propagation import Propagation, Tuner
+from certbench_verifiers.bounds.regions import Region
+from certbench_verifiers.heuristics.lagrangian import Dual
+from certbench_verifiers.heuristics.lagrangian_ascent import ascend, best_touch
+from certbench_verifiers.numerics.batches import coefficient_allowance
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Nonlinear, Slopes, unit_rows
+from certbench_verifiers.operations.graph import Graph
+
+_STEPS = 6
+_MOST_WORK = 2**27  # a layer's undecided values times all values before them: a few seconds
+
+
+class Refinement(Propagation):
+    def __init__(
+        self, graph: Graph, region: Region, known: Mapping[int, Interval], effort: Effort
+    ) -> None:
+        self._effort = effort
+        super().__init__(graph, region, Slopes.ADAPTIVE, known)
+
+    def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
+        size = sum(node.size for node in self.graph.nodes[: index + 1])
+        work = size * int(reader.undecided(self.intervals[index]).sum())
+        if index in self._tightened or work > _MOST_WORK * (32 if self._peaks.is_cuda else 1):
+            return
+        super()._tighten(index, reader, tuner)
+        if not self.graph.depths[index]:
+            return
+        interval, dual = self.intervals[index], Dual(self, index)
+        lower, upper = interval.lower.clone(), interval.upper.clone()
+        undecided = reader.undecided(interval)[0].nonzero()[:, 0]
+        for chosen in undecided.split(
+            max(1, coefficient_allowance(self.graph, lower) // (4 * size))
+        ):
+            if self._effort.exhausted or not len(chosen):
+                break
+            self._effort.spent += len(chosen)
+            units = unit_rows(chosen, lower)
+            weights = torch.cat([units, -units])
+            point = dual.point(dual.root, weights, best_touch(dual, weights))
+            if dual.is_rectifier.any():
+                point = ascend(dual, dual.root, point, _STEPS, pace=2)[0]
+            found = dual.confirm(self, replace(point, weights=weights))
+            lower[0, chosen], negated_upper = found.chunk(2)
+            upper[0, chosen] = -negated_upper
+        self.intervals[index] = Interval(lower, upper) & interval

@@ -1,0 +1,1 @@
+"""Ascents and branching scores. They only propose, so nothing here is trusted."""

@@ -1,0 +1,131 @@
+"""Finds slopes, anchors and multipliers for a batch of bounds (β-CROWN; Wang et al., 2021)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.bounds.tuning import inverse_root
+from certbench_verifiers.heuristics.joint import reweighted
+from certbench_verifiers.heuristics.lagrangian import Dual, Point
+from certbench_verifiers.numerics.interval import Interval
+
+_TOUCH_STEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Clauses:
+    """For each bound, the rows that it may weigh. They count by how far they pass their limits."""
+
+    members: Tensor
+    limits: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Summit:
+    """The best value found, the coefficients there, and the mean of the minimisers on the way."""
+
+    value: Tensor
+    gain: Tensor  # over the start
+    coefficients: Tensor
+    inputs: Tensor
+    neurons: Tensor
+
+    def __getitem__(self, chosen: Tensor) -> Summit:
+        return Summit(*(part[chosen] for part in vars(self).values()))
+
+
+def knobs_of(dual: Dual, point: Point, bounds: Interval) -> Tensor:
+    """An unstable rectifier's knob is its lower slope, and any other value's its multiplier."""
+    return point.lower_slope.where(dual.is_unstable(bounds), point.multiplier)
+
+
+def best_touch(dual: Dual, weights: Tensor) -> Tensor | None:
+    """Where the lines of curves should be tightest at the root: at the minimiser, which they move.
+
+    None if there are only rectifiers. This is Frank and Wolfe's iteration.
+    """
+    if dual.is_rectifier.all():
+        return None
+    bounds = dual.root
+    touch = bounds.centre.expand(len(weights), -1)
+    for step in range(_TOUCH_STEPS):
+        point = dual.point(bounds, weights, touch if step else None)
+        point = dual.anchored(point, bounds, point.anchors)
+        found = dual.forward(point, bounds, dual.backward(point, bounds), point.anchors)
+        touch = touch.lerp(found.neurons.nan_to_num(0.0), 2 / (step + 3))
+    return touch
+
+
+def ascend(
+    dual: Dual,
+    bounds: Interval,
+    start: Point,
+    steps: int,
+    knobs: Tensor | None = None,
+    clauses: Clauses | None = None,
+    pace: Tensor | float = 1.0,
+) -> tuple[Point, Summit]:
+    """The best point that Adam finds. It stops early once every value is positive."""
+    unstable = dual.is_unstable(bounds)
+    tunes_slope = unstable.to(bounds.lower.dtype)
+    tunes_multiplier = 1 - tunes_slope
+    # Only a bound that a split has moved needs a multiplier.
+    least = dual.leaks.where(unstable, torch.where(bounds.lower > dual.root.lower, -1e30, 0.0))
+    most = torch.where(bounds.upper < dual.root.upper, 1e30, 0.0).masked_fill(unstable, 1).to(least)
+
+    def at(knobs: Tensor, weights: Tensor, anchors: Tensor) -> Point:
+        slope = start.lower_slope.lerp(knobs, tunes_slope)
+        point = replace(
+            start, lower_slope=slope, multiplier=knobs * tunes_multiplier, weights=weights
+        )
+        return dual.anchored(point, bounds, anchors)
+
+    knobs = (knobs_of(dual, start, bounds) if knobs is None else knobs).clamp(least, most)
+    weights, anchors, drift = start.weights, start.anchors, torch.zeros_like(start.anchors)
+    mean, square = torch.zeros_like(knobs), torch.zeros_like(knobs)
+    is_joint = clauses is not None and bool((clauses.members.sum(1) > 1).any())
+    for step in range(steps + 1):
+        point = at(knobs, weights, anchors)
+        back = dual.backward(point, bounds)
+        value = back.value if clauses is None else back.value - weights @ clauses.limits
+        if step == 0:
+            state, best, coefficients = (knobs, weights, anchors), value, back.coefficients
+            size = coefficients.abs()
+            first = value
+            rate = pace * (0.25 * (size + size.mean(1, keepdim=True))).lerp(
+                size.new_tensor(0.15), tunes_slope
+            )
+        else:
+            better = (value > best).to(knobs.dtype)[:, None]
+            state = (
+                state[0].lerp(knobs, better),
+                state[1].lerp(weights, better) if is_joint else weights,
+                state[2].lerp(anchors, better),
+            )
+            best, coefficients = best.maximum(value), coefficients.lerp(back.coefficients, better)
+        if step and (step == steps or bool((best > 0).all())):
+            break
+        found = dual.forward(point, bounds, back, drift)
+        if step == 0:
+            inputs, neurons = found.inputs, found.neurons
+        else:
+            share = max(1 / (step + 1), 0.2)
+            inputs, neurons = inputs.lerp_(found.inputs, share), neurons.lerp_(found.neurons, share)
+        # At zero, a multiplier meets the bound on the side that z lies towards.
+        slack = found.neurons - bounds.centre
+        side = point.multiplier.add(slack, alpha=1e-20).sign_()
+        slack.addcmul_(side, bounds.radius, value=-1)
+        gradient = slack.lerp_(back.coefficients.relu().mul_(found.neurons), tunes_slope)
+        mean.lerp_(gradient, 0.3)
+        square.lerp_(gradient.square_(), 0.05)
+        length = 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
+        knobs = knobs.addcmul(mean * rate, inverse_root(square), value=length)
+        knobs = knobs.nan_to_num_(0.0).clamp_(least, most)
+        anchors, drift = found.anchors.nan_to_num(0.0), found.drift
+        if clauses is not None and is_joint:
+            excess = found.outputs - clauses.limits
+            weights = reweighted(weights, excess, clauses.members, 0.3 * 0.9**step)
+    return at(*state), Summit(best, best - first, coefficients, inputs, neurons)

@@ -1,1 +1,0 @@
-"""ONNX networks as a small graph of operations on flat vectors."""

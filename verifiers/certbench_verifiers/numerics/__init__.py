@@ -1,0 +1,1 @@
+"""Intervals, rounding, batch sizes and the budget of work."""

@@ -1,0 +1,94 @@
+"""A network as nodes in the order of evaluation. Node 0 is the input, and the last the output."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from certbench_verifiers.operations.activation import Activation
+from certbench_verifiers.operations.affine import Scale, Sum
+from certbench_verifiers.operations.base import Nonlinear, Operation
+from certbench_verifiers.operations.convolution import Convolution
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    operation: Operation | None  # None for the input
+    sources: tuple[int, ...]
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    nodes: tuple[Node, ...]
+    memory: int | None = None  # the limit in bytes of the job that works on it
+
+    @property
+    def output(self) -> int:
+        return len(self.nodes) - 1
+
+    @cached_property
+    def uses(self) -> Counter[int]:
+        """How many times each node is read."""
+        return Counter(source for node in self.nodes for source in node.sources)
+
+    @cached_property
+    def depths(self) -> tuple[int, ...]:
+        """For each node, the most non-linear operations on a path from the input to it."""
+        depths: list[int] = []
+        for node in self.nodes:
+            before = max((depths[source] for source in node.sources), default=0)
+            depths.append(before + isinstance(node.operation, Nonlinear))
+        return tuple(depths)
+
+    @cached_property
+    def images(self) -> dict[int, tuple[int, int, int]]:
+        """The shapes of the nodes that follow a convolution value for value."""
+        shapes = {}
+        for index, node in enumerate(self.nodes):
+            if isinstance(node.operation, Convolution):
+                shapes[index] = node.operation.output_shape
+            elif isinstance(node.operation, Activation | Scale | Sum) and node.sources[0] in shapes:
+                shapes[index] = shapes[node.sources[0]]
+        return shapes
+
+    @cached_property
+    def widest(self) -> int:
+        return max(node.size for node in self.nodes)
+
+    @cached_property
+    def total_size(self) -> int:
+        return sum(node.size for node in self.nodes)
+
+    @cached_property
+    def runtime_error(self) -> float:
+        """The most that the runtime's version of any one activation may be off."""
+        operations = (node.operation for node in self.nodes)
+        return max((o.runtime_error for o in operations if isinstance(o, Activation)), default=0.0)
+
+    def needed_for(self, last: int) -> list[int]:
+        """The nodes that this one is computed from, in order, from the input to itself."""
+        needed = {0, last}
+        for index in range(last, 0, -1):
+            if index in needed:
+                needed.update(self.nodes[index].sources)
+        return sorted(needed)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        values = [inputs]
+        for node in self.nodes:
+            if node.operation is not None:
+                values.append(node.operation(*(values[source] for source in node.sources)))
+        return values[-1]
+
+    def to(self, dtype: torch.dtype, device: str | torch.device) -> Graph:
+        """A copy for another type or device. Cast from float64, so that constants round once."""
+        nodes = (
+            replace(node, operation=node.operation.to(dtype, device)) if node.operation else node
+            for node in self.nodes
+        )
+        return replace(self, nodes=tuple(nodes))

@@ -1,0 +1,150 @@
+"""A whole network as one operation without bounds, by onnx2torch. It serves attacks only."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Self
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+import torch
+from torch import Tensor
+
+from certbench.sdk import Network, Port, UnsupportedError
+from certbench_verifiers.operations.base import Operation
+from certbench_verifiers.operations.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Operation):
+    """From flat inputs to flat outputs, computed in the network's own types."""
+
+    module: torch.nn.Module
+    ports: tuple[Port, ...]
+    inner_size: int  # how many values the module computes for one input
+    is_batched: bool
+
+    def _single(self, point: Tensor) -> Tensor:
+        parts = point.split([port.size for port in self.ports])
+        # Copies, as some of onnx2torch's operators work in place.
+        outputs = self.module(
+            *(
+                part.reshape(port.shape).to(getattr(torch, port.element_type), copy=True)
+                for part, port in zip(parts, self.ports, strict=True)
+            )
+        )
+        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        return torch.cat([output.flatten().to(point.dtype) for output in outputs])
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        points = values[0].reshape(-1, values[0].shape[-1])
+        # Shapes in the file may fix a batch of one, so the module never sees a larger one.
+        if self.is_batched:
+            outputs = torch.vmap(self._single)(points)
+        else:
+            outputs = torch.stack([self._single(point) for point in points])
+        if points.requires_grad and not outputs.requires_grad:  # as after an ArgMax
+            outputs = outputs + 0 * points[:, :1]
+        return outputs.reshape(*values[0].shape[:-1], -1)
+
+    def to(self, dtype: torch.dtype, device: str | torch.device) -> Self:
+        if torch.device(device).type == "cpu":
+            return self
+        return replace(self, module=copy.deepcopy(self.module).to(device))
+
+
+@dataclass(frozen=True, eq=False)
+class OpaqueNetwork(Network):
+    """A network that is lowered to this operation, which leaves out a final softmax."""
+
+    operation: Opaque
+
+
+def evaluated_size(graph: Graph) -> int:
+    """How many values the graph computes for one point, those inside opaque nodes included."""
+    inner = (n.operation.inner_size for n in graph.nodes if isinstance(n.operation, Opaque))
+    return graph.total_size + sum(inner)
+
+
+def convert(
+    model: onnx.ModelProto, ports: tuple[Port, ...], check: Callable[[Opaque], None]
+) -> Opaque:
+    """The first way of running the model that has a gradient, and on which `check` is silent."""
+    if find_spec("onnx2torch") is None:
+        raise UnsupportedError(
+            "to look for counterexamples all the same: pip install 'certbench[onnx2torch]'"
+        )
+    try:
+        import_module("onnx2torch")  # only now, as it takes seconds
+    except Exception as error:  # a torchvision that was built for another torch raises anything
+        raise UnsupportedError(
+            f"onnx2torch cannot be imported, perhaps as torchvision does not match torch: {error}"
+        ) from None
+    failures = []
+    for opset, is_batched in itertools.product((None, 17, 13), (True, False)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                operation = _measured(Opaque(_module(model, opset), ports, 0, is_batched))
+                check(operation)
+            return operation
+        except Exception as error:  # neither onnx's, onnx2torch's nor torch's share a narrower base
+            failures.append(str(error).strip().partition("\n")[0] or type(error).__name__)
+    # Of the model as it is, point by point: the failure that says most about the file.
+    raise UnsupportedError(f"onnx2torch cannot run it either: {failures[1]}")
+
+
+def _module(model: onnx.ModelProto, opset: int | None) -> torch.nn.Module:
+    import onnx2torch
+
+    if opset is not None:
+        model = onnx.version_converter.convert_version(model, opset)
+    # ONNX defines some operators, such as Gelu, by simpler ones, which may be defined so in turn.
+    for _ in range(3):
+        if missing := [("", operator) for operator in _unconvertible(model)]:
+            model = onnx.inliner.inline_selected_functions(
+                onnx.shape_inference.infer_shapes(model), missing, inline_schema_functions=True
+            )
+    return onnx2torch.convert(model).eval().requires_grad_(False)
+
+
+def _unconvertible(model: onnx.ModelProto) -> Iterator[str]:
+    """The operators that onnx2torch lacks, once older revisions stand in for newer ones.
+
+    Those mostly just add types, and the comparison with onnxruntime catches a real difference.
+    """
+    from onnx2torch.node_converters.registry import add_converter, get_converter
+
+    def converters(operator: str, opset: int) -> Iterator[object]:
+        for version in range(opset, 0, -1):
+            with suppress(NotImplementedError):
+                yield get_converter(operator, version)
+
+    opset = max((item.version for item in model.opset_import if not item.domain), default=0)
+    for operator in {node.op_type for node in model.graph.node if not node.domain}:
+        if (newest := next(converters(operator, opset), None)) is None:
+            yield operator
+            continue
+        with suppress(ValueError):  # it has its own
+            add_converter(operator, onnx.defs.get_schema(operator, opset).since_version)(newest)
+
+
+def _measured(operation: Opaque) -> Opaque:
+    """With its `inner_size`. This also tries the backward pass."""
+    sizes: list[int] = []
+
+    def note(_module: object, _inputs: object, output: object) -> None:
+        sizes.append(output.numel() if isinstance(output, Tensor) else 0)
+
+    hooks = [part.register_forward_hook(note) for part in operation.module.children()]
+    point = torch.zeros(1, sum(port.size for port in operation.ports), requires_grad=True)
+    torch.autograd.grad(operation(point).sum(), point)
+    for hook in hooks:
+        hook.remove()
+    # Without batches, the calls themselves cost as much as some thousands of values.
+    return replace(operation, inner_size=sum(sizes) + (0 if operation.is_batched else 4096))

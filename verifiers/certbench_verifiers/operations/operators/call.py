@@ -1,0 +1,60 @@
+"""One ONNX node, as the rule that lowers it sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from certbench.sdk import UnsupportedError
+from certbench_verifiers.operations.builder import Array, Builder, Constant, Value, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    builder: Builder
+    inputs: list[Value | None]  # None where an optional one is left out
+    opset: int
+    element_type: int  # of its result, as ONNX numbers types
+    # Rules take attributes out as they read them. One that is left over is not understood.
+    attributes: dict[str, Any]
+    output_count: int
+
+    def take(self, name: str, default: Any = None) -> Any:
+        return self.attributes.pop(name, default)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def value(self, position: int) -> Value:
+        value = self.inputs[position] if self.has(position) else None
+        if value is None:
+            raise UnsupportedError(f"its input {position} is missing")
+        return value
+
+    def values(self) -> list[Value]:
+        return [self.value(position) for position in range(len(self.inputs))]
+
+    def variable(self, position: int = 0) -> Variable:
+        return self.builder.as_variable(self.value(position))
+
+    def constant(self, position: int) -> Constant:
+        value = self.value(position)
+        if not isinstance(value, Constant):
+            raise UnsupportedError(f"its input {position} is not a constant")
+        return value
+
+    def exact(self, position: int) -> Array:
+        constant = self.constant(position)
+        if constant.roundings:
+            raise UnsupportedError(f"its input {position} is a rounded result of other constants")
+        return constant.array
+
+    def option(self, position: int, name: str, default: Any = None) -> Any:
+        """A setting that older opsets give as an attribute, and newer ones as an input."""
+        return self.exact(position).tolist() if self.has(position) else self.take(name, default)
+
+    def refuse_training(self, is_training: object) -> None:
+        if is_training or not self.take("is_test", self.opset >= 7):
+            raise UnsupportedError("it is in training mode; export the network after .eval()")
+
+
+Rule = Callable[[Call], Value | list[Value]]  # a list, if there are several results

@@ -1,0 +1,49 @@
+"""Operators that make constants, and those that exporters apply to shapes and weights."""
+
+import numpy as np
+import onnx
+
+from certbench.sdk import UnsupportedError
+from certbench_verifiers.operations.builder import Constant, Value
+from certbench_verifiers.operations.operators.call import Call, Rule
+
+
+def constant(call: Call) -> Value:
+    for name, dtype in [("value_float", np.float32), ("value_int", np.int64)]:
+        for spelling in (name, name + "s"):
+            if spelling in call.attributes:
+                return Constant(np.array(call.take(spelling), dtype))
+    if "value" not in call.attributes:
+        raise UnsupportedError("it is not a dense numeric tensor")
+    return Constant(onnx.numpy_helper.to_array(call.take("value")))
+
+
+def constant_of_shape(call: Call) -> Value:
+    fill = call.take("value")
+    value = np.float32(0) if fill is None else onnx.numpy_helper.to_array(fill).ravel()[0]
+    return Constant(np.full(call.exact(0).tolist(), value))
+
+
+def shape(call: Call) -> Value:
+    return Constant(np.array(call.value(0).shape[call.take("start") : call.take("end")], np.int64))
+
+
+def square_root(call: Call) -> Value:
+    """A root shrinks a relative error, and is rounded once."""
+    square = call.constant(0)
+    if (square.array < 0).any():
+        raise UnsupportedError("it takes the root of a negative number")
+    return Constant(np.asarray(np.sqrt(square.array.astype(np.float64))), square.roundings + 1)
+
+
+OPERATORS: dict[str, Rule] = {
+    "Constant": constant,
+    "ConstantOfShape": constant_of_shape,
+    "Shape": shape,
+}
+# These have no bounds on what depends on the input.
+ON_CONSTANTS: dict[str, Rule] = {
+    "Equal": lambda call: Constant(np.asarray(call.exact(0) == call.exact(1))),
+    "Sqrt": square_root,
+    "Where": lambda call: Constant(np.where(call.exact(0), call.exact(1), call.exact(2))),
+}

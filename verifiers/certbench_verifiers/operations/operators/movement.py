@@ -1,0 +1,149 @@
+"""Operators that move values without changing them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnx
+
+from certbench.sdk import UnsupportedError
+from certbench_verifiers.operations.builder import Array, Constant, Value, Variable
+from certbench_verifiers.operations.operators.call import Call, Rule
+
+
+def _moved(call: Call, function: Callable[[Array], Array]) -> Value:
+    return call.builder.rearrange([call.value(0)], function)
+
+
+def cast(call: Call) -> Value:
+    call.take("to")  # which is the call's element type
+    call.take("saturate")  # concerns 8-bit floats only, which NumPy does not round as ONNX does
+    target = onnx.helper.tensor_dtype_to_np_dtype(call.element_type)
+    value = call.value(0)
+    if target in (np.float32, np.float64) and (isinstance(value, Variable) or value.roundings):
+        return value  # both types stand for the reals
+    if isinstance(value, Variable) or (target.itemsize == 1 and target.kind not in "biu"):
+        raise UnsupportedError(f"it converts values to {target}")
+    return Constant(call.exact(0).astype(target))
+
+
+def dropout(call: Call) -> Value:
+    for name in ("ratio", "seed"):
+        call.take(name)
+    call.refuse_training(call.option(2, "training_mode"))
+    return call.value(0)
+
+
+def flatten(call: Call) -> Value:
+    rows = math.prod(call.value(0).shape[: call.take("axis", 1)])
+    return _moved(call, lambda array: array.reshape(rows, -1))
+
+
+def reshape(call: Call) -> Value:
+    old, new = call.value(0).shape, call.option(1, "shape")
+    if not call.take("allowzero", 0):
+        new = [size or old[axis] for axis, size in enumerate(new)]
+    return _moved(call, lambda array: array.reshape(new))
+
+
+def squeeze(call: Call) -> Value:
+    axes = call.option(1, "axes")
+    return _moved(call, lambda array: array.squeeze(tuple(np.ravel(axes)) if axes else None))
+
+
+def unsqueeze(call: Call) -> Value:
+    axes = tuple(np.ravel(call.option(1, "axes")))
+    return _moved(call, lambda array: np.expand_dims(array, axes))
+
+
+def transpose(call: Call) -> Value:
+    order = call.take("perm")
+    return _moved(call, lambda array: array.transpose(order))
+
+
+def expand(call: Call) -> Value:
+    wide = np.broadcast_shapes(call.value(0).shape, tuple(call.exact(1)))
+    return _moved(call, lambda array: np.broadcast_to(array, wide))
+
+
+def gather(call: Call) -> Value:
+    indices, axis = call.exact(1), call.take("axis", 0)
+    return _moved(call, lambda array: array.take(indices, axis))
+
+
+def gather_nd(call: Call) -> Value:
+    if call.take("batch_dims"):
+        raise UnsupportedError("it has batch_dims")
+    indices = tuple(np.moveaxis(call.exact(1), -1, 0))
+    return _moved(call, lambda array: array[indices])
+
+
+def tile(call: Call) -> Value:
+    repeats = call.exact(1).tolist()
+    return _moved(call, lambda array: np.tile(array, repeats))
+
+
+def concat(call: Call) -> Value:
+    axis = call.take("axis", 1)
+    return call.builder.rearrange(call.values(), lambda *arrays: np.concatenate(arrays, axis))
+
+
+def split(call: Call) -> list[Value]:
+    axis, count = call.take("axis", 0), call.take("num_outputs", call.output_count)
+    length = call.value(0).shape[axis]
+    sizes = call.option(1, "split") or [math.ceil(length / count)] * count  # the last is cut short
+    parts = np.split(np.arange(length), np.cumsum(sizes)[:-1])
+    return [_moved(call, partial(np.take, indices=part, axis=axis)) for part in parts]
+
+
+def slice_(call: Call) -> Value:
+    sizes = call.value(0).shape
+    starts, ends = call.option(1, "starts"), call.option(2, "ends")
+    axes = call.option(3, "axes", range(len(starts)))
+    steps = call.option(4, "steps", [1] * len(starts))
+    cuts = [slice(None)] * len(sizes)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        # ONNX clamps a start before the axis to its first element, also when walking backwards.
+        cuts[axis] = slice(max(start, -sizes[axis]), end, step)
+    return _moved(call, lambda array: array[tuple(cuts)])
+
+
+def pad(call: Call) -> Value:
+    value = call.value(0)
+    amounts, mode = call.option(1, "pads"), call.take("mode", b"constant").decode()
+    fill = Constant(np.array(call.option(2, "value", 0)).reshape(()))
+    widths = np.zeros((len(value.shape), 2), int)
+    widths[list(call.option(3, "axes", range(len(widths))))] = np.reshape(amounts, (2, -1)).T
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise UnsupportedError(f"it has the mode {mode}")
+    if mode != "constant" and widths.min() < 0:
+        raise UnsupportedError(f"it crops in the mode {mode}")
+
+    def padded(array: Array, filler: Array) -> Array:
+        options = {"constant_values": filler} if mode == "constant" else {}
+        wide: Array = np.pad(array, widths.clip(min=0), mode, **options)
+        return wide[tuple(slice(-start, end or None) for start, end in widths.clip(max=0))]
+
+    return call.builder.rearrange([value, fill], padded)
+
+
+OPERATORS: dict[str, Rule] = {
+    "Cast": cast,
+    "CastLike": cast,
+    "Concat": concat,
+    "Dropout": dropout,
+    "Expand": expand,
+    "Flatten": flatten,
+    "Gather": gather,
+    "GatherND": gather_nd,
+    "Identity": lambda call: call.value(0),
+    "Pad": pad,
+    "Reshape": reshape,
+    "Slice": slice_,
+    "Split": split,
+    "Squeeze": squeeze,
+    "Tile": tile,
+    "Transpose": transpose,
+    "Unsqueeze": unsqueeze,
+}

@@ -1,0 +1,68 @@
+"""Max pooling and clipping written with ReLUs, which can be tuned, split and put in a program."""
+
+import math
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from certbench_verifiers.operations.builder import Builder, Constant, Variable
+from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.maximum import Maximum
+from certbench_verifiers.operations.piecewise import Clip, Rectifier
+
+_Rule = Callable[[Builder, Any, Variable], Variable]
+_FARTHEST_KINK = 1e6  # one further out would drown the values in its own rounding
+
+
+def without_maxima(graph: Graph) -> Graph:
+    """The same function, from a float64 graph on the CPU."""
+    return _rewritten(graph, {Maximum: _tournament})
+
+
+def with_relus(graph: Graph) -> Graph:
+    """As `without_maxima`, and without clipping too, for the methods that know only ReLUs."""
+    return _rewritten(graph, {Maximum: _tournament, Clip: _ramps})
+
+
+def _rewritten(graph: Graph, rules: Mapping[type, _Rule]) -> Graph:
+    if not any(type(node.operation) in rules for node in graph.nodes):
+        return graph
+    builder = Builder(graph.nodes[0].size)
+    values = [builder.input]
+    for node in graph.nodes[1:]:
+        assert node.operation is not None
+        sources = [Variable(values[i].node, (values[i].size,)) for i in node.sources]
+        if rule := rules.get(type(node.operation)):
+            values.append(rule(builder, node.operation, sources[0]))
+        else:
+            values.append(builder.add(node.operation, sources, (node.size,)))
+    return builder.finish(values[-1])
+
+
+def _tournament(builder: Builder, maximum: Maximum, source: Variable) -> Variable:
+    """max(a, b) = b + relu(a − b)."""
+    rivals = builder.take(source, maximum.windows.numpy())
+    while (count := rivals.shape[1]) > 1:
+        half = (count + 1) // 2  # of an odd number, the middle one plays twice
+        first, second = (
+            builder.move(rivals, itemgetter(np.s_[:, start : start + half]))
+            for start in (0, count - half)
+        )
+        lead = builder.sum(first, second, subtract=True)
+        rivals = builder.sum(second, builder.activate(Rectifier(), lead))
+    return rivals
+
+
+def _ramps(builder: Builder, clip: Clip, source: Variable) -> Variable:
+    """clip(x) = floor + relu(x − floor) − relu(x − ceiling)."""
+    limits = [clip.floor] if clip.ceiling == math.inf else [clip.floor, clip.ceiling]
+    if max(map(abs, limits)) > _FARTHEST_KINK:
+        return builder.activate(clip, source)
+    rise, *fall = (
+        builder.activate(Rectifier(), builder.scale(source, bias=Constant(np.array(-limit))))
+        for limit in limits
+    )
+    height = builder.sum(rise, fall[0], subtract=True) if fall else rise
+    return builder.scale(height, bias=Constant(np.array(clip.floor)))

@@ -1,0 +1,174 @@
+"""Chooses the balls on which to relax the network, and the rivals and cuts to work on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from certbench.sdk import Floats, Indices, Network, Radius
+from certbench_verifiers.goals.posing import ball_goal, classifier
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.programs.l2_dense.lifting import Lifting, centred
+from certbench_verifiers.programs.l2_dense.program import NO_CUTS, Program
+from certbench_verifiers.programs.l2_dense.solving import Accuracy, solve
+from certbench_verifiers.programs.l2_dense.tightening import Lifter
+from certbench_verifiers.programs.layers import layers_of
+
+_ACCURACY = Accuracy(enough=1.0, gap=1e-6, relative_gap=0.1)
+_CLOSE = 0.999
+_SMALLEST, _LARGEST = 1e-9, 1e9
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """How hard to try on one ball."""
+
+    added_cuts: int  # in each round
+    most_cuts: int
+    patience: float  # rounds go on while so many more like the last would succeed
+    promising: float  # and while the rival gets to this share of the ball
+    widest: int  # see `Lifter.lift`
+    growth: float  # of the ball, until one fails
+    closeness: float  # the stage ends when the radius is this share of a ball that failed
+
+
+_STAGES = (
+    _Stage(300, 600, 1.5, promising=0.8, widest=0, growth=1.3, closeness=0.7),
+    _Stage(300, 700, 3, promising=0.45, widest=70, growth=1.15, closeness=0.95),
+    _Stage(400, 1200, 6, promising=0.45, widest=150, growth=1.1, closeness=0.97),
+    _Stage(600, 2000, 30, promising=0.2, widest=300, growth=1.1, closeness=0.99),
+)
+
+
+@dataclass(eq=False)
+class _Rival:
+    row: int
+    radius: float  # no nearer input lets it tie
+    cuts: Indices = field(default_factory=NO_CUTS.copy)
+
+
+class Search:
+    """A larger ball allows a larger radius, but has a looser relaxation. So this bisects."""
+
+    def __init__(
+        self, question: Radius, network: Network, lower: float, upper: float, effort: Effort
+    ) -> None:
+        self._question, self._network, self._effort = question, network, effort
+        graph = classifier(question.sample, network, "cpu")[0]
+        layers = layers_of(graph)
+        self._centred = centred(layers, question.sample.values.ravel())
+        self._lifter = Lifter(self._centred, effort)
+        leads = self._leads(self._centred.centre)
+        self._rivals = [_Rival(layers.neurons + int(row), lower) for row in np.argsort(leads)]
+        self._reported, self._upper = lower, upper
+
+    @property
+    def _radius(self) -> float:
+        return min(rival.radius for rival in self._rivals)
+
+    @property
+    def _top(self) -> float:
+        """The largest ball worth trying. It is a little above `upper`, which may be an ε."""
+        return min(self._upper * (1 + 1e-6), _LARGEST)
+
+    def _leads(self, point: Floats) -> Floats:
+        return self._centred.values(point)[self._centred.layers.neurons :]
+
+    def run(self) -> Iterator[float | Floats]:
+        if self._leads(self._centred.centre).min() <= 0:
+            yield self._centred.centre.copy()
+            return
+        # A small ball is quick, and gives something to report.
+        start = 0.6 * self._top if self._top < _LARGEST else 1.0
+        ball = min(max(start, _STAGES[0].growth * self._radius), self._top)
+        for stage in _STAGES:
+            failed = math.inf
+            while ball > _SMALLEST:
+                if self._effort.exhausted or self._radius > self._top * (1 - 1e-7):
+                    return
+                reached = yield from self._try_ball(ball, stage)
+                if self._radius >= _CLOSE * self._upper and reached < ball * (1 - 1e-7):
+                    return
+                if reached < ball * (1 - 1e-7):
+                    failed = ball
+                floor, ceiling = max(reached, self._radius), min(failed, self._top)
+                if failed == math.inf:
+                    ball = min((stage.growth if self._top < _LARGEST else 4) * floor, self._top)
+                elif self._radius > stage.closeness * ceiling:
+                    break
+                else:
+                    ball = min(floor + 0.55 * (ceiling - floor), ceiling)
+            ball = min(1.3 * self._radius, self._top)
+
+    def _try_ball(self, ball: float, stage: _Stage) -> Generator[float | Floats, None, float]:
+        """Returns the least radius that a rival got to."""
+        goal = ball_goal(self._question.ball(ball), self._network, "cpu")
+        lifting = self._lifter.lift(goal, stage.widest)
+        reached, needed = ball, NO_CUTS  # cuts that one rival needs often serve the next
+        for rival in list(self._rivals):
+            if rival.radius >= reached * (1 - 1e-7):
+                continue
+            if not len(rival.cuts):
+                rival.cuts = needed
+            if (yield from self._push(rival, lifting, ball, reached, stage)) > 1:
+                needed = rival.cuts
+            if rival.radius < reached * (1 - 1e-7):
+                reached = rival.radius
+                # The hardest goes first, so that a ball that is too large is soon given up.
+                self._rivals.remove(rival)
+                self._rivals.insert(0, rival)
+                if reached < 0.9 * ball or reached <= self._reported:
+                    break
+        return reached
+
+    def _push(
+        self, rival: _Rival, lifting: Lifting, ball: float, wanted: float, stage: _Stage
+    ) -> Generator[float | Floats, None, int]:
+        """Rounds of cuts, until the rival is as far as wanted or they stop paying: how many?"""
+        goal, before = -lifting.values[rival.row : rival.row + 1], -math.inf
+        rounds = 0
+        while not self._effort.exhausted:
+            rounds += 1
+            solution = solve(Program(lifting, goal, rival.cuts), _ACCURACY, self._effort)
+            if solution is None:
+                break
+            # Outside the ball the relaxation says nothing. The last factor pays for rounding.
+            radius = ball * math.sqrt(min(max(solution.bound, 0), 1)) * (1 - 1e-12)
+            rival.radius = max(rival.radius, radius)
+            if self._radius > self._reported:
+                self._reported = self._radius
+                yield self._reported
+            if solution.bound >= 1:
+                break
+            yield from self._candidates(ball * solution.iterate.point)
+            rival.cuts = solution.next_cuts(stage.added_cuts, stage.most_cuts)
+            lacking = min(wanted, self._top) - radius
+            if (
+                lacking <= 0
+                or radius < stage.promising * ball
+                or stage.patience * (radius - before) < lacking
+            ):
+                break
+            before = radius
+        return rounds
+
+    def _candidates(self, direction: Floats) -> Iterator[Floats]:
+        """The first violation found along the relaxation's perturbation, if it beats `upper`."""
+
+        def point(scale: float) -> Floats:
+            moved = self._centred.centre + scale * direction
+            return moved.clip(0, 1) if self._question.clip else moved
+
+        near, far = 0.0, 4.0
+        if self._leads(point(far)).min() > 0:
+            return
+        for _ in range(20):
+            middle = (near + far) / 2
+            near, far = (middle, far) if self._leads(point(middle)).min() > 0 else (near, middle)
+        candidate = point(far * (1 + 1e-4))  # so that it survives a replay in float32
+        if (distance := self._question.distance(candidate)) < self._upper:
+            self._upper = distance
+            yield candidate

@@ -1,0 +1,86 @@
+"""Lifts a whole network on a ball, with the bounds on its neurons that this takes."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from certbench.sdk import Floats
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.goals.goal import Goal
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.programs.l2_dense.lifting import (
+    TINY,
+    Centred,
+    Forms,
+    Lifting,
+    lift_inputs,
+    slack,
+)
+from certbench_verifiers.programs.l2_dense.program import NO_CUTS, Program
+from certbench_verifiers.programs.l2_dense.solving import Accuracy, solve
+
+_ACCURACY = Accuracy(enough=1.5, gap=0.05, relative_gap=0.0)
+
+
+class Lifter:
+    """Remembers the bounds of each ball, as they hold on every smaller one."""
+
+    def __init__(self, network: Centred, effort: Effort) -> None:
+        self._network, self._effort = network, effort
+        self._at_centre = network.values(network.centre)
+        self._bounds: dict[float, dict[int, Interval]] = {}
+
+    def lift(self, goal: Goal, widest: int) -> Lifting:
+        """A layer behind at most `widest` unstable neurons is bounded by the relaxation too."""
+        assert goal.sphere is not None
+        layers, radius, box = self._network.layers, goal.sphere.radius, goal.outer_boxes()
+        larger = [ball for ball in self._bounds if ball >= radius]
+        known = dict(self._bounds[min(larger)]) if larger else {}
+        drift = layers.drift(box.magnitude[0].numpy())[0]
+
+        def propagated() -> tuple[Floats, Floats]:
+            return layers.neuron_bounds(
+                Propagation(goal.precise_graph, goal.region(box), Slopes.ADAPTIVE, known)
+            )
+
+        lifting = lift_inputs(self._network, radius, box.lower[0].numpy(), box.upper[0].numpy())
+        lower, upper = propagated()
+        for layer, source in zip(layers.layers, layers.sources, strict=True):
+            if 0 < len(lifting.unstable) <= widest:
+                for neuron in range(layer.start, layer.stop):
+                    lower[neuron], upper[neuron] = self._narrowed(
+                        lifting, neuron, lower[neuron], upper[neuron]
+                    )
+                known[source] = Interval(
+                    torch.from_numpy(np.nextafter(lower - drift, -np.inf)[None, layer]),
+                    torch.from_numpy(np.nextafter(upper + drift, np.inf)[None, layer]),
+                )
+                lower, upper = propagated()
+            lifting = lifting.through(layer, lower[layer], upper[layer])
+        self._bounds[radius] = known
+        return lifting
+
+    def _narrowed(
+        self, lifting: Lifting, neuron: int, lower: float, upper: float
+    ) -> tuple[float, float]:
+        """The end nearer to zero goes first: if it crosses, the other one does not matter."""
+        value, at_centre = lifting.values[neuron : neuron + 1], self._at_centre[neuron]
+        ends = {1: upper, -1: -lower}
+        for sign in sorted(ends, key=ends.__getitem__):
+            if all(end > 0 for end in ends.values()) and not self._effort.exhausted:
+                guess = 0.85 * ends[sign] + 0.15 * sign * at_centre
+                bound = self._maximum(lifting, value if sign > 0 else -value, guess)
+                ends[sign] = min(ends[sign], bound)
+        return -ends[-1], ends[1]
+
+    def _maximum(self, lifting: Lifting, value: Forms, guess: float) -> float:
+        """From ‖d‖² − ν·(value − guess) ≥ bound and ‖d‖ ≤ 1. The nearer the guess, the tighter."""
+        program = Program(lifting, value.shifted(-guess), NO_CUTS)
+        solution = solve(program, _ACCURACY, self._effort)
+        if solution is None or not (price := solution.iterate.multipliers[program.goal_row]) > 0:
+            return np.inf
+        excess = float((1 - solution.bound) / price)
+        return guess + excess + slack(4) * (abs(guess) + abs(excess)) + TINY

@@ -1,0 +1,1 @@
+"""What `auto` and `attack` try on each kind of question, and when."""

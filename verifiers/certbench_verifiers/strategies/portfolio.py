@@ -1,0 +1,104 @@
+"""The strategy of `auto`: cheap attempts first, then branching and attacks in turn."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from certbench.sdk import Answer, Verdict
+from certbench_verifiers.attacks.gradient import attack
+from certbench_verifiers.attacks.surrogates import has_signs
+from certbench_verifiers.branching.input_splitting import InputSplitting
+from certbench_verifiers.branching.loop import Branching
+from certbench_verifiers.branching.neuron_splitting import NeuronSplitting, Root
+from certbench_verifiers.branching.refining import Refinement
+from certbench_verifiers.goals.bounding import Method, bound_batches
+from certbench_verifiers.goals.goal import Goal
+from certbench_verifiers.goals.witnesses import WitnessCheck
+from certbench_verifiers.numerics.effort import Effort
+from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.maximum import Maximum
+from certbench_verifiers.operations.rewriting import without_maxima
+
+# With more free inputs than this, it takes fewer splits to settle the neurons.
+_MOST_INPUTS_TO_SPLIT = 12
+
+
+def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
+    return _combined(_decide(goal, check, effort) for goal in goals)
+
+
+def _combined(answers: Iterable[Answer]) -> Answer:
+    result = Answer(Verdict.UNSAT)
+    for answer in answers:
+        if answer.claim == Verdict.SAT:
+            return answer
+        if answer.claim != Verdict.UNSAT:
+            result = answer
+    return result
+
+
+def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
+    if (witness := attack(goal, check, effort, steps=10)) is not None:
+        return Answer(Verdict.SAT, witness)
+    search = _Search(goal, check, effort, itertools.count(1))
+    # Bounds on signs are mere intervals, so they can wait for longer attacks.
+    for _ in range(3 if has_signs(goal.precise_graph) else 0):
+        if (answer := search.attack(40)) is not None:
+            return answer
+    if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
+        return search.with_attacks(InputSplitting(goal, check, effort))
+    return _combined(search.split_neurons(root) for root in _open_roots(goal, effort))
+
+
+def _open_roots(goal: Goal, effort: Effort) -> Iterator[Root]:
+    for cases, bounds in bound_batches(goal, Method(Slopes.ADAPTIVE), effort.deadline):
+        is_open = ~goal.condition.refuted(bounds.lower, cases)
+        for number in is_open.any(1).nonzero()[:, 0].tolist():
+            known = {node: ends[number : number + 1] for node, ends in bounds.known.items()}
+            yield Root(int(cases[number]), known, is_open[number].nonzero()[:, 0])
+
+
+@dataclass(frozen=True)
+class _Search:
+    goal: Goal
+    check: WitnessCheck
+    effort: Effort
+    restarts: Iterator[int]
+
+    def split_neurons(self, root: Root) -> Answer:
+        goal, check, effort = self.goal, self.check, self.effort
+        if effort.exhausted:
+            return effort.surrender()
+        if any(isinstance(node.operation, Maximum) for node in goal.precise_graph.nodes):
+            search = replace(self, goal=goal.with_graph(without_maxima(goal.precise_graph)))
+            # The rewritten graph numbers its nodes anew, so no known bound carries over.
+            return search.split_neurons(search.refined(replace(root, known={})))
+        splitting = NeuronSplitting(goal, root, check, effort)
+        # Refining is dear, so a short search gets the first turn.
+        if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
+            return answer
+        if splitting.deep_neurons:
+            root = self.refined(replace(root, clauses=splitting.open_clauses()))
+            splitting = NeuronSplitting(goal, root, check, effort)
+        return self.with_attacks(splitting)
+
+    def refined(self, root: Root) -> Root:
+        box = self.goal.outer_boxes()[root.case : root.case + 1]
+        graph, region = self.goal.graph(torch.float32), self.goal.region(box).to(torch.float32)
+        found = Refinement(graph, region, root.known, self.effort).reusable()
+        return replace(root, known={**root.known, **found})
+
+    def attack(self, steps: int) -> Answer | None:
+        witness = attack(self.goal, self.check, self.effort, steps, next(self.restarts))
+        return None if witness is None else Answer(Verdict.SAT, witness)
+
+    def with_attacks(self, branching: Branching) -> Answer:
+        """Ever longer turns of branching, with an attack after each."""
+        for turn in itertools.count(1):
+            if answer := branching.run(boxes=2000 * turn) or self.attack(60):
+                return answer
+            if self.effort.exhausted:
+                break
+        return self.effort.surrender()
