@@ -76,10 +76,10 @@ def test_a_false_bound_is_not_hidden_behind_the_witness(monkeypatch):
 
 
 def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
-    def on_other_rows(dual, bounds, start, steps, knobs, clauses, pace):
+    def on_other_rows(dual, bounds, start, steps, shares, clauses, pace):
         others = 1 - clauses.members
         start, clauses = replace(start, weights=others), replace(clauses, members=others)
-        return ascend(dual, bounds, start, steps, knobs, clauses, pace)
+        return ascend(dual, bounds, start, steps, shares, clauses, pace)
 
     monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
     monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)

@@ -20,10 +20,10 @@ class RandomSlopes:
         return chosen
 
     def relaxation(self, key, default, rows):
-        knobs = default.knobs()
-        if knobs is None:
+        shares = default.slope_shares()
+        if shares is None:
             return default
-        return default.tuned(torch.rand_like(knobs.repeat(1, 1, rows, 1)))
+        return default.tuned(torch.rand_like(shares.repeat(1, 1, rows, 1)))
 
 
 def output_bounds(graph, region, slopes, tuner=None):

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from certbench_verifiers.programs.semidefinite import interior
-from certbench_verifiers.programs.semidefinite.dual import Dual
+from certbench_verifiers.programs.semidefinite.dual import SemidefiniteDual
 from certbench_verifiers.programs.semidefinite.lifting import Lifting
 from tests.verifiers.models import perceptron
 from tests.verifiers.programs.domains import ball_domain, dense
@@ -88,7 +88,7 @@ def test_a_certificate_needs_its_signs_and_pays_for_errors():
     # x² ≤ 1 and 1.5 + x ≤ 0 are absurd, as ½x² + x + ½ ≥ 0 shows.
     forms, limits = np.array([[1.0, 0.0], [1.5, 1.0]]), np.array([1.0, 0.0])
     dual, point = (
-        Dual(1, np.zeros(2, int), forms, limits, np.zeros(2), 1, 1, None),
+        SemidefiniteDual(1, np.zeros(2, int), forms, limits, np.zeros(2), 1, 1, None),
         np.array([0.5, -0.9, 1.0]),
     )
     assert dual.is_refuted_by(point)
@@ -100,5 +100,5 @@ def test_a_certificate_needs_its_signs_and_pays_for_errors():
 def test_a_sphere_that_takes_more_than_an_inputs_weight_gains_nothing():
     # x² ≤ ¼ and 0 ≤ 0 are not absurd. Only x² ≥ 1 would make them so.
     forms, limits = np.array([[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]), np.array([1.0, 0.25, 0.0])
-    dual = Dual(1, np.zeros(3, int), forms, limits, np.zeros(3), 1, 1, np.ones(1))
+    dual = SemidefiniteDual(1, np.zeros(3, int), forms, limits, np.zeros(3), 1, 1, np.ones(1))
     assert not dual.is_refuted_by(np.array([0.1, 0.1, 1.0, 0.0]))

@@ -46,19 +46,19 @@ class SlopeTuner:
     """Gives every row of every backward pass its own slopes."""
 
     def __init__(self) -> None:
-        self._knobs: dict[tuple[int, ...], Tensor] = {}
+        self._shares: dict[tuple[int, ...], Tensor] = {}
         self._rows: dict[int, Tensor] = {}
         self.parameters: dict[Tensor, float] = {}
 
     def rows(self, node: int, chosen: Tensor) -> Tensor:
-        # Knobs belong to rows, so the first choice of rows has to stay.
+        # Slopes belong to rows, so the first choice of rows has to stay.
         return self._rows.setdefault(node, chosen)
 
     def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
-        if key not in self._knobs:
-            knobs = default.knobs()
-            if knobs is None:
+        if key not in self._shares:
+            shares = default.slope_shares()
+            if shares is None:
                 return default
-            self._knobs[key] = knobs.detach().repeat(1, 1, rows, 1).requires_grad_()
-            self.parameters[self._knobs[key]] = default.knob_step
-        return default.tuned(self._knobs[key])
+            self._shares[key] = shares.detach().repeat(1, 1, rows, 1).requires_grad_()
+            self.parameters[self._shares[key]] = default.share_step
+        return default.tuned(self._shares[key])

@@ -15,13 +15,13 @@ from certbench_verifiers.branching.leaves import Leaves
 from certbench_verifiers.branching.loop import Branching
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.witnesses import WitnessCheck
-from certbench_verifiers.heuristics.lagrangian import Dual, Point
+from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
 from certbench_verifiers.heuristics.lagrangian_ascent import (
+    BestPoint,
     Clauses,
-    Summit,
     ascend,
     best_touch,
-    knobs_of,
+    variables_of,
 )
 from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
@@ -55,14 +55,14 @@ class NeuronSplitting(Branching):
         self._box = goal.outer_boxes()[case : case + 1]
         self._root = self._propagate(1, known, torch.float32)
         self._limits = goal.condition.limits[case]
-        self._dual = dual = Dual(self._root, self._root.graph.output)
+        self._dual = dual = Lagrangian(self._root, self._root.graph.output)
         rows = goal.condition.clauses[clauses]
         members = dual.root.lower.new_zeros(len(rows), len(self._limits)).scatter_(1, rows, 1.0)
         lower, upper = (end.expand(len(rows), -1) for end in (dual.root.lower, dual.root.upper))
         roots: Batch = {"lower": lower, "upper": upper, "clause": clauses, "members": members}
         roots["weights"] = members / members.sum(1, keepdim=True)
         start = dual.point(dual.root, members)
-        roots |= {"knobs": knobs_of(dual, start, dual.root), "anchors": start.anchors}
+        roots |= {"variables": variables_of(dual, start, dual.root), "anchors": start.anchors}
         roots["pace"] = torch.ones_like(members[:, :1])
         if (touch := best_touch(dual, roots["weights"])) is not None:
             roots["touch"] = touch
@@ -99,7 +99,9 @@ class NeuronSplitting(Branching):
         start = dual.point(bounds, batch["weights"], batch.get("touch"))
         start = replace(start, anchors=batch["anchors"])
         clauses = Clauses(batch["members"], self._limits.float())
-        point, found = ascend(dual, bounds, start, steps, batch["knobs"], clauses, batch["pace"])
+        point, found = ascend(
+            dual, bounds, start, steps, batch["variables"], clauses, batch["pace"]
+        )
         # Only the clause's own rows, with no negative weight, say anything about it.
         point = replace(point, weights=point.weights.clamp(min=0) * batch["members"])
         is_open = ~(found.value > 0)
@@ -135,7 +137,7 @@ class NeuronSplitting(Branching):
         )
         batch |= {
             "weights": point.weights,
-            "knobs": knobs_of(dual, point, bounds),
+            "variables": variables_of(dual, point, bounds),
             "anchors": point.anchors,
         }
         # Steps that gained nothing were too long, and would be so for the halves as well.
@@ -186,7 +188,7 @@ class NeuronSplitting(Branching):
         limit = self._goal.condition.weighted_limit(point.weights, self._goal.cases[self._case])
         return self._dual.confirm(propagation, point) > limit
 
-    def _worth(self, point: Point, found: Summit, bounds: Interval, cuts: Tensor) -> Tensor:
+    def _worth(self, point: Point, found: BestPoint, bounds: Interval, cuts: Tensor) -> Tensor:
         """What each value's lines cost the bound (Bunel et al., 2020).
 
         Trying out the best few, as FSB does, costs as many passes as it saves in subproblems.
@@ -210,7 +212,7 @@ class NeuronSplitting(Branching):
         self,
         parents: Batch,
         point: Point,
-        found: Summit,
+        found: BestPoint,
         column: Tensor,
         cuts: Tensor,
         kept: Tensor,
@@ -226,5 +228,5 @@ class NeuronSplitting(Branching):
             start = (coefficient * (slope - own)).where(
                 self._dual.is_rectifier[0, at[1]], point.multiplier[at]
             )
-            halves["knobs"][half::2].scatter_(1, column, start[:, None])
+            halves["variables"][half::2].scatter_(1, column, start[:, None])
         return halves

@@ -7,7 +7,7 @@ import torch
 
 from certbench_verifiers.bounds.propagation import Propagation, Tuner
 from certbench_verifiers.bounds.regions import Region
-from certbench_verifiers.heuristics.lagrangian import Dual
+from certbench_verifiers.heuristics.lagrangian import Lagrangian
 from certbench_verifiers.heuristics.lagrangian_ascent import ascend, best_touch
 from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
@@ -34,7 +34,7 @@ class Refinement(Propagation):
         super()._tighten(index, reader, tuner)
         if not self.graph.depths[index]:
             return
-        interval, dual = self.intervals[index], Dual(self, index)
+        interval, dual = self.intervals[index], Lagrangian(self, index)
         lower, upper = interval.lower.clone(), interval.upper.clone()
         undecided = reader.undecided(interval)[0].nonzero()[:, 0]
         for chosen in undecided.split(

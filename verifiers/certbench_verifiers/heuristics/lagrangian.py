@@ -85,7 +85,7 @@ class Forward:
     drift: Tensor  # the anchors' effect on the minimum through the kinks
 
 
-class Dual:
+class Lagrangian:
     def __init__(self, root: Propagation, node: int) -> None:
         assert isinstance(root.region, Box | BallInBox)
         self._graph, self._region, self._node = root.graph, root.region, node

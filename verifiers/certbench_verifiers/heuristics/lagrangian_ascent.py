@@ -9,7 +9,7 @@ from torch import Tensor
 
 from certbench_verifiers.bounds.tuning import inverse_root
 from certbench_verifiers.heuristics.joint import reweighted
-from certbench_verifiers.heuristics.lagrangian import Dual, Point
+from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
 from certbench_verifiers.numerics.interval import Interval
 
 _TOUCH_STEPS = 5
@@ -24,7 +24,7 @@ class Clauses:
 
 
 @dataclass(frozen=True, eq=False)
-class Summit:
+class BestPoint:
     """The best value found, the coefficients there, and the mean of the minimisers on the way."""
 
     value: Tensor
@@ -33,16 +33,16 @@ class Summit:
     inputs: Tensor
     neurons: Tensor
 
-    def __getitem__(self, chosen: Tensor) -> Summit:
-        return Summit(*(part[chosen] for part in vars(self).values()))
+    def __getitem__(self, chosen: Tensor) -> BestPoint:
+        return BestPoint(*(part[chosen] for part in vars(self).values()))
 
 
-def knobs_of(dual: Dual, point: Point, bounds: Interval) -> Tensor:
-    """An unstable rectifier's knob is its lower slope, and any other value's its multiplier."""
+def variables_of(dual: Lagrangian, point: Point, bounds: Interval) -> Tensor:
+    """An unstable rectifier's variable is its lower slope, and any other value's its multiplier."""
     return point.lower_slope.where(dual.is_unstable(bounds), point.multiplier)
 
 
-def best_touch(dual: Dual, weights: Tensor) -> Tensor | None:
+def best_touch(dual: Lagrangian, weights: Tensor) -> Tensor | None:
     """Where the lines of curves should be tightest at the root: at the minimiser, which they move.
 
     None if there are only rectifiers. This is Frank and Wolfe's iteration.
@@ -60,14 +60,14 @@ def best_touch(dual: Dual, weights: Tensor) -> Tensor | None:
 
 
 def ascend(
-    dual: Dual,
+    dual: Lagrangian,
     bounds: Interval,
     start: Point,
     steps: int,
-    knobs: Tensor | None = None,
+    variables: Tensor | None = None,
     clauses: Clauses | None = None,
     pace: Tensor | float = 1.0,
-) -> tuple[Point, Summit]:
+) -> tuple[Point, BestPoint]:
     """The best point that Adam finds. It stops early once every value is positive."""
     unstable = dual.is_unstable(bounds)
     tunes_slope = unstable.to(bounds.lower.dtype)
@@ -76,32 +76,34 @@ def ascend(
     least = dual.leaks.where(unstable, torch.where(bounds.lower > dual.root.lower, -1e30, 0.0))
     most = torch.where(bounds.upper < dual.root.upper, 1e30, 0.0).masked_fill(unstable, 1).to(least)
 
-    def at(knobs: Tensor, weights: Tensor, anchors: Tensor) -> Point:
-        slope = start.lower_slope.lerp(knobs, tunes_slope)
+    def at(variables: Tensor, weights: Tensor, anchors: Tensor) -> Point:
+        slope = start.lower_slope.lerp(variables, tunes_slope)
         point = replace(
-            start, lower_slope=slope, multiplier=knobs * tunes_multiplier, weights=weights
+            start, lower_slope=slope, multiplier=variables * tunes_multiplier, weights=weights
         )
         return dual.anchored(point, bounds, anchors)
 
-    knobs = (knobs_of(dual, start, bounds) if knobs is None else knobs).clamp(least, most)
+    variables = (variables_of(dual, start, bounds) if variables is None else variables).clamp(
+        least, most
+    )
     weights, anchors, drift = start.weights, start.anchors, torch.zeros_like(start.anchors)
-    mean, square = torch.zeros_like(knobs), torch.zeros_like(knobs)
+    mean, square = torch.zeros_like(variables), torch.zeros_like(variables)
     is_joint = clauses is not None and bool((clauses.members.sum(1) > 1).any())
     for step in range(steps + 1):
-        point = at(knobs, weights, anchors)
+        point = at(variables, weights, anchors)
         back = dual.backward(point, bounds)
         value = back.value if clauses is None else back.value - weights @ clauses.limits
         if step == 0:
-            state, best, coefficients = (knobs, weights, anchors), value, back.coefficients
+            state, best, coefficients = (variables, weights, anchors), value, back.coefficients
             size = coefficients.abs()
             first = value
             rate = pace * (0.25 * (size + size.mean(1, keepdim=True))).lerp(
                 size.new_tensor(0.15), tunes_slope
             )
         else:
-            better = (value > best).to(knobs.dtype)[:, None]
+            better = (value > best).to(variables.dtype)[:, None]
             state = (
-                state[0].lerp(knobs, better),
+                state[0].lerp(variables, better),
                 state[1].lerp(weights, better) if is_joint else weights,
                 state[2].lerp(anchors, better),
             )
@@ -122,10 +124,10 @@ def ascend(
         mean.lerp_(gradient, 0.3)
         square.lerp_(gradient.square_(), 0.05)
         length = 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
-        knobs = knobs.addcmul(mean * rate, inverse_root(square), value=length)
-        knobs = knobs.nan_to_num_(0.0).clamp_(least, most)
+        variables = variables.addcmul(mean * rate, inverse_root(square), value=length)
+        variables = variables.nan_to_num_(0.0).clamp_(least, most)
         anchors, drift = found.anchors.nan_to_num(0.0), found.drift
         if clauses is not None and is_joint:
             excess = found.outputs - clauses.limits
             weights = reweighted(weights, excess, clauses.members, 0.3 * 0.9**step)
-    return at(*state), Summit(best, best - first, coefficients, inputs, neurons)
+    return at(*state), BestPoint(best, best - first, coefficients, inputs, neurons)

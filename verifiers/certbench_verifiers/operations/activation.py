@@ -37,7 +37,7 @@ class Activation(Nonlinear):
     """
 
     free_slopes: ClassVar[int] = 2  # both lines, or with 1 only the lower
-    knob_step: ClassVar[float] = 1.0
+    share_step: ClassVar[float] = 1.0
     evaluation_roundings: ClassVar[int] = 4
 
     # Bounds hold for any function within `deviation` of f, such as the runtime's version of it.
@@ -169,16 +169,16 @@ class Lines(Relaxation):
             lines = enclosure.lines((chord, chord))
         return Band(lines.upper_slope[:, 0], lines.lower_offset[:, 0], lines.upper_offset[:, 0])
 
-    def knobs(self) -> Tensor:
+    def slope_shares(self) -> Tensor:
         least, greatest = self.enclosure.slope_range
         free = [self.lower_slope, self.upper_slope][: self.enclosure.activation.free_slopes]
         return ((torch.stack(free) - least) / (greatest - least)).nan_to_num(0.5).clamp(0, 1)
 
     @property
-    def knob_step(self) -> float:
-        return self.enclosure.activation.knob_step
+    def share_step(self) -> float:
+        return self.enclosure.activation.share_step
 
-    def tuned(self, knobs: Tensor) -> Lines:
+    def tuned(self, shares: Tensor) -> Lines:
         least, greatest = self.enclosure.slope_range
-        slopes = torch.addcmul(least, knobs, greatest - least)
+        slopes = torch.addcmul(least, shares, greatest - least)
         return self.enclosure.lines((slopes[0], slopes[1] if len(slopes) > 1 else self.upper_slope))

@@ -178,17 +178,17 @@ class Relaxation(ABC):
         }
         return replace(self, **tensors)  # type: ignore[type-var]
 
-    def knobs(self) -> Tensor | None:
-        """The free slopes, as numbers in [0, 1], shaped knobs × regions × 1 × size."""
+    def slope_shares(self) -> Tensor | None:
+        """The free slopes, as shares of their range, shaped free slopes × regions × 1 × size."""
         return None
 
     @property
-    def knob_step(self) -> float:
-        """How boldly to turn the knobs, as a share of the usual step."""
+    def share_step(self) -> float:
+        """How boldly to move the slopes, as a share of the usual step."""
         return 1.0
 
-    def tuned(self, knobs: Tensor) -> Relaxation:
-        """The relaxation with other knobs, which may differ by row. All are sound."""
+    def tuned(self, shares: Tensor) -> Relaxation:
+        """The relaxation with other slope shares, which may differ by row. All are sound."""
         return self
 
 

@@ -16,7 +16,9 @@ from certbench_verifiers.operations.base import Slopes
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Activation):
-    knob_step: ClassVar[float] = 0.1  # the best slope is near the first, not at an end of the range
+    share_step: ClassVar[float] = (
+        0.1  # the best slope is near the first, not at an end of the range
+    )
     evaluation_roundings: ClassVar[int] = LIBRARY_ROUNDINGS + 12
 
     @abstractmethod

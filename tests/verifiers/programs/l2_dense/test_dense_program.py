@@ -8,7 +8,7 @@ from certbench_verifiers.goals.posing import ball_goal
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.l2_dense.interior import iterates
 from certbench_verifiers.programs.l2_dense.lifting import centred
-from certbench_verifiers.programs.l2_dense.program import NO_CUTS, Program
+from certbench_verifiers.programs.l2_dense.program import NO_CUTS, DistanceProgram
 from certbench_verifiers.programs.l2_dense.tightening import Lifter
 from certbench_verifiers.programs.layers import layers_of
 from tests.verifiers import exact
@@ -50,7 +50,7 @@ def lifted(seed, widest):
 def test_true_points_meet_every_constraint(seed, widest):
     lifting, _, variables, values = lifted(seed, widest)
     np.testing.assert_allclose(variables @ lifting.values.matrix.T, values, atol=1e-9)
-    program = Program(lifting, lifting.values[-1:], NO_CUTS)
+    program = DistanceProgram(lifting, lifting.values[-1:], NO_CUTS)
     assert np.abs(variables).max() <= 1 + 1e-9
     assert (variables @ program.factors.matrix[1 + program.rank : -1].T).min() >= -1e-9
 
@@ -63,8 +63,8 @@ def test_the_relaxation_makes_more_neurons_stable():
 def test_any_multipliers_prove_only_what_is_true(seed):
     lifting, offsets, _, values = lifted(seed, 0)
     limit = np.quantile(values[:, -1], 0.05)
-    program = Program(lifting, (-lifting.values[-1:]).shifted(limit), NO_CUTS)
-    program = Program(lifting, program.goal, np.c_[program.names[:8], program.names[-8:]])
+    program = DistanceProgram(lifting, (-lifting.values[-1:]).shifted(limit), NO_CUTS)
+    program = DistanceProgram(lifting, program.goal, np.c_[program.names[:8], program.names[-8:]])
     random, finite = np.random.default_rng(seed), 0
     for iterate, noise in itertools.product(iterates(program), [0, 1e-3, 0.3]):
         multipliers = iterate.multipliers * random.normal(1, noise, len(iterate.multipliers))
@@ -78,7 +78,7 @@ def test_any_multipliers_prove_only_what_is_true(seed):
 @pytest.mark.parametrize(("row", "value"), [(0, 1e3), (0, np.nan), (-1, -1e-9), (-1, np.inf)])
 def test_invalid_multipliers_prove_nothing(row, value):
     lifting = lifted(0, 0)[0]
-    program = Program(lifting, lifting.values[-1:], NO_CUTS)
+    program = DistanceProgram(lifting, lifting.values[-1:], NO_CUTS)
     iterate = next(iterates(program))
     assert program.proved(iterate.multipliers, iterate.point) > -np.inf
     iterate.multipliers[row] = value
@@ -87,7 +87,7 @@ def test_invalid_multipliers_prove_nothing(row, value):
 
 def test_a_negative_multiplier_proves_nothing_though_the_matrix_is_definite():
     lifting = lifted(0, 0)[0]
-    program = Program(lifting, lifting.values[-1:], NO_CUTS)
+    program = DistanceProgram(lifting, lifting.values[-1:], NO_CUTS)
     iterate = next(iterates(program))
     iterate.multipliers[0] -= 1e6
     for price in (1e-9, -1e-9):
@@ -97,7 +97,10 @@ def test_a_negative_multiplier_proves_nothing_though_the_matrix_is_definite():
 
 def test_a_point_far_from_the_minimiser_still_bounds_the_inputs_part():
     lifting, offsets, variables, _ = lifted(0, 0)
-    program, random = Program(lifting, lifting.values[-1:], NO_CUTS), np.random.default_rng(0)
+    program, random = (
+        DistanceProgram(lifting, lifting.values[-1:], NO_CUTS),
+        np.random.default_rng(0),
+    )
     multipliers, head = random.normal(size=1 + program.rank), variables[:, : 1 + program.rank]
     least = (head @ multipliers + (offsets**2).sum(1) - (head[:, 1:] ** 2).sum(1)).min()
     assert all(program.estimate(multipliers, p) <= least for p in random.normal(0, 9, (10, 3)))

@@ -11,7 +11,7 @@ from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.l2_large import raise_radius, suits
 from certbench_verifiers.programs.l2_large.ascent import Ascent
-from certbench_verifiers.programs.l2_large.certificate import MARGIN, Certifier, Dual
+from certbench_verifiers.programs.l2_large.certificate import MARGIN, Certifier, RadiusDual
 from certbench_verifiers.programs.l2_large.scope import scope_of
 from certbench_verifiers.programs.layers import layers_of
 from tests.locations import REFERENCE_DATA, needs_reference_data
@@ -166,7 +166,7 @@ def test_negative_multipliers_count_as_zero(label, floor, lead, neuron, exact):
     layers = layers_of(classifier(question.sample, network, "cpu")[0])
     certifier = Certifier(scope_of(question.ball(0.5 if label else 1.0), network, layers))
     gap, zero, point = np.array([1e-6]), np.zeros((1, 1)), np.c_[[0.0, 0.0, neuron]]
-    dual = Dual(gap, zero + floor, zero, zero, np.array([lead], float), point)
+    dual = RadiusDual(gap, zero + floor, zero, zero, np.array([lead], float), point)
     assert certifier.is_convex(gap)
     assert certifier.distance(dual) <= exact
 

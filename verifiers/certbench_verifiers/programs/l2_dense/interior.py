@@ -1,4 +1,4 @@
-"""A primal-dual interior-point method for `Program`. Nothing here has to be trusted.
+"""A primal-dual interior-point method for `DistanceProgram`. Nothing here has to be trusted.
 
 It takes Mehrotra's steps in the direction of Helmberg, Kojima and Monteiro. The Lagrangian's matrix
 stays definite, so that every iterate gives a bound. The perturbation d is outside the lifted
@@ -14,7 +14,7 @@ import numpy as np
 
 from certbench.sdk import Floats
 from certbench_verifiers.programs import cholesky
-from certbench_verifiers.programs.l2_dense.program import Program
+from certbench_verifiers.programs.l2_dense.program import DistanceProgram
 
 _MOST_STEPS = 40
 _SIDES = np.array([[1.0], [-1.0]])
@@ -49,7 +49,7 @@ class Iterate:
         )
 
 
-def iterates(program: Program) -> Iterator[Iterate]:
+def iterates(program: DistanceProgram) -> Iterator[Iterate]:
     """Ever better points, until the arithmetic gives out."""
     # The box has many sides that each matter little, so it keeps closer to them.
     sides = 2 * len(program.lifting.low)
@@ -80,7 +80,7 @@ def _inverse(matrix: Floats) -> Floats:
     return root.T @ root
 
 
-def _start(program: Program, weights: Floats) -> Iterate:
+def _start(program: DistanceProgram, weights: Floats) -> Iterate:
     """A central point. With the multipliers 2, 1 and 1, a neuron adds a² + b² − a − b."""
     lifting, head = program.lifting, 1 + program.rank
     multipliers = np.full(len(program.pairs[0]), _FIRST_MULTIPLIER)
@@ -123,7 +123,7 @@ def _lengths(at: Iterate, step: Iterate) -> tuple[float, float]:
 class _Newton:
     """The Newton system at one point, reduced to the products' multipliers and factorised."""
 
-    def __init__(self, program: Program, at: Iterate) -> None:
+    def __init__(self, program: DistanceProgram, at: Iterate) -> None:
         self.program, self.at = program, at
         self.inverse = _inverse(at.lagrangian)
         self.signed = len(at.multipliers) - program.equalities

@@ -17,7 +17,7 @@ NO_CUTS: Indices = np.zeros((0, 2), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class DistanceProgram:
     """Each constraint is on the product of two factors, and so is linear in X = wwᵀ.
 
     The factors are 1 and y = basis·d; every a, every b and every c = 1 − a − b; and the goal.

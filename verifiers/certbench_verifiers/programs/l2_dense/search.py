@@ -12,7 +12,7 @@ from certbench.sdk import Floats, Indices, Network, Radius
 from certbench_verifiers.goals.posing import ball_goal, classifier
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.l2_dense.lifting import Lifting, centred
-from certbench_verifiers.programs.l2_dense.program import NO_CUTS, Program
+from certbench_verifiers.programs.l2_dense.program import NO_CUTS, DistanceProgram
 from certbench_verifiers.programs.l2_dense.solving import Accuracy, solve
 from certbench_verifiers.programs.l2_dense.tightening import Lifter
 from certbench_verifiers.programs.layers import layers_of
@@ -132,7 +132,7 @@ class Search:
         rounds = 0
         while not self._effort.exhausted:
             rounds += 1
-            solution = solve(Program(lifting, goal, rival.cuts), _ACCURACY, self._effort)
+            solution = solve(DistanceProgram(lifting, goal, rival.cuts), _ACCURACY, self._effort)
             if solution is None:
                 break
             # Outside the ball the relaxation says nothing. The last factor pays for rounding.

@@ -9,14 +9,14 @@ import numpy as np
 from certbench.sdk import Indices
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.l2_dense.interior import Iterate, iterates
-from certbench_verifiers.programs.l2_dense.program import Program
+from certbench_verifiers.programs.l2_dense.program import DistanceProgram
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    program: Program
+    program: DistanceProgram
     iterate: Iterate
-    bound: float  # see `Program.proved`
+    bound: float  # see `DistanceProgram.proved`
 
     def next_cuts(self, added: int, most: int) -> Indices:
         """The cuts that bind most, and some that are violated."""
@@ -38,7 +38,7 @@ class Accuracy:
     relative_gap: float  # as a share of how far the bound is from 1
 
 
-def solve(program: Program, accuracy: Accuracy, effort: Effort) -> Solution | None:
+def solve(program: DistanceProgram, accuracy: Accuracy, effort: Effort) -> Solution | None:
     """The best iterate. Each costs one unit of effort."""
     best, highest = None, -np.inf
     for iterate in iterates(program):

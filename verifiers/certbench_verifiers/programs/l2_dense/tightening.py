@@ -19,7 +19,7 @@ from certbench_verifiers.programs.l2_dense.lifting import (
     lift_inputs,
     slack,
 )
-from certbench_verifiers.programs.l2_dense.program import NO_CUTS, Program
+from certbench_verifiers.programs.l2_dense.program import NO_CUTS, DistanceProgram
 from certbench_verifiers.programs.l2_dense.solving import Accuracy, solve
 
 _ACCURACY = Accuracy(enough=1.5, gap=0.05, relative_gap=0.0)
@@ -78,7 +78,7 @@ class Lifter:
 
     def _maximum(self, lifting: Lifting, value: Forms, guess: float) -> float:
         """From ‖d‖² − ν·(value − guess) ≥ bound and ‖d‖ ≤ 1. The nearer the guess, the tighter."""
-        program = Program(lifting, value.shifted(-guess), NO_CUTS)
+        program = DistanceProgram(lifting, value.shifted(-guess), NO_CUTS)
         solution = solve(program, _ACCURACY, self._effort)
         if solution is None or not (price := solution.iterate.multipliers[program.goal_row]) > 0:
             return np.inf

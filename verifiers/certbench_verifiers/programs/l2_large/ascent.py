@@ -11,7 +11,7 @@ from torch import Tensor
 
 from certbench.sdk import Floats
 from certbench_verifiers.numerics.effort import Effort
-from certbench_verifiers.programs.l2_large.certificate import MARGIN, Dual
+from certbench_verifiers.programs.l2_large.certificate import MARGIN, RadiusDual
 from certbench_verifiers.programs.l2_large.scope import Scope
 
 _PROBES = 32
@@ -128,9 +128,9 @@ class Ascent:
     def set_gap(self, gap: Floats) -> None:
         self._move_gap(slice(None), _column(gap))
 
-    def dual(self, gap: Floats) -> Dual:
+    def dual(self, gap: Floats) -> RadiusDual:
         parts = self._floor, self._ramp, self._chord, self._lead, self._values[:, : self._rivals]
-        return Dual(gap, *(part.double().numpy() for part in parts))
+        return RadiusDual(gap, *(part.double().numpy() for part in parts))
 
     def _move_gap(self, part: slice, gap: Tensor) -> None:
         """The signs' multipliers make up for the change, so that the minimisers stay put."""

@@ -21,7 +21,7 @@ _UNDERFLOW = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
-class Dual:
+class RadiusDual:
     """Multipliers, and a guess at the Lagrangian's minimiser, with a column for each rival."""
 
     gap: Floats  # of x·(x − z) = 0, shared by the rivals
@@ -95,7 +95,7 @@ class Certifier:
             return False
         return proves_convex((1 - MARGIN) * diagonal, self._reads(diagonal), self.depths)
 
-    def distance(self, dual: Dual) -> float:
+    def distance(self, dual: RadiusDual) -> float:
         """If `is_convex` passes, no violation within the scope is nearer than this."""
         scope, count = self.scope, self.unstable
         inputs = scope.layers.inputs

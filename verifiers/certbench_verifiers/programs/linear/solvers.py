@@ -17,7 +17,7 @@ SolverName = Literal["highs", "gurobi"]
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class LinearProgram:
     """lower ≤ w ≤ upper, and matrix·w ≤ limits, with equality in the first so many rows."""
 
     matrix: sparse.csr_array
@@ -57,11 +57,11 @@ class Solver(Protocol):
         """None if the solver fails, or runs out of time."""
 
 
-Backend = Callable[[Program], Solver]
+Backend = Callable[[LinearProgram], Solver]
 
 
 class Highs:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: LinearProgram) -> None:
         highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._highs = highs
         highs.setOptionValue("output_flag", False)
@@ -121,7 +121,7 @@ class Highs:
 
 
 class Gurobi:
-    def __init__(self, gurobipy: Any, environment: Any, program: Program) -> None:
+    def __init__(self, gurobipy: Any, environment: Any, program: LinearProgram) -> None:
         self._gurobipy = gurobipy
         self._model = model = gurobipy.Model(env=environment)
         model.Params.InfUnbdInfo, model.Params.DualReductions = 1, 0

@@ -15,7 +15,7 @@ from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
 from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
-from certbench_verifiers.programs.linear.solvers import Backend, Highs, Program, Vertex
+from certbench_verifiers.programs.linear.solvers import Backend, Highs, LinearProgram, Vertex
 
 _MOST_ROUNDS = 300  # of adding a point of the sphere, for one objective
 _GAP = 1e-3  # relative, at which a neuron's bound is good enough
@@ -78,7 +78,7 @@ class Triangles:
         matrix = sparse.vstack([mixing, program.matrix[:, others]], format="csr")
         ends = program.lower[others], program.upper[others]
         self._solver = backend(
-            Program(matrix, program.equalities + 1, np.r_[1.0, program.limits], *ends)
+            LinearProgram(matrix, program.equalities + 1, np.r_[1.0, program.limits], *ends)
         )
         self._add_point(np.zeros(self._inputs))
 
@@ -182,7 +182,7 @@ class Triangles:
         return True
 
 
-def _program(domain: Domain, kept: Indices) -> Program:
+def _program(domain: Domain, kept: Indices) -> LinearProgram:
     """The variables are the inputs, the kept z, the undecided neurons' h, and the excess t.
 
     The rows define z, then bound each h from below and above, then say row − t ≤ limit for each
@@ -209,7 +209,7 @@ def _program(domain: Domain, kept: Indices) -> Program:
         h - sparse.diags_array(slope) @ z[undecided],
         layers.rows @ values - unit[np.full(count, width - 1)],
     ]
-    return Program(
+    return LinearProgram(
         sparse.vstack(blocks, format="csr"),
         len(kept),
         np.r_[layers.bias[kept], 0 * peak, peak, np.full(count, np.inf)],

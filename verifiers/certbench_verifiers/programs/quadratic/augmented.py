@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from certbench.sdk import Floats
-from certbench_verifiers.programs.quadratic.program import Iterate, Program
+from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticProgram
 
 _MOST_ROUNDS = 100
 _STEPS_IN_A_ROUND = 40
@@ -14,7 +14,7 @@ _FIRST_PENALTY = 30.0
 _PENALTY_GROWTH = 1.15
 
 
-def augmented_lagrangian(program: Program, start: Iterate | None) -> Iterator[Iterate]:
+def augmented_lagrangian(program: QuadraticProgram, start: Iterate | None) -> Iterator[Iterate]:
     """Each round takes conjugate-gradient steps on the point, and then updates the duals."""
     objective = program.objective
     point = objective.start if start is None else start.point
@@ -33,7 +33,7 @@ def augmented_lagrangian(program: Program, start: Iterate | None) -> Iterator[It
 
 
 def _round(
-    program: Program, stiffness: Floats, diagonal: Floats, point: Floats, duals: Floats
+    program: QuadraticProgram, stiffness: Floats, diagonal: Floats, point: Floats, duals: Floats
 ) -> tuple[Floats, Floats]:
     objective = program.objective
     lifted = objective.lift(point)

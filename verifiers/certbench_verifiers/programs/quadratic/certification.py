@@ -30,7 +30,12 @@ from certbench_verifiers.programs.quadratic.multipliers import (
     is_convex,
     per_neuron,
 )
-from certbench_verifiers.programs.quadratic.program import Iterate, Objective, Program, input_weight
+from certbench_verifiers.programs.quadratic.program import (
+    Iterate,
+    Objective,
+    QuadraticProgram,
+    input_weight,
+)
 
 Solver = Literal["builtin", "piqp", "gurobi"]
 
@@ -159,7 +164,7 @@ class Certification:
         slopes = np.linalg.norm(gradients[:, : layers.inputs], dual_norm, axis=1)
         return lifted[objective.z.stop :] / (slopes + 1e-100)
 
-    def _iterates(self, program: Program, rival: int) -> Iterable[Iterate]:
+    def _iterates(self, program: QuadraticProgram, rival: int) -> Iterable[Iterate]:
         if self._solver == "piqp":
             return solve_with_piqp(program)
         if self._solver == "gurobi":
@@ -169,7 +174,7 @@ class Certification:
         return interior_point(program)
 
     def _solve(
-        self, program: Program, rival: int, target: float, fully: bool
+        self, program: QuadraticProgram, rival: int, target: float, fully: bool
     ) -> tuple[float, Floats | None]:
         """A proved lower bound on the optimum's root. It stops once that reaches the target."""
         proved, optimum = 0.0, None

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from certbench.sdk import Floats, Indices
 from certbench_verifiers.programs.layers import chords
-from certbench_verifiers.programs.quadratic.program import Objective, Program
+from certbench_verifiers.programs.quadratic.program import Objective, QuadraticProgram
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Constraints:
     reach: float
     bounds: tuple[Floats, Floats] | None  # on z
 
-    def program(self, rival: int) -> Program:
+    def program(self, rival: int) -> QuadraticProgram:
         shared, objective = self._shared, self.objective
         lead = objective.z.stop + rival
         rows = shared.rows.copy()
@@ -42,7 +42,7 @@ class Constraints:
         return self.objective.layers.drift(np.maximum(*map(abs, self._box)))[1]
 
     @cached_property
-    def _shared(self) -> Program:
+    def _shared(self) -> QuadraticProgram:
         """The program, with its last row still to be pointed at a rival."""
         objective, reach, question = self.objective, self.reach, self.objective.question
         x, t = np.arange(objective.layers.inputs), np.array([objective.size - 1])
@@ -85,7 +85,7 @@ class Constraints:
         shape = len(slots), objective.size + len(objective.bias)
         rows = sparse.csr_array((np.r_[by_first[slots], by_second[slots]], places), shape)
         parts = limits[slots], equal[slots] > 0, units[slots], slots
-        return Program(objective, reach, rows, *parts, floor, ceiling)
+        return QuadraticProgram(objective, reach, rows, *parts, floor, ceiling)
 
 
 def _group(

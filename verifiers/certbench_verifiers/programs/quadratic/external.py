@@ -8,7 +8,7 @@ from scipy import sparse
 
 from certbench.sdk import Deadline, Floats
 from certbench_verifiers.programs.gurobi import gurobi_session
-from certbench_verifiers.programs.quadratic.program import Iterate, Program
+from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticProgram
 
 # An infeasible program has no duals to prove anything with. So the rival's row may be broken, at
 # a price that puts the optimum far beyond reach.
@@ -23,7 +23,7 @@ class _Explicit:
     which is at least zero.
     """
 
-    program: Program
+    program: QuadraticProgram
     scales: Floats
     hessian: sparse.csc_array
     linear: Floats
@@ -40,7 +40,7 @@ class _Explicit:
         return np.append(np.full(len(self.scales), -np.inf), 0)
 
 
-def _explicit(program: Program) -> _Explicit:
+def _explicit(program: QuadraticProgram) -> _Explicit:
     objective, value = program.objective, program.reach**2
     scales = program.reach / np.sqrt(objective.squares)
     identity = sparse.eye_array(objective.size)
@@ -57,7 +57,7 @@ def _explicit(program: Program) -> _Explicit:
     return _Explicit(program, scales, hessian, linear, rows, limits)
 
 
-def solve_with_piqp(program: Program) -> list[Iterate]:
+def solve_with_piqp(program: QuadraticProgram) -> list[Iterate]:
     explicit, equal, solver = _explicit(program), program.equal, piqp.SparseSolver()
     solver.setup(
         sparse.csc_matrix(explicit.hessian),
@@ -74,7 +74,7 @@ def solve_with_piqp(program: Program) -> list[Iterate]:
     return [explicit.iterate(solver.result.x, duals)]
 
 
-def solve_with_gurobi(program: Program, deadline: Deadline) -> list[Iterate]:
+def solve_with_gurobi(program: QuadraticProgram, deadline: Deadline) -> list[Iterate]:
     explicit = _explicit(program)
     with gurobi_session() as (gurobipy, environment), gurobipy.Model(env=environment) as model:
         model.Params.TimeLimit = max(deadline.remaining, 0)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from certbench.sdk import Floats
-from certbench_verifiers.programs.quadratic.program import Iterate, Program
+from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticProgram
 
 _MOST_STEPS = 60
 _SOFTNESS = 1e-10  # of every constraint in a Newton step, which lets equalities count as stiff rows
@@ -14,7 +14,7 @@ _SOFTNESS = 1e-10  # of every constraint in a Newton step, which lets equalities
 _Solve = Callable[[Floats], Floats]
 
 
-def interior_point(program: Program) -> Iterator[Iterate]:
+def interior_point(program: QuadraticProgram) -> Iterator[Iterate]:
     objective, newton = program.objective, _Newton(program)
     loose, scale = ~program.equal, program.reach**2
     softness = _SOFTNESS * program.units**2 / scale
@@ -37,7 +37,7 @@ class _Newton:
     shrinks to one in (a, h). The variable t meets only x, and is eliminated last.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: QuadraticProgram) -> None:
         objective = self._objective = program.objective
         inputs, neurons = objective.layers.inputs, objective.layers.neurons
         basis = self._basis = objective.input_basis
@@ -86,7 +86,12 @@ class _Newton:
 
 
 def _advance(
-    program: Program, newton: _Newton, softness: Floats, point: Floats, slack: Floats, duals: Floats
+    program: QuadraticProgram,
+    newton: _Newton,
+    softness: Floats,
+    point: Floats,
+    slack: Floats,
+    duals: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     objective, loose = program.objective, ~program.equal
     lifted = objective.lift(point)

@@ -126,7 +126,7 @@ class Iterate:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class QuadraticProgram:
     """Minimise the objective subject to rows·lifted ≤ limits, some of them with equality.
 
     Take an input within `reach` at which the rival ties or wins, with its neurons' true values

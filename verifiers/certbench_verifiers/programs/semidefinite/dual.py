@@ -13,7 +13,7 @@ from certbench_verifiers.programs.definite import is_semidefinite
 
 
 @dataclass(frozen=True, eq=False)
-class Dual:
+class SemidefiniteDual:
     """Quadratic facts about a violation w = (1, neurons, inputs), all of it within [−1, 1].
 
     Fact j says that w[pivotsⱼ]·(formsⱼ·w) ≤ limitsⱼ, and pivots are never inputs. The first

@@ -17,7 +17,7 @@ from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs import cholesky
 from certbench_verifiers.programs.clauses import Outcome
 from certbench_verifiers.programs.semidefinite.arrows import Arrow, LowRank
-from certbench_verifiers.programs.semidefinite.dual import Dual
+from certbench_verifiers.programs.semidefinite.dual import SemidefiniteDual
 
 _MOST_STEPS = 100
 _LEAST_GAP = 1e-7  # as a share of the rows' size
@@ -32,7 +32,7 @@ class _Iterate:
     infeasibility: float  # the share that is left of the first X's
 
 
-def minimise(dual: Dual, effort: Effort) -> Outcome:
+def minimise(dual: SemidefiniteDual, effort: Effort) -> Outcome:
     """Lowers the cost, with the clause's multipliers adding up to 1, until its sign is clear.
 
     Each step spends a unit of effort.
@@ -54,7 +54,7 @@ def minimise(dual: Dual, effort: Effort) -> Outcome:
     return Outcome(False, -cost)
 
 
-def _start(dual: Dual, size: float) -> _Iterate:
+def _start(dual: SemidefiniteDual, size: float) -> _Iterate:
     """Without the equalities M is diagonal but for its first row, which its corner outweighs."""
     share = size / len(dual.cost)
     multipliers = share / (np.abs(dual.forms).sum(1) + 1e-30)
@@ -72,20 +72,20 @@ def _start(dual: Dual, size: float) -> _Iterate:
     return _Iterate(point, identity, mean / (dual.signs @ point), 1.0)
 
 
-def _matrix(dual: Dual, point: Floats) -> Arrow:
+def _matrix(dual: SemidefiniteDual, point: Floats) -> Arrow:
     return Arrow(dual.head_rows(point[dual.inputs :], dual.forms), point[: dual.inputs])
 
 
-def _measure(dual: Dual, lifted: Arrow) -> Floats:
+def _measure(dual: SemidefiniteDual, lifted: Arrow) -> Floats:
     """The adjoint of `_matrix`: the left side of each fact, at a lifted matrix."""
     return np.r_[lifted.diagonal, np.einsum("ij,ij->i", lifted.rows[dual.pivots], dual.forms)]
 
 
-def _gap(dual: Dual, here: _Iterate) -> float:
+def _gap(dual: SemidefiniteDual, here: _Iterate) -> float:
     return float(here.point @ (_measure(dual, here.lifted) + here.prices @ dual.signs))
 
 
-def _advance(dual: Dual, here: _Iterate) -> _Iterate | None:
+def _advance(dual: SemidefiniteDual, here: _Iterate) -> _Iterate | None:
     """None if rounding leaves no step to take."""
     matrix, slacks = _matrix(dual, here.point), dual.signs @ here.point
     lifted, inverse = here.lifted.completion(), matrix.inverse()
@@ -138,7 +138,7 @@ def _reach(values: Floats, change: Floats, definite: Callable[[float], LowRank |
     return _CAUTION * length if length > 1e-6 else 0.0
 
 
-def _curvature(dual: Dual, lifted: LowRank, inverse: LowRank, ratios: Floats) -> Floats:
+def _curvature(dual: SemidefiniteDual, lifted: LowRank, inverse: LowRank, ratios: Floats) -> Floats:
     """tr(A·X·B·M⁻¹) for each two facts, and the signs' like. Only the upper triangle is right."""
     inputs, head, pivots, forms = dual.inputs, dual.head, dual.pivots, dual.forms
     system = np.zeros((len(dual.cost),) * 2)
@@ -154,7 +154,7 @@ def _curvature(dual: Dual, lifted: LowRank, inverse: LowRank, ratios: Floats) ->
     return system
 
 
-def _newton_solver(dual: Dual, system: Floats) -> cholesky.Solve | None:
+def _newton_solver(dual: SemidefiniteDual, system: Floats) -> cholesky.Solve | None:
     """Solves among the steps that keep the sum of the clause's multipliers."""
     system.flat[:: len(system) + 1] *= 1 + 1e-13
     try:

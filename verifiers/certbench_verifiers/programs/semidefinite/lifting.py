@@ -8,7 +8,7 @@ from certbench.sdk import Floats, Indices, UnsupportedError
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
-from certbench_verifiers.programs.semidefinite.dual import Dual
+from certbench_verifiers.programs.semidefinite.dual import SemidefiniteDual
 from certbench_verifiers.programs.semidefinite.interior import minimise
 
 _MOST_ROWS = 2_000
@@ -50,7 +50,7 @@ class Lifting:
         rounding = self._slack * (abs(matrix) @ sizes + np.abs(bias))
         return forms, (1 + self._slack) * (np.abs(on_neurons) @ self._errors + rounding) + 1e-150
 
-    def dual(self, rows: Indices, limits: Floats) -> Dual:
+    def dual(self, rows: Indices, limits: Floats) -> SemidefiniteDual:
         domain, head = self._domain, self._head
         unit, own = np.eye(head, self._forms.shape[1]), np.arange(1, head)
         excess = self._affine(domain.layers.rows[rows], -domain.row_limits(rows, limits))
@@ -75,7 +75,7 @@ class Lifting:
 
         forms = np.vstack([group[1] for group in groups])
         pivots = joined(0).astype(np.int64)
-        return Dual(
+        return SemidefiniteDual(
             len(self._middle), pivots, forms, joined(2), joined(3), head, len(rows), squares
         )
 
