@@ -119,7 +119,9 @@ def map_paths(value: Any, change: Callable[[Path], object]) -> Any:
     if isinstance(value, Path):
         return change(value)
     if isinstance(value, BaseModel):
-        return value.model_copy(update=map_paths(dict(value), change))
+        changed = value.model_copy()  # its `update` would mark the defaults as set
+        vars(changed).update(map_paths(vars(value), change))
+        return changed
     if type(value) is dict:
         return {key: map_paths(item, change) for key, item in value.items()}
     if type(value) in (list, tuple, set, frozenset):
