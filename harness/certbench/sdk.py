@@ -5,6 +5,8 @@ from certbench.adapters.radius_search import ball_decider, search_radius
 from certbench.errors import InputError, UnsupportedError
 from certbench.garbage_collection import collector_paused
 from certbench.judging.replay import replay
+from certbench.network import functions
+from certbench.network.functions import Elementwise
 from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
@@ -22,6 +24,7 @@ __all__ = [
     "Answer",
     "Ball",
     "Deadline",
+    "Elementwise",
     "Floats",
     "Formula",
     "Geometric",
@@ -47,6 +50,7 @@ __all__ = [
     "Verifier",
     "ball_decider",
     "collector_paused",
+    "functions",
     "replay",
     "search_radius",
 ]
