@@ -300,7 +300,7 @@ def test_waiting_subproblems_stay_within_their_share_of_memory(tmp_path, monkeyp
     spec = write_property(tmp_path / "p.vnnlib", [-30] * 14, [30] * 14, 1, "(>= Y_0 25)")
     monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
     monkeypatch.setattr("certbench_verifiers.goals.witnesses.WitnessCheck.best", lambda *_: None)
-    monkeypatch.setattr("certbench_verifiers.branching.loop._MOST_WAITING_BYTES", 2**24)
+    monkeypatch.setattr("certbench_verifiers.numerics.batches._MOST_WAITING_BYTES", 2**24)
     pop, held = Frontier.pop, []
     monkeypatch.setattr(Frontier, "pop", lambda own, most: held.append(own.bytes) or pop(own, most))
     answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=5500))

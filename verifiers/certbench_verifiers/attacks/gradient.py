@@ -35,10 +35,7 @@ _CAREFUL = Pace()
 
 def population(goal: Goal) -> int:
     """How many points to move at once: more are nearly free on a small network, or a GPU."""
-    allowance = 2**22 if goal.device.type == "cuda" else 2**16
-    size = evaluated_size(goal.precise_graph)
-    fewest = min(max(32 * allowance // size, 4), 16)
-    return min(max(allowance // size, fewest), 1024)
+    return goal.batch_sizes.attack_points(evaluated_size(goal.precise_graph))
 
 
 def attack(

@@ -12,6 +12,7 @@ from certbench.sdk import Floats, Radius, Task
 from certbench_verifiers.attacks.surrogates import with_fast_maxima
 from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.goals.witnesses import WitnessCheck
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.operations.opaque import evaluated_size
 
@@ -83,7 +84,7 @@ class NearestViolation:
         leads = self._graph(self._centre[None])[0]
         targets = leads.argsort()[:_MOST_RIVALS, None]
         if self._searches:  # a batch costs little more than one point, so fill it
-            batch = min(max(2**14 // evaluated_size(self._graph), _MOST_RIVALS), 256)
+            batch = BatchSizes(leads.device).nearest_points(evaluated_size(self._graph))
             targets = targets.repeat(max(1, batch // len(targets)), 1)
         offsets = self._centre.new_zeros(len(targets), len(self._centre))
         is_found = torch.zeros_like(targets, dtype=torch.bool)

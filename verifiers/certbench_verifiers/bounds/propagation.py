@@ -13,7 +13,7 @@ from torch import Tensor
 from certbench_verifiers.bounds.forms import Form, through_affine
 from certbench_verifiers.bounds.regions import Box, Planes, Region
 from certbench_verifiers.bounds.rows import Patch, Rows
-from certbench_verifiers.numerics.batches import coefficient_allowance
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.numerics.rounding import trusted, underflow
@@ -75,6 +75,7 @@ class Propagation:
         use_ieee_arithmetic(region.hull.lower.device)
         keep_freed_memory()
         self.graph, self.region, self.slopes = graph, region, slopes
+        self.batch_sizes = BatchSizes(region.hull.lower.device, graph.memory)
         # A backward pass adds up two terms a node, and coefficients from each use of a node.
         self.terms = 2 * len(graph.nodes) + max(graph.uses.values(), default=0) + 2
         known = known or {}
@@ -162,7 +163,7 @@ class Propagation:
         if not chosen.shape[1]:
             return interval
         widest = max(node.size for node in self.graph.nodes[: index + 1])
-        chunk = max(1, coefficient_allowance(self.graph, chosen) // (2 * len(chosen) * widest))
+        chunk = self.batch_sizes.fitting(2 * len(chosen) * widest)
         both = [
             self.linear_bound(index, part, both_signs=True, tuner=tuner, tag=number).minimum
             for number, part in enumerate(chosen.split(chunk, 1))
@@ -183,9 +184,7 @@ class Propagation:
         start, footprint = 0, max(node.size for node in self.graph.nodes[: index + 1])
         while start < len(needs):
             # Groups that need about as many rows go together. The first shows how wide they get.
-            most = max(
-                1, coefficient_allowance(self.graph, lower) // (2 * needs[start] * footprint)
-            )
+            most = self.batch_sizes.fitting(2 * needs[start] * footprint)
             part = groups[start : min(start + most, len(needs))]
             start += len(part)
             regions, cells = part // (height * width), part % (height * width)

@@ -31,7 +31,7 @@ class BoxSplitting(Branching):
     ) -> None:
         self._goal, self._least_batch = goal, least_batch
         is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
-        super().__init__(effort, goal.precise_graph, subproblems(boxes, cases, is_open), batch_size)
+        super().__init__(effort, goal.batch_sizes, subproblems(boxes, cases, is_open), batch_size)
 
     def _branch(self, parents: Batch, blame: Tensor, doubtful: Tensor, dtype: torch.dtype) -> None:
         """Halve each box where its blame is greatest, but never where that is negative.

@@ -23,7 +23,6 @@ from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.heuristics.joint import joint_weights
 from certbench_verifiers.heuristics.sensitivity import blame_of, moves_of
 from certbench_verifiers.heuristics.tangents import best_tangents
-from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes, unit_rows
@@ -43,10 +42,8 @@ class InputSplitting(BoxSplitting):
         self._original, self._check = goal, check
         goal = on_condensed_graph(goal)
         graph, boxes = goal.precise_graph, goal.outer_boxes()
-        allowance, rows = coefficient_allowance(graph, boxes.lower), graph.nodes[-1].size
-        by_size = allowance // (4 * (graph.total_size - rows))
-        batch_size = min(by_size, 2 * allowance // (rows * graph.nodes[0].size))
-        least_batch = by_size // max(24, rows // 2)
+        inputs, rows = graph.nodes[0].size, graph.nodes[-1].size
+        batch_size, least_batch = goal.batch_sizes.input_boxes(graph.total_size, inputs, rows)
         super().__init__(goal, effort, boxes, goal.cases, batch_size, least_batch)
         self._free = _free_inputs(goal.boxes)
         self._carries_forms = (

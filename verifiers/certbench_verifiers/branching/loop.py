@@ -7,18 +7,15 @@ import torch
 
 from certbench.sdk import Answer, Verdict
 from certbench_verifiers.branching.frontier import Batch, Frontier, count
-from certbench_verifiers.numerics.batches import spare_bytes
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.effort import Effort
-from certbench_verifiers.operations.graph import Graph
-
-_MOST_WAITING_BYTES = 2**30
 
 
 class Branching(ABC):
     """Subproblems wait in one frontier for each type that they are to be bounded in."""
 
-    def __init__(self, effort: Effort, graph: Graph, roots: Batch, batch_size: int) -> None:
-        self._room = max(2**24, min(spare_bytes(graph, roots["lower"]) / 3, _MOST_WAITING_BYTES))
+    def __init__(self, effort: Effort, sizes: BatchSizes, roots: Batch, batch_size: int) -> None:
+        self._sizes = sizes
         self._effort, self._roots, self._batch_size = effort, roots, max(1, batch_size)
         self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
         self.abandoned = Frontier()  # those that could be neither refuted nor divided
@@ -51,9 +48,8 @@ class Branching(ABC):
         return Answer(Verdict.UNSAT)
 
     def _next_size(self) -> int:
-        """A stack grows by a batch at each level, so batches dwindle as it fills its room."""
-        used = sum(frontier.bytes for frontier in self._frontiers.values()) / self._room
-        return max(1, int(self._batch_size * min(1, 2 - 2 * used)))
+        waiting = sum(frontier.bytes for frontier in self._frontiers.values())
+        return self._sizes.beside_waiting(self._batch_size, waiting)
 
     @abstractmethod
     def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:

@@ -23,7 +23,6 @@ from certbench_verifiers.heuristics.lagrangian_ascent import (
     best_touch,
     variables_of,
 )
-from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
@@ -66,12 +65,8 @@ class NeuronSplitting(Branching):
         roots["pace"] = torch.ones_like(members[:, :1])
         if (touch := best_touch(dual, roots["weights"])) is not None:
             roots["touch"] = touch
-        batch_size = coefficient_allowance(goal.precise_graph, lower) // (
-            4 * goal.precise_graph.total_size
-        )
-        super().__init__(
-            effort, goal.precise_graph, roots, min(batch_size, 8192 if lower.is_cuda else 512)
-        )
+        batch_size = goal.batch_sizes.neuron_subproblems(goal.precise_graph.total_size)
+        super().__init__(effort, goal.batch_sizes, roots, batch_size)
 
     @property
     def deep_neurons(self) -> int:

@@ -20,7 +20,6 @@ from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.bounding import RowBounds, doubtful
 from certbench_verifiers.goals.shrinking import shrink
 from certbench_verifiers.goals.witnesses import WitnessCheck
-from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import trusted
@@ -35,12 +34,8 @@ class ParameterSplitting(BoxSplitting):
 
     def __init__(self, problem: Problem, check: WitnessCheck, effort: Effort) -> None:
         goal, boxes = problem.on_pixels, problem.first_boxes()
-        batch_size = coefficient_allowance(goal.precise_graph, boxes.lower) // (
-            2 * goal.precise_graph.total_size
-        )
-        super().__init__(
-            goal, effort, boxes, goal.cases.expand(len(boxes.lower)), min(batch_size, 2048)
-        )
+        batch_size = goal.batch_sizes.parameter_boxes(goal.precise_graph.total_size)
+        super().__init__(goal, effort, boxes, goal.cases.expand(len(boxes.lower)), batch_size)
         self._problem, self._check = problem, check
         self._whole = self._volume(boxes)
         # Noise is not a parameter, so forms carry it no better than intervals do.

@@ -9,7 +9,6 @@ from certbench_verifiers.bounds.propagation import Propagation, Tuner
 from certbench_verifiers.bounds.regions import Region
 from certbench_verifiers.heuristics.lagrangian import Lagrangian
 from certbench_verifiers.heuristics.lagrangian_ascent import ascend, best_touch
-from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes, unit_rows
@@ -37,9 +36,7 @@ class Refinement(Propagation):
         interval, dual = self.intervals[index], Lagrangian(self, index)
         lower, upper = interval.lower.clone(), interval.upper.clone()
         undecided = reader.undecided(interval)[0].nonzero()[:, 0]
-        for chosen in undecided.split(
-            max(1, coefficient_allowance(self.graph, lower) // (4 * size))
-        ):
+        for chosen in undecided.split(self.batch_sizes.regions(size)):
             if self._effort.exhausted or not len(chosen):
                 break
             self._effort.spent += len(chosen)

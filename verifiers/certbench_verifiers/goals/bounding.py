@@ -16,13 +16,9 @@ from certbench_verifiers.bounds.tuning import Ascent, SlopeTuner
 from certbench_verifiers.goals.goal import Condition, Goal
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
-from certbench_verifiers.numerics.batches import coefficient_allowance, spare_bytes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes
 from certbench_verifiers.operations.graph import Graph
-
-# Joint tuning keeps every backward pass for its gradient, at some 40 bytes a coefficient.
-_MOST_TUNED_COEFFICIENTS = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +32,8 @@ def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
     """The graph's rows, in as many at a time as one traced backward pass should take."""
     graph, interval = propagation.graph, propagation.intervals[-1].lower
     rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
-    at_once = 8 * coefficient_allowance(graph, rows) // graph.total_size
-    return rows.split(max(1, at_once // len(rows)), 1)
+    # Its coefficients are spread over all nodes, which may hold eight times what one does.
+    return rows.split(propagation.batch_sizes.fitting(len(rows) * graph.total_size / 8), 1)
 
 
 def _tuned_bounds(propagation: Propagation, tuner: SlopeTuner) -> Tensor:
@@ -125,8 +121,7 @@ def _can_tune_jointly(fixed: Propagation) -> bool:
         2 * int(undecided[index].sum()) * sum(node.size for node in nodes[:index])
         for index in fixed.reusable()
     )
-    affordable = spare_bytes(fixed.graph, fixed.region.hull.lower) / 48
-    return 0 < coefficients <= min(_MOST_TUNED_COEFFICIENTS, affordable)
+    return coefficients > 0 and fixed.batch_sizes.can_tune(coefficients)
 
 
 def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
@@ -163,8 +158,7 @@ def bound_batches(
 ) -> Iterator[tuple[Tensor, RowBounds]]:
     """Some cases at a time, with their bounds."""
     boxes, graph = goal.outer_boxes(), goal.precise_graph
-    batch = max(1, coefficient_allowance(graph, boxes.lower) // (graph.widest * graph.total_size))
-    for cases in goal.cases.split(batch):
+    for cases in goal.cases.split(goal.batch_sizes.fitting(graph.widest * graph.total_size)):
         yield cases, bound_regions(goal, goal.region(boxes[cases]), cases, method, deadline)
 
 

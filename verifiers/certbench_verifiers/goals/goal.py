@@ -9,6 +9,7 @@ from torch import Tensor
 
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.regions import BallInBox, Box
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, step_down, step_up
 from certbench_verifiers.operations.graph import Graph
@@ -88,6 +89,10 @@ class Goal:
     @property
     def cases(self) -> Tensor:
         return torch.arange(len(self.boxes.lower), device=self.device)
+
+    @property
+    def batch_sizes(self) -> BatchSizes:
+        return BatchSizes(self.device, self.precise_graph.memory)
 
     def graph(self, dtype: torch.dtype) -> Graph:
         if dtype not in self._graphs:

@@ -1,23 +1,95 @@
-"""How much to bound at once: enough to fill a processor's cache or a GPU, if memory allows."""
+"""How much to work on at once: enough to fill a processor's cache or a GPU, if memory allows.
+
+Larger batches spread the cost of a call to torch, and smaller ones stay in the cache. A `size`
+counts the values that the graph computes for one input, and pairs are for a CPU and a GPU.
+"""
 
 import math
+from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from certbench_verifiers.operations.graph import Graph
-
 _LIBRARIES = 320 * 2**20  # what a job holds before it bounds anything
 _BYTES_PER_COEFFICIENT = 256  # across the nodes of a traced pass, in float64, with temporaries
+_LEAST_COEFFICIENTS, _MOST_COEFFICIENTS = 2**16, (2**21, 2**26)  # at one node
+# Tuning hidden layers keeps every backward pass for its gradient.
+_BYTES_PER_TUNED_COEFFICIENT, _MOST_TUNED_COEFFICIENTS = 48, 2**25
+_LEAST_WAITING_BYTES, _MOST_WAITING_BYTES = 2**24, 2**30
+# Beyond these a subproblem gets no cheaper, and the search is no longer depth first.
+_MOST_NEURON_SUBPROBLEMS, _MOST_PARAMETER_BOXES = (512, 8192), 2048
+# So many values cost an attack's step little more than one point does.
+_ATTACK_VALUES, _NEAREST_VALUES = (2**16, 2**22), 2**14
+_FITTED_SAMPLES, _LIPSCHITZ_BOXES, _MATRIX_ENTRIES = (2**19, 2**26), (2**14, 2**22), 2**22
 
 
-def spare_bytes(graph: Graph, like: Tensor) -> float:
-    if like.is_cuda:  # a job has its device to itself
-        return torch.cuda.get_device_properties(like.device).total_memory / 2
-    return math.inf if graph.memory is None else graph.memory - _LIBRARIES
+@dataclass(frozen=True)
+class BatchSizes:
+    device: torch.device
+    memory: int | None = None  # the job's limit in bytes
+
+    @property
+    def _is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def _spare_bytes(self) -> float:
+        if self._is_gpu:  # a job has its device to itself
+            return torch.cuda.get_device_properties(self.device).total_memory / 2
+        return math.inf if self.memory is None else self.memory - _LIBRARIES
+
+    def fitting(self, coefficients: float) -> int:
+        """How many things to bound at once, if each has so many coefficients at one node."""
+        affordable = max(_LEAST_COEFFICIENTS, self._spare_bytes / _BYTES_PER_COEFFICIENT)
+        return max(1, int(min(_MOST_COEFFICIENTS[self._is_gpu], affordable) // coefficients))
+
+    def regions(self, size: int) -> int:
+        """Each keeps about four numbers a value: two ends, or two lines."""
+        return self.fitting(4 * size)
+
+    def input_boxes(self, size: int, inputs: int, rows: int) -> tuple[int, int]:
+        """The most to bound at once, and the number below which a batch gets no quicker."""
+        regions = self.regions(size - rows)
+        return min(regions, self.fitting(rows * inputs / 2)), regions // max(24, rows // 2)
+
+    def neuron_subproblems(self, size: int) -> int:
+        return min(self.regions(size), _MOST_NEURON_SUBPROBLEMS[self._is_gpu])
+
+    def parameter_boxes(self, size: int) -> int:
+        return min(self.fitting(2 * size), _MOST_PARAMETER_BOXES)
+
+    def beside_waiting(self, wanted: int, waiting_bytes: int) -> int:
+        """A stack grows by a batch at each level, so batches dwindle as it fills its room."""
+        room = max(_LEAST_WAITING_BYTES, min(self._spare_bytes / 3, _MOST_WAITING_BYTES))
+        return max(1, int(wanted * min(1, 2 - 2 * waiting_bytes / room)))
+
+    def can_tune(self, coefficients: int) -> bool:
+        affordable = self._spare_bytes / _BYTES_PER_TUNED_COEFFICIENT
+        return coefficients <= min(_MOST_TUNED_COEFFICIENTS, affordable)
+
+    def attack_points(self, size: int) -> int:
+        """From 16 to 1024, but down to 4 on a network too large for 16."""
+        values = _ATTACK_VALUES[self._is_gpu]
+        return min(max(values // size, min(32 * values // size, 16), 4), 1024)
+
+    def nearest_points(self, size: int) -> int:
+        return min(max(_NEAREST_VALUES // size, 16), 256)
+
+    def fitted_pixels(self, samples: int) -> int:
+        return max(1, _FITTED_SAMPLES[self._is_gpu] // samples)
+
+    def lipschitz_boxes(self) -> int:
+        return _LIPSCHITZ_BOXES[self._is_gpu]
+
+    def matrix_rows(self, width: int) -> int:
+        return max(1, _MATRIX_ENTRIES // width)
 
 
-def coefficient_allowance(graph: Graph, like: Tensor) -> int:
-    """How many coefficients to hold at one node."""
-    affordable = max(2**16, spare_bytes(graph, like) / _BYTES_PER_COEFFICIENT)
-    return int(min(2**26 if like.is_cuda else 2**21, affordable))
+class _Limited(Protocol):
+    @property
+    def memory(self) -> int | None: ...
+
+
+def coefficient_allowance(graph: _Limited, like: Tensor) -> int:
+    return BatchSizes(like.device, graph.memory).fitting(1)
