@@ -6,9 +6,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +22,13 @@ from certbench.text import listed
 
 MAX_LIST_BYTES = 64 * MEBIBYTE  # of a file that lists instances, results or verdicts
 
-_SEPARATORS = "\t;|,"  # of two that fit a line equally well, the earlier wins
+_SEPARATORS = "\t;|,"  # of two that fit a row equally well, the earlier wins
+_VOTING_ROWS = 9  # enough to outvote a few faulty ones
 _MOST_WRAPPED_LINES = 10
 _MOST_NAMED_COLUMNS = 1000  # every row costs as much as the header
-_OPEN_QUOTE = re.compile(r'(?:^|[\t;|,]) *"[^"]*$')
 _REMARK = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```|sep=")  # but not a spreadsheet's #REF!
 _TOTAL = re.compile(r"total:?", re.IGNORECASE)
-_NUMERAL = re.compile(r"[-+.,0-9eE\s]*")
+_NUMERAL = re.compile(r"(?:[-+−.,\deE]|[^\S\t])*\d")  # spaces may group its digits, but no tab
 _AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 # A cell that ends in a decimal part, as a mark that groups digits cannot explain.
@@ -40,45 +42,43 @@ class Line(NamedTuple):
     number: int
     cells: list[str]  # stripped, and without empty ones at the end
     width: int  # counts those too
-    separator: str
 
 
 class Sheet:
-    """A file of cells between commas, semicolons, tabs or bars."""
+    """A file whose rows have `width` cells or more, with one separator throughout."""
 
-    def __init__(self, path: Path, limit: int = MAX_LIST_BYTES) -> None:
-        self.path = path
+    def __init__(self, path: Path, width: int, limit: int = MAX_LIST_BYTES) -> None:
+        self.path, self._width = path, width
         self._text = read_text(path, limit)
+        self._texts = self._text.rstrip("\n").split("\n")
+        self.separator = _settle_separator(self._texts, width)
 
     def place(self, line: int) -> str:
         return f"{self.path}, line {line}"
 
-    def lines(self, full: int | None = None) -> Iterator[Line]:
+    def lines(self, samples: bool = False) -> Iterator[Line]:
         """The rows, without blank ones, comments and totals.
 
-        In a table of samples, a row of `full` cells is never skipped, and a quoted cell may wrap.
+        In a table of `samples`, a row of full width is never skipped, and a quoted cell may wrap.
         Elsewhere an unclosed quote spoils only its own row.
         """
-        texts = enumerate(self._text.split("\n"), 1)
-        usual, usual_width = ",", 0  # of the row above
+        texts = enumerate(self._texts, 1)
         for number, text in texts:
-            while full and text.count('"') % 2 and _OPEN_QUOTE.search(text):
-                more = [more for _, more in islice(texts, 1)]
-                if not more or text.count("\n") == _MOST_WRAPPED_LINES:
-                    raise InputError(f"{self.place(number)}: a quotation mark is never closed")
-                text += f"\n{more[0]}"
             try:
-                separator, cells = usual, _split(text, usual)
-                if len(cells) != usual_width or usual_width < 3:
-                    separator, cells = _best_split(text)
+                cells = _split(text, self.separator, texts if samples else None)
             except csv.Error as error:
                 raise InputError(f"{self.place(number)}: {error}") from error
             width = len(cells)
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and ((full and len(cells) >= full) or not _is_remark(cells)):
-                usual, usual_width = separator, width
-                yield Line(number, cells, width, separator)
+            # A sample or a header with another separator would pass for a title.
+            if samples and width < self._width and (other := _fit(text, self._width)).is_wide:
+                raise InputError(
+                    f"{self.place(number)}: it has {other.separator!r} between its cells, but"
+                    f" other rows have {self.separator!r}; use one separator throughout"
+                )
+            if cells and ((samples and len(cells) >= self._width) or not _is_remark(cells)):
+                yield Line(number, cells, width)
 
     def records(
         self, required: Collection[str], optional: Collection[str] = ()
@@ -113,17 +113,17 @@ class Sheet:
             if len(line.cells) > width:
                 raise InputError(
                     f"{self.place(line.number)}: it has more cells than the header;"
-                    f" put quotation marks around a cell that holds {line.separator!r}"
+                    f" put quotation marks around a cell that holds {self.separator!r}"
                 )
             cells = line.cells + [""] * (line.width - len(line.cells))
             yield line, blank | dict(zip(header, cells, strict=False))
 
-    def number(self, cell: str, separator: str) -> float:
+    def number(self, cell: str) -> float:
         """NaN for all that is not a finite number. 1,200 is refused unless the file explains it."""
         if not cell.isascii():
             cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
         if found := _AMBIGUOUS.fullmatch(cell):
-            if not self._is_decimal_mark(found[1], separator):
+            if not self._is_decimal_mark(found[1]):
                 raise InputError(
                     f"the number {cell!r} is ambiguous; write it without digit grouping,"
                     " or with another decimal place"
@@ -138,20 +138,20 @@ class Sheet:
 
     def plain_numbers(self, first: Line) -> Floats | None:
         """All rows from `first` on, much faster, if they hold nothing but ordinary numbers."""
-        texts = self._text.rstrip("\n").split("\n")[first.number - 1 :]
-        marks = [x for x in ".," if x != first.separator and any(x in text for text in texts)]
-        if not all(self._is_decimal_mark(mark, first.separator) for mark in marks):
+        texts = self._texts[first.number - 1 :]
+        marks = [x for x in ".," if x != self.separator and any(x in text for text in texts)]
+        if not all(map(self._is_decimal_mark, marks)):
             return None
         if "," in marks:
             texts = [text.replace(",", ".") for text in texts]
         try:
-            numbers = np.loadtxt(texts, delimiter=first.separator, comments=None, ndmin=2)
+            numbers = np.loadtxt(texts, delimiter=self.separator, comments=None, ndmin=2)
         except ValueError:
             return None
         return numbers if len(numbers) == len(texts) and np.isfinite(numbers).all() else None
 
-    def _is_decimal_mark(self, mark: str, separator: str) -> bool:
-        return (mark, separator) == (".", ",") or self._decimal_marks == {mark}
+    def _is_decimal_mark(self, mark: str) -> bool:
+        return (mark, self.separator) == (".", ",") or self._decimal_marks == {mark}
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -188,31 +188,55 @@ def row_index(cell: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _split(text: str, separator: str) -> list[str]:
-    if '"' not in text:
+def _split(text: str, separator: str, rest: Iterator[tuple[int, str]] | None = None) -> list[str]:
+    """A quoted cell may go on in the `rest` of the lines."""
+    if '"' not in text:  # the same cells, without the cost of making a reader
         return list(map(str.strip, text.split(separator)))
-    # Under a wrong separator, the break in a wrapped cell would lie outside quotes: an error.
-    reader = csv.reader([text.replace("\n", " ")], delimiter=separator, skipinitialspace=True)
+    source = chain([text], _wrapped(rest) if rest else [])
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
     return list(map(str.strip, next(reader)))
 
 
-def _best_split(text: str) -> tuple[str, list[str]]:
-    splits = [(mark, _split(text, mark)) for mark in [x for x in _SEPARATORS if x in text] or ","]
-    return splits[0] if len(splits) == 1 else max(splits, key=lambda split: _fit(*split))
+def _wrapped(texts: Iterator[tuple[int, str]]) -> Iterator[str]:
+    """The next lines, which the csv module asks for only while a quote is open."""
+    yield from (f" {text}" for _, text in islice(texts, _MOST_WRAPPED_LINES))
+    raise csv.Error("a quotation mark is never closed")
 
 
-def _fit(separator: str, cells: list[str]) -> int:
-    """How many cells look whole: a wrong separator leaves the right one inside them."""
-    if separator == "\t":  # tabs may be only padding
-        cells = list(filter(None, cells))
-    number = r"[-+−]?\d(?:[-+.,\deE]|[^\S\t])*\d"  # spaces may group its digits, but no tab
-    return sum(
-        not re.search(r"[\t;|,]", cell) or bool(re.fullmatch(number, cell)) for cell in cells
-    )
+class _Fit(NamedTuple):
+    """How well a separator splits one row. A greater tuple is better."""
+
+    is_wide: bool
+    faults: int  # minus one for each cell, other than a number, that holds another separator
+    numbers: int
+    separator: str
+
+
+def _fit(text: str, width: int) -> _Fit:
+    """For the separator that suits this row best."""
+    marks, fits = [mark for mark in _SEPARATORS if mark in text], []
+    for mark in marks:
+        with suppress(csv.Error):  # reported when the row is read
+            cells = list(filter(None, _split(text, mark)))
+            words = list(filterfalse(_NUMERAL.fullmatch, cells))
+            faults = sum(any(other in word for other in marks if other != mark) for word in words)
+            fits.append(_Fit(len(cells) >= width, -faults, len(cells) - len(words), mark))
+    return max(fits, key=lambda fit: fit[:3], default=_Fit(False, 0, 0, ""))
+
+
+def _settle_separator(texts: list[str], width: int) -> str:
+    """The last rows vote, since titles are on top. A tie goes to the later row."""
+    rows = (text for text in reversed(texts) if re.match(r"[^#\w]*\w", text))
+    last = list(islice(rows, _VOTING_ROWS)) or texts[-1:]
+    if len(marks := [mark for mark in _SEPARATORS if mark in "".join(last)] or [","]) == 1:
+        return marks[0]
+    fits = [_fit(text, width) for text in last]
+    voters = [fit for fit in fits if fit.is_wide] or [fit for fit in fits if fit.separator]
+    return mode([fit.separator for fit in voters] or ",")
 
 
 def _is_remark(cells: list[str]) -> bool:
     first, *rest = filter(None, cells)
     if _TOTAL.fullmatch(first):
-        return all(map(_NUMERAL.fullmatch, rest))
+        return all(re.fullmatch(r"[-+.,0-9eE\s]*", cell) for cell in rest)
     return bool(_REMARK.match(first))

@@ -25,19 +25,20 @@ from tests.harness.formats.builders import write
     ],
 )
 def test_numbers(tmp_path, cell, beside, value):
-    assert Sheet(write(tmp_path / "t.csv", f"{cell};{beside}")).number(cell, ";") == value
+    assert Sheet(write(tmp_path / "t.csv", f"x;{cell};{beside}"), 2).number(cell) == value
 
 
 @pytest.mark.parametrize("cell", ["", "nan", "inf", "1e999", "1_0", "1,2,3", "1.2.3", "1 2", "(2)"])
 def test_other_cells_are_no_numbers(tmp_path, cell):
-    assert math.isnan(Sheet(write(tmp_path / "t.csv", cell)).number(cell, ";"))
+    assert math.isnan(Sheet(write(tmp_path / "t.csv", f"x;{cell}"), 2).number(cell))
 
 
 @pytest.mark.parametrize("beside", ["", "1,5", "1.5;2,5", "version 1.5", "2.345"])
 @pytest.mark.parametrize("separator", ";\t")
 def test_a_mark_before_three_digits_needs_evidence(tmp_path, beside, separator):
+    path = write(tmp_path / "t.csv", f"x;1.200;{beside}".replace(";", separator))
     with pytest.raises(InputError, match="ambiguous"):
-        Sheet(write(tmp_path / "t.csv", f"1.200;{beside}")).number("1.200", separator)
+        Sheet(path, 2).number("1.200")
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -51,9 +52,9 @@ def test_what_a_spreadsheet_writes_reads_back(tmp_path_factory, cents, marks, qu
     text = io.StringIO()
     rows = ([f"{cent / 100:.2f}".replace(".", marks[1]) for cent in row] for row in cents)
     csv.writer(text, delimiter=marks[0], quoting=quoting).writerows(rows)
-    sheet = Sheet(write(tmp_path_factory.getbasetemp() / "t.csv", text.getvalue()))
+    sheet = Sheet(write(tmp_path_factory.getbasetemp() / "t.csv", text.getvalue()), 3)
     wanted, lines = [[cent / 100 for cent in row] for row in cents], list(sheet.lines())
-    assert [[sheet.number(x, line.separator) for x in line.cells] for line in lines] == wanted
+    assert [[sheet.number(x) for x in line.cells] for line in lines] == wanted
     plain = sheet.plain_numbers(lines[0])
     assert plain is None if '"' in text.getvalue() else plain.tolist() == wanted
 
@@ -100,11 +101,38 @@ def test_a_finding_for_a_benchmark_in_another_spelling(tmp_path):
 
 @pytest.mark.parametrize("mark", ",;\t|")
 def test_a_cell_may_wrap_whatever_the_separator(tmp_path, mark):
-    sheet = Sheet(write(tmp_path / "t.csv", f'a{mark}"petal\nwidth"{mark}label\n'))
-    assert [line.cells for line in sheet.lines(3)] == [["a", "petal width", "label"]]
+    sheet = Sheet(write(tmp_path / "t.csv", f'a{mark}"petal\nwidth"{mark}label\n'), 3)
+    assert [line.cells for line in sheet.lines(samples=True)] == [["a", "petal width", "label"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator"),
+    [
+        ("[('f', 'a.onnx'), ('g', 'b.onnx')];p.vnnlib;1,5", ";"),
+        ("Networks, properties, limits\na.onnx;p.vnnlib;5", ";"),
+        ("Networks; properties; limits\na.onnx,p.vnnlib,5", ","),
+        ("a.onnx,\tp.vnnlib,\t5\t", ","),
+        ("a, b.onnx | p.vnnlib | 1,5", "|"),
+        ("1.5,2.5,a;b;c;d", ","),
+        ("1,200,000;2,5;a, b, c", ";"),
+        ("a.onnx,p.vnnlib,5\n" * 2 + "a.onnx;p.vnnlib;5", ","),
+        ("1;2;3\n" + "# a, b, c\n;;\n" * 20, ";"),
+        ("#1;2;3\n", ";"),
+        ("Too narrow\n1,5;2\n", ";"),
+    ],
+)
+def test_the_separator_of_a_file(tmp_path, text, separator):
+    assert Sheet(write(tmp_path / "t.csv", text), 3).separator == separator
+
+
+@pytest.mark.parametrize("odd", ["1;2;0", "a;b;label", "# a;b;label"])
+def test_a_row_with_another_separator_is_no_title(tmp_path, odd):
+    sheet = Sheet(write(tmp_path / "t.csv", f"{odd}\n3,4,1\n5,6,0"), 3)
+    with pytest.raises(InputError, match=r"line 1: it has ';' between .* other rows have ','"):
+        list(sheet.lines(samples=True))
 
 
 def test_a_header_of_too_many_columns_is_refused(tmp_path):
-    sheet = Sheet(write(tmp_path / "t.csv", "index" + ",x" * 1000))
+    sheet = Sheet(write(tmp_path / "t.csv", "index" + ",x" * 1000), 1)
     with pytest.raises(InputError, match="line 1: it passes the limit of 1,000 columns"):
         list(sheet.records(["index"]))

@@ -45,8 +45,9 @@ def read_table(
     path: Path, layout: TableLayout, network: Network, images: bool = False
 ) -> tuple[Floats, list[int], Pins]:
     """The features, labels and their columns' names. By default, images have their label first."""
-    sheet, width = Sheet(path, MAX_FILE_BYTES), network.input_size + 1
-    lines = dropwhile(lambda line: _is_title(sheet, line, width), sheet.lines(width))
+    width = network.input_size + 1
+    sheet = Sheet(path, width, MAX_FILE_BYTES)
+    lines = dropwhile(lambda line: _is_title(sheet, line, width), sheet.lines(samples=True))
     if not (first := next(lines, None)):
         raise InputError(f"{path}: it holds no samples")
     # pandas and R write row numbers first, under an empty name.
@@ -92,7 +93,7 @@ def _pins(header: Sequence[str], features: Sequence[int], label: int) -> Pins:
 
 def _numbers(sheet: Sheet, line: Line) -> Floats:
     try:
-        return np.array([sheet.number(cell, line.separator) for cell in line.cells])
+        return np.array([sheet.number(cell) for cell in line.cells])
     except InputError as error:
         raise InputError(f"{sheet.place(line.number)}: {error}") from error
 

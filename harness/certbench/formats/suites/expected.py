@@ -19,6 +19,7 @@ _VERDICTS = {
     "timeout": None,
     "": None,
 }
+_COLUMNS = ("index", "verdict")
 _NAMING_COLUMNS = ("network", "onnx", "vnnlib", "instance")
 _FILE = re.compile(r"""[^\s,'"][^,'"]*\.(onnx|vnnlib)\b""", re.IGNORECASE)
 
@@ -26,7 +27,7 @@ _FILE = re.compile(r"""[^\s,'"][^,'"]*\.(onnx|vnnlib)\b""", re.IGNORECASE)
 def with_expected(instances: Sequence[Instance], path: Path, count: int) -> list[Instance]:
     """`instances` are those selected from one benchmark, which has `count` in all."""
     benchmark = instances[0].benchmark
-    rows = list(_rows(Sheet(path)))
+    rows = list(_rows(Sheet(path, len(_COLUMNS))))
     if not rows:
         raise InputError(f"{path}: there are no rows below its header")
     named = dict.fromkeys(row.get("benchmark", benchmark) for _, row in rows)
@@ -82,8 +83,8 @@ def _same_file(first: str, second: str) -> bool:
 
 
 def _rows(sheet: Sheet) -> Iterator[tuple[int, dict[str, str]]]:
-    for line, row in sheet.records(("index", "verdict"), ("benchmark", "property")):
-        lacking = [name for name in ("index", "verdict") if name not in row]
+    for line, row in sheet.records(_COLUMNS, ("benchmark", "property")):
+        lacking = [name for name in _COLUMNS if name not in row]
         if lacking or row.get("benchmark") == "":
             raise InputError(
                 f"{sheet.place(line.number)}: the row has no {[*lacking, 'benchmark'][0]}"

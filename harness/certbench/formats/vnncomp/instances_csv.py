@@ -19,9 +19,9 @@ def read_instances(
     path: Path, benchmark: str, category: str, timeout: float | None = None
 ) -> list[Instance]:
     """A row that cannot be read is `Broken`. `timeout` overrides those in the file."""
-    sheet, find = Sheet(path), Finder(path.absolute().parent).file
+    sheet, find = Sheet(path, 2 if timeout else 3), Finder(path.absolute().parent).file
     instances: list[Instance] = []
-    for line, cells, _, separator in sheet.lines():
+    for line, cells, _ in sheet.lines():
         cells = list(filter(None, cells))
         timed = len(cells) == 3 and re.fullmatch(r"[0-9.,]+", cells[2])
         if not (instances or timed or any(map(FILE_NAME.search, cells))):
@@ -31,12 +31,15 @@ def read_instances(
         question: Path | Broken
         try:
             if len(cells) != 3 and not (timeout and len(cells) == 2):
-                raise InputError(f"expected 3 cells (network, property, timeout), not {len(cells)}")
+                raise InputError(
+                    f"expected 3 cells (network, property, timeout) with {sheet.separator!r}"
+                    f" between them, not {len(cells)}"
+                )
             listed, specification = parse_network_cell(cells[0]), _portable(cells[1])
             if specification.lower().removesuffix(".gz").endswith(".onnx"):
                 raise InputError("the network must come before the property")
             name = ", ".join(map(_label, (*listed.values(), specification)))
-            seconds = timeout or _seconds(sheet, cells[2], separator)
+            seconds = timeout or _seconds(sheet, cells[2])
             networks = {key: find(file) for key, file in listed.items()}
             question = find(specification)
         except InputError as error:
@@ -72,7 +75,7 @@ def _label(listed: str) -> str:
     return (windows.name if windows.root else posixpath.normpath(listed)).removesuffix(".gz")
 
 
-def _seconds(sheet: Sheet, cell: str, separator: str) -> float:
-    if not (seconds := sheet.number(cell, separator)) > 0:
+def _seconds(sheet: Sheet, cell: str) -> float:
+    if not (seconds := sheet.number(cell)) > 0:
         raise InputError(f"the timeout {cell!r} is not a positive number of seconds")
     return seconds

@@ -36,8 +36,8 @@ def read_results(path: Path, tool: str) -> list[Row]:
     counts: Counter[tuple[str, bool]] = Counter()
     spellings: dict[str, str] = {}
     rows = []
-    sheet = Sheet(path)
-    for line, cells, _, separator in sheet.lines():
+    sheet = Sheet(path, 6)
+    for line, cells, _ in sheet.lines():
         try:
             if not counts and _is_heading(cells):
                 # The two columns of seconds cannot be told apart by their values.
@@ -47,7 +47,7 @@ def read_results(path: Path, tool: str) -> list[Row]:
             if len(cells) != 6 or not all(cells[:3]):
                 raise InputError(
                     "expected 6 cells: benchmark, network, property, prepare seconds, result and "
-                    "run seconds"
+                    f"run seconds, with {sheet.separator!r} between them"
                 )
             benchmark, network, specification, preparing, word, running = map(unescaped, cells)
             benchmark = unicodedata.normalize("NFC", benchmark)
@@ -64,8 +64,8 @@ def read_results(path: Path, tool: str) -> list[Row]:
                 continue
             verdict = _verdict(word)
             decided = verdict in (Verdict.SAT, Verdict.UNSAT)
-            seconds = _seconds(sheet, running, separator, may_lack=not decided)
-            prepare_seconds = _seconds(sheet, preparing, separator, may_lack=True)
+            seconds = _seconds(sheet, running, may_lack=not decided)
+            prepare_seconds = _seconds(sheet, preparing, may_lack=True)
         except InputError as error:
             raise InputError(f"{sheet.place(line)}: {error}") from error
         specification = specification.replace("\\", "/")
@@ -118,9 +118,9 @@ def _verdict(word: str) -> Verdict:
     raise InputError(f"the result {word!r} is none of sat, unsat, unknown, timeout and error")
 
 
-def _seconds(sheet: Sheet, cell: str, separator: str, may_lack: bool) -> float:
+def _seconds(sheet: Sheet, cell: str, may_lack: bool) -> float:
     """Runners write -1 for a step that did not run."""
-    seconds = sheet.number(cell, separator)
+    seconds = sheet.number(cell)
     if seconds == -1 and may_lack:
         return 0.0
     if not 0 <= seconds < 1e9:

@@ -29,7 +29,7 @@ def read_witness_verdicts(
 ) -> dict[tuple[str, int], Finding]:
     """By benchmark and index. `benchmarks` are those of the results, which may be fewer."""
     spellings = {folded(name).rstrip("."): name for name in benchmarks}
-    sheet, findings = Sheet(path), {}
+    sheet, findings = Sheet(path, len(COLUMNS)), {}
     for line, cells in sheet.records(COLUMNS):
         place = sheet.place(line.number)
         record = dict.fromkeys(COLUMNS, "") | {name: unescaped(x) for name, x in cells.items()}

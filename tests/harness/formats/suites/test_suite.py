@@ -69,6 +69,11 @@ def test_a_mistyped_suite(folder, monkeypatch, name, hint):
         read_suite(name)
 
 
+def test_a_point_between_tabs_may_group_digits(folder):
+    table = write(folder / "instances.csv", "n.onnx\tq.vnnlib\t1.200")
+    assert "ambiguous" in read_suite(table).instances[0].question.reason
+
+
 def test_spaces_may_group_digits(folder):
     table = write(folder / "instances.csv", "n.onnx;q.vnnlib;1\xa0200,5")
     assert read_suite(table).instances[0].timeout == 1200.5
@@ -82,7 +87,7 @@ def test_spaces_may_group_digits(folder):
         ("n.onnx,q.vnnlib,nan", "not a positive number"),
         ("n.onnx,q.vnnlib,0", "not a positive number"),
         ('n.onnx,q.vnnlib,"1,200"', "ambiguous"),
-        ("n.onnx\tq.vnnlib\t1.200", "ambiguous"),
+        ("n.onnx\tq.vnnlib\t5", "with ',' between them"),
         ("#REF!,q.vnnlib,5", "no such file"),
         ("q.vnnlib,n.onnx,5", "must come before"),
         ("m.onnx,q.vnnlib,5", "m.onnx: no such file"),
