@@ -5,8 +5,12 @@ from certbench.adapters.radius_search import ball_decider, search_radius
 from certbench.errors import InputError, UnsupportedError
 from certbench.garbage_collection import collector_paused
 from certbench.judging.replay import replay
-from certbench.network import functions
+from certbench.network import functions, primitives
+from certbench.network.builder import Builder, Constant, Variable, is_moderate
+from certbench.network.checking import Probes, graph_of
 from certbench.network.functions import Elementwise
+from certbench.network.graph import Graph, Node
+from certbench.network.lowering import NoBoundsError, append_network, final_softmax
 from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
@@ -23,19 +27,25 @@ __all__ = [
     "And",
     "Answer",
     "Ball",
+    "Builder",
+    "Constant",
     "Deadline",
     "Elementwise",
     "Floats",
     "Formula",
     "Geometric",
+    "Graph",
     "Indices",
     "Inequality",
     "InputBounds",
     "InputError",
     "Network",
+    "NoBoundsError",
+    "Node",
     "Or",
     "Port",
     "Prepared",
+    "Probes",
     "Property",
     "Question",
     "Radius",
@@ -46,11 +56,17 @@ __all__ = [
     "Step",
     "Task",
     "UnsupportedError",
+    "Variable",
     "Verdict",
     "Verifier",
+    "append_network",
     "ball_decider",
     "collector_paused",
+    "final_softmax",
     "functions",
+    "graph_of",
+    "is_moderate",
+    "primitives",
     "replay",
     "search_radius",
 ]

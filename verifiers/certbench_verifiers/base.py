@@ -12,6 +12,7 @@ from certbench.sdk import (
     Deadline,
     Geometric,
     Network,
+    NoBoundsError,
     Prepared,
     Report,
     Task,
@@ -19,7 +20,7 @@ from certbench.sdk import (
     Verdict,
     Verifier,
 )
-from certbench_verifiers.operations.lowering import NoBoundsError, check_lowering, opaque
+from certbench_verifiers.operations.lowering import check_lowering, opaque
 
 
 class GraphVerifier(Verifier):

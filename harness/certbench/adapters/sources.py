@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from certbench import network
 from certbench.adapters.contract import Verifier
 from certbench.adapters.discovery import load_verifier
 from certbench.adapters.fingerprint import (
@@ -55,7 +56,8 @@ def source_fingerprint(verifier: type) -> Fingerprint:
     top = sys.modules[verifier.__module__.partition(".")[0]]
     own = [Path(place) for place in getattr(top, "__path__", None) or [inspect.getfile(top)]]
     if top.__name__ in _OURS:  # a run records the versions of their libraries
-        return _trace(own, follow_imports=False)
+        # Their bounds rest on the harness's graph of a network, as much as on their own code.
+        return _trace([*own, Path(network.__file__).parent], follow_imports=False)
     # These show the modules whose names were computed.
     modules = [m for m in vars(top).values() if inspect.ismodule(m) and not _is_library(m.__name__)]
     files = [Path(file) for module in modules if (file := vars(module).get("__file__"))]

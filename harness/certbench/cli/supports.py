@@ -1,23 +1,25 @@
 """`certbench supports`, which says what `verify` can do with its default verifier."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from certbench.errors import InputError
 
+
+def _operators() -> str:
+    from certbench.network.operators import OPERATORS, constants
+
+    return " ".join(sorted(OPERATORS.keys() - constants.ON_CONSTANTS))
+
+
 # The harness cannot import a verifier to ask it. Tests hold this table to what `auto` does.
-CAPABILITIES = {
+CAPABILITIES: dict[str, str | Callable[[], str]] = {
     "--onnx-opset-versions": "7 21",
     # The standard keeps the float types for solvers whose proofs model floating-point inference.
     "--onnx-element-types": "real",
-    "--onnx-operators": """
-        Abs Add AveragePool BatchNormalization Cast CastLike Clip Concat Constant ConstantOfShape
-        Conv Cos Div Dropout Expand Flatten Gather GatherND Gemm GlobalAveragePool GlobalMaxPool
-        HardSigmoid HardSwish Identity LeakyRelu MatMul Max MaxPool Min Mul Neg PRelu Pad Pow
-        Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Shape Sigmoid Sign Sin
-        Slice Split Squeeze Sub Sum Tanh Tile Transpose Unsqueeze
-    """,
+    "--onnx-operators": _operators,
     "--vnnlib-versions": "1.0 2.0",
     "--hidden-node-theories": "NH",
     "--multiple-input-output-theories": "SIO MIO",
@@ -39,4 +41,5 @@ def supports(
         raise InputError(
             f"unknown capability {capability!r}: choose from {', '.join(CAPABILITIES)}"
         )
-    print(*CAPABILITIES[capability].split(), sep="\n")
+    reply = CAPABILITIES[capability]
+    print(*(reply() if callable(reply) else reply).split(), sep="\n")

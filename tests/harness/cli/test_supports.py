@@ -11,8 +11,6 @@ from certbench.formats.loading import load_question
 from certbench.problem.suite import Instance
 from certbench.problem.task import Task
 from certbench_verifiers.auto import Auto
-from certbench_verifiers.operations.operators import OPERATORS
-from certbench_verifiers.operations.operators.constants import ON_CONSTANTS
 
 PORTS = "(declare-input X real [1]) (declare-output Y real [1])"
 ONE = f"(declare-network f {PORTS})"
@@ -60,8 +58,12 @@ def proves(folder, declarations, condition, opset=13):
         return False
 
 
-def test_the_operators():
-    assert CAPABILITIES["--onnx-operators"].split() == sorted(OPERATORS.keys() - ON_CONSTANTS)
+def test_the_operators(certbench):
+    listed = certbench("supports --onnx-operators")[0].split()
+    assert listed == sorted(listed)
+    assert {"Conv", "Relu", "Add", "Reshape", "Constant"} < set(listed)
+    assert all(map(onnx.defs.has, listed))
+    assert not {"Softmax", "Sqrt", "Where"} & set(listed)  # they have no bounds on a variable
 
 
 def test_the_theories(tmp_path):

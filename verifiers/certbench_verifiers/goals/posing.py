@@ -9,6 +9,7 @@ import torch
 
 from certbench.sdk import (
     Ball,
+    Constant,
     Floats,
     Indices,
     Inequality,
@@ -17,15 +18,15 @@ from certbench.sdk import (
     Sample,
     Task,
     UnsupportedError,
+    Variable,
 )
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table, rounded_up
 from certbench_verifiers.goals.softmax import softmax_of
 from certbench_verifiers.numerics.interval import Interval
-from certbench_verifiers.operations.builder import Builder, Constant, Variable
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.lowering import append_network
-from certbench_verifiers.operations.operators.arithmetic import inverted
+from certbench_verifiers.operations.translation import Builder
 
 _ALWAYS = Inequality((), Fraction(0))
 
@@ -45,7 +46,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     mean, std = (Constant(sample.spread(numbers)) for numbers in (sample.mean, sample.std))
     inputs = builder.scale(builder.input, bias=Constant(-mean.array))
     if np.any(std.array != 1):
-        inputs = builder.scale(inputs, inverted(std))
+        inputs = builder.scale(inputs, std.inverted())
     inputs = builder.take(inputs, sample.network_order())
     scores = append_network(builder, network, inputs, order_only=True)
     identity = np.eye(scores.size)
@@ -108,7 +109,7 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
 def _measuring(builder: Builder, values: Variable, rows: Constant, less: float = 0.0) -> Graph:
     """`Condition.sole_value` finds a value in the node before the rows by its column."""
     measured = builder.dense(values, rows, in_order=True)
-    return builder.finish(builder.scale(measured, bias=Constant(np.array(-less))))
+    return builder.translated(builder.scale(measured, bias=Constant(np.array(-less))))
 
 
 def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[int, ...], ...]]:

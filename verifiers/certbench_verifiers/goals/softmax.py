@@ -17,9 +17,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from certbench.sdk import Inequality, Network
+from certbench.sdk import Inequality, Network, final_softmax
 from certbench_verifiers.goals.normal_form import Clause, check_table
-from certbench_verifiers.operations.lowering import final_softmax
 
 # The logarithm does not underflow. A greater depth would only ask for a greater lead.
 _LOG_SOFTMAX_DEPTH = 1000.0

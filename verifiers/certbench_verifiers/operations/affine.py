@@ -47,9 +47,6 @@ class Dense(Affine):
             return (torch.nn.functional.embedding(chosen, self.weight),)
         return super().rows(chosen)
 
-    def scaled(self, factor: Tensor) -> Self | None:
-        return replace(self, weight=self.weight * factor[:, None]) if self._is_one_block else None
-
     def keeping(self, rows: Tensor) -> Self:
         assert self._is_one_block
         bias, magnitude = self.bias[rows], self.bias_magnitude[rows]
@@ -120,9 +117,6 @@ class Scale(Affine):
     def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
         return (coefficients * self.factor,)
 
-    def scaled(self, factor: Tensor) -> Self:
-        return replace(self, factor=self.factor * factor)
-
 
 @dataclass(frozen=True, eq=False)
 class Sum(Affine):
@@ -144,10 +138,7 @@ class Sum(Affine):
 
 @dataclass(frozen=True, eq=False)
 class Select(Affine):
-    """Picks from the sources laid end to end: a transpose, slice, padding, concatenation and so on.
-
-    The position just past the sources holds zero. Only outputs that pick it may have a bias.
-    """
+    """Picks from the sources laid end to end, and the zero just past them."""
 
     positions: Tensor
     source_sizes: tuple[int, ...]

@@ -68,11 +68,7 @@ class Operation(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Operation):
-    """y = W·x + b, for some way of storing W.
-
-    Folding constants rounds them. Each stored weight is within `roundings` roundings of the true
-    one, and so is each bias relative to `bias_magnitude`, which bounds the terms summed into it.
-    """
+    """y = W·x + b. The sdk's `primitives` describe the fields, here and in each subclass."""
 
     bias: Tensor
     bias_magnitude: Tensor
@@ -94,10 +90,6 @@ class Affine(Operation):
     def rows(self, chosen: Tensor) -> Sequence[Tensor]:
         """The rows of W whose numbers are given, as regions × rows."""
         return self.transpose(unit_rows(chosen, self.bias))
-
-    def scaled(self, factor: Tensor) -> Self | None:
-        """This with each row of W multiplied by its factor, if that can be stored."""
-        return None
 
     def __call__(self, *values: Tensor) -> Tensor:
         return self.multiply(values) + self.bias

@@ -1,8 +1,7 @@
 """Two-dimensional convolution, by kernels that are plain sums of products."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn import functional
@@ -81,9 +80,3 @@ class Convolution(Affine):
             windows = windows.reshape(1, -1, windows.shape[-1])
             result = functional.fold(windows, self.input_shape[1:], *self.window)
         return (result.reshape(*coefficients.shape[:-1], -1),)
-
-    def scaled(self, factor: Tensor) -> Self | None:
-        by_channel = factor.view(len(self.weight), -1)
-        if not bool((by_channel == by_channel[:, :1]).all()):
-            return None
-        return replace(self, weight=self.weight * by_channel[:, 0, None, None, None])

@@ -1,29 +1,22 @@
-"""Turns an ONNX network into nodes of a graph, and checks the result against onnxruntime."""
+"""Turns a network into a graph of torch operations, and checks that against onnxruntime."""
 
 import copy
-import math
 from dataclasses import dataclass
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor
 
-from certbench.sdk import Floats, Network, Runtime, UnsupportedError
+from certbench import sdk
+from certbench.sdk import Network, Probes, Variable, final_softmax
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.operations.base import Operation
-from certbench_verifiers.operations.builder import Builder, Constant, Value, Variable
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.opaque import Opaque, OpaqueNetwork, convert
-from certbench_verifiers.operations.operators import OPERATORS
-from certbench_verifiers.operations.operators.call import Call
+from certbench_verifiers.operations.translation import Builder, as_primitive
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-_SOFTMAXES = ("Softmax", "LogSoftmax")
-
-
-class NoBoundsError(UnsupportedError):
-    """A node cannot be lowered. The network can still be attacked, as an `opaque` one."""
+# How far onnx2torch may be from onnxruntime, as a share of the largest output. There is no float64
+# run to show the rounding, but no proof rests on this comparison.
+_OPAQUE_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,134 +29,36 @@ class _Softmax(Operation):
         return values[0].softmax(-1) if self.kind == "Softmax" else values[0].log_softmax(-1)
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    return max((i.version for i in model.opset_import if i.domain in _STANDARD_DOMAINS), default=0)
-
-
-def final_softmax(network: Network) -> onnx.NodeProto | None:
-    """The Softmax or LogSoftmax, if the network ends in one over all its outputs."""
-    port, *others = network.outputs
-    name = port.name
-    for node in reversed(network.model.graph.node):
-        if name not in node.output:
-            continue
-        if others or node.domain not in _STANDARD_DOMAINS:
-            break
-        if node.op_type in _SOFTMAXES:
-            # Before opset 13 it spans every axis from this one on.
-            is_old = _opset(network.model) < 13
-            axis = next((item.i for item in node.attribute), 1 if is_old else -1)
-            spanned = port.shape[axis:] if is_old else port.shape[axis:][:1]
-            return node if math.prod(spanned) == port.size else None
-        if node.op_type != "Identity":
-            break
-        name = node.input[0]
-    return None
-
-
 def append_network(
     builder: Builder, network: Network, inputs: Variable, *, order_only: bool
 ) -> Variable:
-    """Apply the network to its flat inputs, and give its flat outputs.
-
-    If only their order matters, a final softmax is left out. See `goals.softmax` for its rounding.
-    """
-    if isinstance(network, OpaqueNetwork):
-        outputs = builder.add(network.operation, [inputs], (network.output_size,))
-        last = None if order_only else final_softmax(network)
-        return builder.add(_Softmax(last.op_type), [outputs], outputs.shape) if last else outputs
-    skipped = final_softmax(network) if order_only else None
-    model = network.model
-    values: dict[str, Value] = {
-        tensor.name: Constant(onnx.numpy_helper.to_array(tensor))
-        for tensor in model.graph.initializer
-    }
-    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
-    start = 0
-    for port in network.inputs:
-        if port.element_type not in ("float32", "float64"):
-            raise UnsupportedError(f"the input {port.name!r} has the type {port.element_type}")
-        positions = np.arange(start, start + port.size).reshape(port.shape)
-        values[port.name] = builder.take(inputs, positions)
-        types[port.name] = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.element_type))
-        start += port.size
-
-    opset = _opset(model)
-    for number, node in enumerate(model.graph.node):
-        try:
-            if skipped is not None and node.output[0] == skipped.output[0]:
-                values[node.output[0]] = logits = _look_up(values, node.input[0])
-                if logits.shape != network.outputs[0].shape:
-                    raise UnsupportedError("its shape is not the one that the file declares")
-                continue
-            element_type = _element_type(node, types)
-            types |= dict.fromkeys(node.output, element_type)
-            results = _lower_node(builder, node, values, opset, element_type)
-            values |= zip(node.output, results, strict=False)
-        except UnsupportedError as error:
-            name = repr(node.name) if node.name else str(number)
-            raise NoBoundsError(f"{node.op_type} at node {name}: {error}") from None
-    return builder.flat([_look_up(values, port.name) for port in network.outputs])
-
-
-def _look_up(values: dict[str, Value], name: str) -> Value:
-    if name not in values:
-        raise UnsupportedError(f"{name!r} is a result that has no bounds")
-    return values[name]
-
-
-def _element_type(node: onnx.NodeProto, types: dict[str, int]) -> int:
-    """The type of a node's results."""
-    for item in node.attribute:
-        if item.name == "to" or item.type == item.TENSOR:
-            return item.i or item.t.data_type
-    if node.op_type == "Shape" or any(item.name.startswith("value_int") for item in node.attribute):
-        return onnx.TensorProto.INT64
-    if node.op_type == "Equal":
-        return onnx.TensorProto.BOOL
-    if not node.input or node.op_type == "ConstantOfShape":
-        return onnx.TensorProto.FLOAT
-    return types.get(node.input[-1 if node.op_type in ("CastLike", "Where") else 0], 0)
-
-
-def _lower_node(
-    builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int, element_type: int
-) -> list[Value]:
-    if node.op_type in _SOFTMAXES:
-        raise UnsupportedError(
-            "it has no bounds, and can be left out only at the end of the network, where the"
-            " question just compares outputs"
-        )
-    if node.domain not in _STANDARD_DOMAINS or node.op_type not in OPERATORS:
-        raise UnsupportedError("there are no bounds for this operator")
-    inputs = [_look_up(values, name) if name else None for name in node.input]
-    attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-    call = Call(builder, inputs, opset, element_type, attributes, sum(map(bool, node.output)))
-    result = OPERATORS[node.op_type](call)
-    if call.attributes:
-        raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
-    return result if isinstance(result, list) else [result]
+    """As the sdk's, for an opaque network too. `goals.softmax` pays for a softmax left out."""
+    if not isinstance(network, OpaqueNetwork):
+        return sdk.append_network(builder, network, inputs, order_only=order_only)
+    outputs = builder.add(as_primitive(network.operation), [inputs], (network.output_size,))
+    if order_only or (last := final_softmax(network)) is None:
+        return outputs
+    return builder.add(as_primitive(_Softmax(last.op_type)), [outputs], outputs.shape)
 
 
 def lower(network: Network) -> Graph:
     """Without a final softmax."""
     builder = Builder(network.input_size)
-    return builder.finish(append_network(builder, network, builder.input, order_only=True))
+    return builder.translated(append_network(builder, network, builder.input, order_only=True))
 
 
 def check_lowering(network: Network) -> None:
-    """Raise `UnsupportedError` unless our graph computes what onnxruntime does."""
-    # First, so that a broken file is reported as such, and not as a fault in lowering it.
-    points, expected = _probes(network)
+    """Raise `UnsupportedError` unless the torch graph computes what onnxruntime does."""
+    probes = Probes(network)
+    points = torch.from_numpy(probes.points)
     use_ieee_arithmetic(points.device)
     graph = lower(network)
-    outputs = [graph(points.double()), graph.to(torch.float32, "cpu")(points)]
-    _compare(network, outputs, expected, 1e-4)
+    probes.check(graph(points.double()).numpy(), graph.to(torch.float32, "cpu")(points).numpy())
 
 
 def opaque(network: Network) -> OpaqueNetwork:
     """The network as onnx2torch runs it, once that is seen to agree with onnxruntime."""
-    points, expected = _probes(network)
+    probes = Probes(network)
     model = copy.deepcopy(network.model)
     if (last := final_softmax(network)) is not None:  # it flattens the gradient
         node = next(node for node in model.graph.node if node.output == last.output)
@@ -171,42 +66,8 @@ def opaque(network: Network) -> OpaqueNetwork:
         del node.attribute[:]
 
     def check(operation: Opaque) -> None:
-        # There is no float64 run to show the rounding. But no proof rests on this comparison.
-        _compare(network, [operation(points)] * 2, expected, 1e-2)
+        outputs = operation(torch.from_numpy(probes.points)).numpy()
+        probes.check(outputs, outputs, _OPAQUE_TOLERANCE)
 
     operation = convert(model, network.inputs, check)
     return OpaqueNetwork(network.path, network.model, network.inputs, network.outputs, operation)
-
-
-def _probes(network: Network) -> tuple[Tensor, list[Floats]]:
-    """Inputs of several scales, and what onnxruntime makes of them."""
-    runtime = Runtime(network)
-    random = np.random.default_rng(0)
-    size = (2, network.input_size)
-    samples = [random.random(size), random.normal(size=size), random.normal(0, 10, size)]
-    samples.append(random.uniform(0, 255, size))
-    points = np.concatenate(samples).astype(np.float32)
-    return torch.from_numpy(points), [runtime(point.astype(np.float64)) for point in points]
-
-
-def _compare(network: Network, outputs: list[Tensor], expected: list[Floats], share: float) -> None:
-    """`outputs` are a precise and a rough run, without a final softmax."""
-    if (last := final_softmax(network)) is not None:
-        outputs = [_Softmax(last.op_type)(part) for part in outputs]
-    precise, rough = (part.numpy() for part in outputs)
-    compared = 0
-    for ours, single, theirs in zip(precise, rough, expected, strict=True):
-        if ours.shape != theirs.shape:
-            raise UnsupportedError("our reading of the network gives another number of outputs")
-        if not np.isfinite([single, theirs]).all():
-            continue
-        compared += 1
-        # Our own loss in float32 shows how far rounding can move onnxruntime's result.
-        tolerance = share * np.abs(theirs).max() + 16 * np.abs(ours - single).max() + 1e-6
-        difference = np.abs(ours - theirs).max()
-        if not difference <= tolerance:
-            raise UnsupportedError(
-                f"our reading of the network differs from onnxruntime's by {difference:.3g}"
-            )
-    if not compared:
-        raise UnsupportedError("the network overflows on every input that we tried it on")

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from certbench_verifiers.operations.builder import Builder, Constant, Variable
+from certbench.sdk import Constant, Variable, functions
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.maximum import Maximum
-from certbench_verifiers.operations.piecewise import Clip, Rectifier
+from certbench_verifiers.operations.piecewise import Clip
+from certbench_verifiers.operations.translation import Builder, as_primitive
 
 _Rule = Callable[[Builder, Any, Variable], Variable]
 _FARTHEST_KINK = 1e6  # one further out would drown the values in its own rounding
@@ -37,8 +38,8 @@ def _rewritten(graph: Graph, rules: Mapping[type, _Rule]) -> Graph:
         if rule := rules.get(type(node.operation)):
             values.append(rule(builder, node.operation, sources[0]))
         else:
-            values.append(builder.add(node.operation, sources, (node.size,)))
-    return builder.finish(values[-1])
+            values.append(builder.add(as_primitive(node.operation), sources, (node.size,)))
+    return builder.translated(values[-1])
 
 
 def _tournament(builder: Builder, maximum: Maximum, source: Variable) -> Variable:
@@ -51,7 +52,7 @@ def _tournament(builder: Builder, maximum: Maximum, source: Variable) -> Variabl
             for start in (0, count - half)
         )
         lead = builder.sum(first, second, subtract=True)
-        rivals = builder.sum(second, builder.activate(Rectifier(), lead))
+        rivals = builder.sum(second, builder.activate(functions.rectifier(), lead))
     return rivals
 
 
@@ -59,9 +60,11 @@ def _ramps(builder: Builder, clip: Clip, source: Variable) -> Variable:
     """clip(x) = floor + relu(x − floor) − relu(x − ceiling)."""
     limits = [clip.floor] if clip.ceiling == math.inf else [clip.floor, clip.ceiling]
     if max(map(abs, limits)) > _FARTHEST_KINK:
-        return builder.activate(clip, source)
+        return builder.activate(functions.clip(clip.floor, clip.ceiling), source)
     rise, *fall = (
-        builder.activate(Rectifier(), builder.scale(source, bias=Constant(np.array(-limit))))
+        builder.activate(
+            functions.rectifier(), builder.scale(source, bias=Constant(np.array(-limit)))
+        )
         for limit in limits
     )
     height = builder.sum(rise, fall[0], subtract=True) if fall else rise

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.builder import Array, Builder, Constant, Value, Variable
+from certbench.errors import UnsupportedError
+from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.primitives import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,8 @@ class Call:
     output_count: int
 
     def take(self, name: str, default: Any = None) -> Any:
-        return self.attributes.pop(name, default)
+        value = self.attributes.pop(name, default)
+        return value.decode() if isinstance(value, bytes) else value
 
     def has(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position] is not None

@@ -4,10 +4,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.builder import Builder, Constant, Value, Variable, is_moderate
-from certbench_verifiers.operations.operators.call import Call, Rule
-from certbench_verifiers.operations.smooth import Reciprocal, Square
+from certbench.errors import UnsupportedError
+from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.functions import RECIPROCAL
+from certbench.network.operators.call import Call, Rule
 
 MINUS_ONE = Constant(np.array(-1.0))
 
@@ -16,22 +16,10 @@ def _is_integer(value: Value) -> bool:
     return isinstance(value, Constant) and np.issubdtype(value.array.dtype, np.integer)
 
 
-def _foldable(constant: Constant) -> np.ndarray:
-    if not is_moderate(constant.array):
-        raise UnsupportedError("a constant is too large or too small to be folded")
-    return constant.array.astype(np.float64)
-
-
 def negated(builder: Builder, value: Value) -> Value:
     if isinstance(value, Constant):
         return Constant(np.asarray(-value.array), value.roundings)
     return builder.scale(value, MINUS_ONE)
-
-
-def inverted(constant: Constant) -> Constant:
-    if not constant.array.all():
-        raise UnsupportedError("it divides by zero")
-    return Constant(np.asarray(1 / _foldable(constant)), constant.roundings + 1)
 
 
 def plus(builder: Builder, left: Value, right: Value) -> Value:
@@ -47,32 +35,20 @@ def plus(builder: Builder, left: Value, right: Value) -> Value:
     if roundings and np.any(np.sign(left.array) * np.sign(right.array) < 0):
         # Cancellation could make the error large relative to the sum.
         return builder.scale(builder.as_variable(left), bias=right)
-    return Constant(np.asarray(_foldable(left) + _foldable(right)), roundings + 1)
+    return Constant(np.asarray(left.foldable() + right.foldable()), roundings + 1)
 
 
 def times(builder: Builder, left: Value, right: Value) -> Value:
     if isinstance(left, Variable):
         if isinstance(right, Variable):
-            return _product(builder, left, right)
+            return builder.product(left, right)
         return builder.scale(left, right)
     if isinstance(right, Variable):
         return builder.scale(right, left)
     if _is_integer(left):
         return Constant(np.asarray(left.array * right.array))
-    product = np.asarray(_foldable(left) * _foldable(right))
+    product = np.asarray(left.foldable() * right.foldable())
     return Constant(product, left.roundings + right.roundings + 1)
-
-
-def _product(builder: Builder, left: Variable, right: Variable) -> Variable:
-    """x·y = ((x + y)² − (x − y)²) / 4. Squares can be bounded and split like any activation."""
-
-    def squared(variable: Variable) -> Variable:
-        return builder.activate(Square(), variable)
-
-    if left == right:
-        return squared(left)
-    plus, minus = (squared(builder.sum(left, right, subtract)) for subtract in (False, True))
-    return builder.scale(builder.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
 
 
 def minus(builder: Builder, left: Value, right: Value) -> Value:
@@ -82,7 +58,7 @@ def minus(builder: Builder, left: Value, right: Value) -> Value:
 
 
 def _reciprocal(builder: Builder, value: Value) -> Value:
-    return inverted(value) if isinstance(value, Constant) else builder.activate(Reciprocal(), value)
+    return value.inverted() if isinstance(value, Constant) else builder.activate(RECIPROCAL, value)
 
 
 def divide(call: Call) -> Value:

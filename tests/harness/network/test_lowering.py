@@ -2,51 +2,64 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from onnx import TensorProto
+from scipy.special import softmax
 
 from certbench.formats.onnx_file import read_network
-from certbench.sdk import Runtime, UnsupportedError
-from certbench_verifiers.operations.lowering import check_lowering, final_softmax, lower
-from certbench_verifiers.operations.operators import OPERATORS as RULES
-from certbench_verifiers.operations.rewriting import with_relus
-from certbench_verifiers.programs.layers import count_neurons
+from certbench.network.operators import OPERATORS as RULES
+from certbench.network.operators.activations import elementwise
+from certbench.sdk import (
+    Builder,
+    Runtime,
+    UnsupportedError,
+    append_network,
+    final_softmax,
+    functions,
+    graph_of,
+    primitives,
+)
 from tests.locations import REFERENCE_DATA, needs_reference_data
-from tests.verifiers.models import DEVICES, OPERATORS, Model, operator_model
+from tests.verifiers.models import OPERATORS, Model, operator_model
 
 
-def assert_agrees_with_onnxruntime(network, device="cpu", dtype=torch.float64):
+def sparse_model(rows, transposed):
+    model = Model((rows, 600))
+    weight = model.normal(600, 500) * (model.normal(600, 500) > 2)
+    product = model.Gemm("x", weight.T if transposed else weight, transB=int(transposed))
+    model.Add(model.Mul(product, model.normal(500)), model.normal(500))
+    return model
+
+
+def lower(network):
+    """Unchecked, so that a refusal is the lowering's own."""
+    builder = Builder(network.input_size)
+    return builder.finish(append_network(builder, network, builder.input, order_only=True))
+
+
+def assert_agrees_with_onnxruntime(network, dtype=np.float64):
     points = np.random.default_rng(1).normal(size=(4, network.input_size)).astype(np.float32)
     runtime = Runtime(network)
     expected = np.array([runtime(point.astype(float)) for point in points])
-    ours = lower(network).to(dtype, device)(torch.tensor(points, dtype=dtype, device=device))
+    ours = lower(network)(points.astype(dtype))
+    assert ours.dtype == dtype
     if final_softmax(network):
-        ours = ours.softmax(1)
-    np.testing.assert_allclose(ours.cpu(), expected, atol=2e-5 * np.abs(expected).max() + 1e-6)
+        ours = softmax(ours, 1)
+    np.testing.assert_allclose(ours, expected, atol=2e-5 * np.abs(expected).max() + 1e-6)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", OPERATORS)
-def test_each_operator_agrees_with_onnxruntime(name, device):
-    for dtype in (torch.float32, torch.float64):
-        assert_agrees_with_onnxruntime(operator_model(name).network(), device, dtype)
+def test_each_operator_agrees_with_onnxruntime(name):
+    for dtype in (np.float32, np.float64):
+        assert_agrees_with_onnxruntime(operator_model(name).network(), dtype)
 
 
 @needs_reference_data
 def test_every_accepted_reference_network_agrees_with_onnxruntime():
-    refused, accepted = set(), 0
-    for path in sorted(REFERENCE_DATA.rglob("*.onnx*")):
-        network = read_network(path)
-        try:
-            lower(network)
-        except UnsupportedError:
-            refused.add(path.relative_to(REFERENCE_DATA).parts[1])
-            continue
-        check_lowering(network)
+    paths = sorted(REFERENCE_DATA.rglob("*.onnx*"))
+    assert len(paths) > 100
+    for network in map(read_network, paths):
+        graph_of(network, order_only=True)
         assert_agrees_with_onnxruntime(network)
-        accepted += 1
-    assert accepted > 100
-    assert not refused
 
 
 def test_an_unknown_operator_is_named_with_its_node():
@@ -75,7 +88,7 @@ def test_dropout_in_training_mode_is_refused():
 def test_a_wrong_rule_is_caught_by_the_comparison(monkeypatch):
     monkeypatch.setitem(RULES, "Tanh", RULES["Sigmoid"])
     with pytest.raises(UnsupportedError, match="differs from onnxruntime"):
-        check_lowering(operator_model("tanh").network())
+        graph_of(operator_model("tanh").network())
 
 
 def test_scalings_fold_into_the_layer_before():
@@ -95,7 +108,7 @@ def test_a_missing_clip_limit_is_the_types_largest_number(dtype):
     model = Model((1,), dtype=dtype)
     model.Clip(model.Mul("x", 1e30), 0.0)
     network, point = model.network(), np.array([1e30])
-    assert lower(network)(torch.tensor(point)).item() == pytest.approx(Runtime(network)(point)[0])
+    assert lower(network)(point).item() == pytest.approx(Runtime(network)(point)[0])
 
 
 def test_arithmetic_that_truncates_is_not_taken_for_real():
@@ -156,7 +169,7 @@ def test_the_least_of_integers_that_have_no_opposite(pair):
     model = Model((1,))
     model.Max("x", model.Sub(model.Cast(model.Min(pair[:1], pair[1:]), to=1), 1e4))
     network, point = model.network(), np.array([-1e5])
-    assert lower(network)(torch.tensor(point)).item() == Runtime(network)(point)[0]
+    assert lower(network)(point).item() == Runtime(network)(point)[0]
 
 
 def test_a_cast_that_may_saturate_is_refused():
@@ -180,11 +193,50 @@ def test_rounded_slopes_and_roots_are_paid_for():
     assert lower(model.network()).nodes[1].operation.roundings >= 1
 
 
-@pytest.mark.parametrize("name", ["clip", "hard-sigmoid", "max-with-numbers", "max-pool"])
-def test_a_graph_of_relus_computes_the_same(name):
-    network = operator_model(name).network()
-    graph = with_relus(lower(network))
-    if name != "max-with-numbers":  # whose limit of −∞ is no ReLU's
-        assert count_neurons(graph) > 0
-    for point in np.random.default_rng(0).normal(size=(8, network.input_size)):
-        np.testing.assert_allclose(graph(torch.tensor(point)), Runtime(network)(point), atol=1e-5)
+def test_a_final_softmax_is_left_out_only_on_request():
+    model = Model((1, 3))
+    model.Softmax("x")
+    with pytest.raises(UnsupportedError, match="Softmax at node"):
+        graph_of(model.network())
+    assert graph_of(model.network(), order_only=True)(np.arange(3.0)).tolist() == [0, 1, 2]
+
+
+def test_an_elementwise_operator_is_one_line_that_names_its_attributes(monkeypatch):
+    monkeypatch.setitem(RULES, "Gelu", elementwise(functions.TANH, approximate="none"))
+    for attributes in ({}, {"approximate": "none"}):
+        model = Model((1, 2), opset=20)
+        model.Gelu("x", **attributes)
+        assert lower(model.network()).nodes[1].operation.function.name == "tanh"
+    model.Gelu("x", approximate="tanh")
+    with pytest.raises(UnsupportedError, match="'approximate' is not 'none'"):
+        lower(model.network())
+
+
+def test_a_product_is_one_node_with_two_sources():
+    model = Model((2, 3))
+    model.Mul(model.Relu("x"), model.Tanh("x"))
+    *_, product = graph_of(model.network()).nodes
+    assert (type(product.operation), product.sources) == (primitives.Product, (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "size"),
+    [((4, 6), (6, 4), 16), ((2, 3, 4), (4, 6), 36), ((2, 1, 3, 4), (3, 4, 2), 36)],
+)
+def test_a_matrix_product_is_one_node_of_its_results(left, right, size):
+    model = Model((24,))
+    model.MatMul(model.Reshape("x", left), model.Reshape(model.Tanh("x"), right))
+    *_, product = lower(model.network()).nodes
+    assert (type(product.operation), product.size) == (primitives.MatrixProduct, size)
+    assert_agrees_with_onnxruntime(model.network())
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_matrix_of_mostly_zeros_is_sparse(rows, transposed):
+    network = sparse_model(rows, transposed).network()
+    graph = lower(network)
+    assert isinstance(graph.nodes[1].operation, primitives.Sparse)
+    assert len(graph.nodes) == 1 + rows  # a scaling folds into a single block
+    for dtype in (np.float32, np.float64):
+        assert_agrees_with_onnxruntime(network, dtype)

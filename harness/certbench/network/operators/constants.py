@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.builder import Constant, Value
-from certbench_verifiers.operations.operators.call import Call, Rule
+from certbench.errors import UnsupportedError
+from certbench.network.builder import Constant, Value
+from certbench.network.operators.call import Call, Rule
 
 
 def constant(call: Call) -> Value:

@@ -1,37 +1,33 @@
 """Activations, and the operators that can be written exactly with them."""
 
 import math
-from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
 import onnx
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.base import Nonlinear
-from certbench_verifiers.operations.builder import ONE, Builder, Constant, Value, Variable
-from certbench_verifiers.operations.operators.arithmetic import minus, negated, plus, times
-from certbench_verifiers.operations.operators.call import Call, Rule
-from certbench_verifiers.operations.piecewise import Clip, Rectifier, Sign
-from certbench_verifiers.operations.smooth import Sigmoid, Tanh, Wave
-
-# How far onnxruntime's sigmoid, sine and cosine may be off, whatever the size of the result: its
-# sigmoid is 0 at −20. For tanh it is a share of the result. Each is over twice the worst measured,
-# which is 5.5 units of roundoff in float32 and 9 in float64.
-_RUNTIME_ERRORS: dict[int, float] = {
-    onnx.TensorProto.FLOAT: 12 * 2.0**-24,
-    onnx.TensorProto.DOUBLE: 32 * 2.0**-53,
-}
+from certbench.errors import UnsupportedError
+from certbench.network import functions
+from certbench.network.builder import ONE, Builder, Constant, Value, Variable
+from certbench.network.functions import Elementwise, rectifier
+from certbench.network.operators.arithmetic import minus, negated, plus, times
+from certbench.network.operators.call import Call, Rule
 
 
-def activate(operation: Nonlinear, call: Call) -> Variable:
-    return call.builder.activate(operation, call.variable())
+def activate(function: Elementwise, call: Call) -> Variable:
+    return call.builder.activate(function.as_run(call.element_type), call.variable())
 
 
-def _library_function(make: Callable[..., Nonlinear], call: Call) -> Variable:
-    if call.element_type not in _RUNTIME_ERRORS:
-        raise UnsupportedError("its error is known in float32 and float64 only")
-    return activate(make(runtime_error=_RUNTIME_ERRORS[call.element_type]), call)
+def elementwise(function: Elementwise, **defaults: object) -> Rule:
+    """The rule for an operator that is this function while its attributes have these defaults."""
+
+    def rule(call: Call) -> Value:
+        for name, default in defaults.items():
+            if call.take(name, default) != default:
+                raise UnsupportedError(f"its attribute {name!r} is not {default!r}")
+        return activate(function, call)
+
+    return rule
 
 
 def _attribute(call: Call, name: str, default: float) -> Constant:
@@ -49,17 +45,17 @@ def _sole_number(value: Value) -> float | None:
 def _leaky(builder: Builder, source: Variable, leak: Value) -> Value:
     number = _sole_number(leak)
     if number is not None and number <= 1 and number == float(np.float32(number)):
-        return builder.activate(Rectifier(number), builder.broadcast(source, leak.shape))
-    bend = times(builder, builder.activate(Rectifier(), source), minus(builder, ONE, leak))
+        return builder.activate(rectifier(number), builder.broadcast(source, leak.shape))
+    bend = times(builder, builder.activate(rectifier(), source), minus(builder, ONE, leak))
     return plus(builder, times(builder, source, leak), bend)  # leak·x + (1 − leak)·relu(x)
 
 
-def _unless_constant(function: np.ufunc, operation: Nonlinear, call: Call) -> Value:
+def _unless_constant(exact: np.ufunc, function: Elementwise, call: Call) -> Value:
     """For the sign and the magnitude, which add nothing to a constant's relative error."""
     value = call.value(0)
     if isinstance(value, Constant):
-        return Constant(np.asarray(function(value.array)), value.roundings)
-    return activate(operation, call)
+        return Constant(np.asarray(exact(value.array)), value.roundings)
+    return activate(function, call)
 
 
 def clip(call: Call) -> Value:
@@ -68,12 +64,14 @@ def clip(call: Call) -> Value:
     largest = np.finfo(np.float64 if is_double else np.float32).max
     floor = float(np.ravel(call.option(1, "min", -largest))[0])
     ceiling = float(np.ravel(call.option(2, "max", largest))[0])
-    return activate(Clip(min(floor, ceiling), ceiling), call)
+    return activate(functions.clip(min(floor, ceiling), ceiling), call)
 
 
 def hard_sigmoid(call: Call, alpha: float = 0.2) -> Value:
     line = _attribute(call, "alpha", alpha), _attribute(call, "beta", 0.5)
-    return call.builder.activate(Clip(0.0, 1.0), call.builder.scale(call.variable(), *line))
+    return call.builder.activate(
+        functions.clip(0.0, 1.0), call.builder.scale(call.variable(), *line)
+    )
 
 
 def _chosen(choice: np.ufunc, left: Constant, right: Constant) -> Constant:
@@ -89,11 +87,13 @@ def _greater(builder: Builder, left: Value, right: Value) -> Value:
         left, right = right, left
     assert isinstance(left, Variable)
     if floor := _sole_number(right):  # a floor of zero is better served by the ReLU below
-        return builder.activate(Clip(floor, math.inf), builder.broadcast(left, right.shape))
+        return builder.activate(
+            functions.clip(floor, math.inf), builder.broadcast(left, right.shape)
+        )
     if isinstance(right, Constant) and not np.isfinite(right.array).all():
         raise UnsupportedError("some of its limits are infinite")
     excess = builder.as_variable(minus(builder, left, right))
-    return plus(builder, builder.activate(Rectifier(), excess), right)
+    return plus(builder, builder.activate(rectifier(), excess), right)
 
 
 def maximum(call: Call) -> Value:
@@ -109,9 +109,9 @@ def minimum(call: Call) -> Value:
 
 
 OPERATORS: dict[str, Rule] = {
-    "Abs": partial(_unless_constant, np.abs, Rectifier(-1.0)),
+    "Abs": partial(_unless_constant, np.abs, rectifier(-1.0)),
     "Clip": clip,
-    "Cos": partial(_library_function, partial(Wave, is_cosine=True)),
+    "Cos": elementwise(functions.COSINE),
     "HardSigmoid": hard_sigmoid,
     # ONNX defines it by a HardSigmoid, so its 1/6 is a float32.
     "HardSwish": lambda call: times(call.builder, call.value(0), hard_sigmoid(call, 1 / 6)),
@@ -121,9 +121,9 @@ OPERATORS: dict[str, Rule] = {
     "Max": maximum,
     "Min": minimum,
     "PRelu": lambda call: _leaky(call.builder, call.variable(), call.value(1)),
-    "Relu": partial(activate, Rectifier()),
-    "Sigmoid": partial(_library_function, Sigmoid),
-    "Sign": partial(_unless_constant, np.sign, Sign()),
-    "Sin": partial(_library_function, partial(Wave, is_cosine=False)),
-    "Tanh": partial(_library_function, Tanh),
+    "Relu": elementwise(rectifier()),
+    "Sigmoid": elementwise(functions.SIGMOID),
+    "Sign": partial(_unless_constant, np.sign, functions.SIGN),
+    "Sin": elementwise(functions.SINE),
+    "Tanh": elementwise(functions.TANH),
 }

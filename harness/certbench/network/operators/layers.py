@@ -6,35 +6,24 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.builder import (
+from certbench.errors import UnsupportedError
+from certbench.network.builder import (
     ZERO,
-    Array,
     Builder,
     Constant,
     Value,
     Variable,
-    as_tensor,
+    as_floats,
     bias_fields,
 )
-from certbench_verifiers.operations.convolution import Convolution
-from certbench_verifiers.operations.maximum import Maximum
-from certbench_verifiers.operations.operators.arithmetic import (
-    MINUS_ONE,
-    inverted,
-    minus,
-    plus,
-    times,
-)
-from certbench_verifiers.operations.operators.call import Call, Rule
-from certbench_verifiers.operations.operators.windows import (
-    Axis,
-    padded_counts,
-    read_axes,
-    window_positions,
-)
+from certbench.network.operators.arithmetic import MINUS_ONE, minus, plus, times
+from certbench.network.operators.call import Call, Rule
+from certbench.network.operators.windows import Axis, padded_counts, read_axes, window_positions
+from certbench.network.primitives import Array, Convolution, Maximum
+
+# Folding two constant matrices sums each entry in Python, which is too slow beyond this.
+_MOST_FOLDED_PRODUCTS = 10**6
 
 
 def _matrix_product(builder: Builder, left: Value, right: Value) -> Value:
@@ -52,16 +41,14 @@ def _matrix_product(builder: Builder, left: Value, right: Value) -> Value:
         return builder.move(product, _swap_last) if is_matrix else product
     if min(len(left.shape), len(right.shape)) < 2:
         raise UnsupportedError("it multiplies a vector by something else that depends on the input")
-    rows = builder.rearrange([left], lambda array: array[..., None, :])
-    columns = builder.rearrange([right], lambda array: _swap_last(array)[..., None, :, :])
-    return _sum_last(builder, builder.as_variable(times(builder, rows, columns)))
+    return builder.matrix_product(builder.as_variable(left), right)
 
 
 def _is_foldable(left: Constant, right: Constant) -> bool:
     are_exact = all(
         part.array.dtype == np.float32 and part.array.ndim == 2 for part in (left, right)
     )
-    return are_exact and left.array.size * right.shape[1] <= 10**6
+    return are_exact and left.array.size * right.shape[1] <= _MOST_FOLDED_PRODUCTS
 
 
 def _swap_last(array: Array) -> Array:
@@ -138,7 +125,7 @@ def _convolve(
     bias = Constant(_by_channel(bias.array, source), bias.roundings)
     operation = Convolution(
         *bias_fields(bias, result_shape, weight.roundings),
-        weight=as_tensor(weight.array).view(*weight.shape[:2], rows.kernel, columns.kernel),
+        weight=as_floats(weight.array).reshape(*weight.shape[:2], rows.kernel, columns.kernel),
         input_shape=(source.shape[1], rows.size, columns.size),
         output_shape=(weight.shape[0], rows.count, columns.count),
         stride=(rows.stride, columns.stride),
@@ -165,7 +152,7 @@ def max_pool(call: Call, whole: bool = False) -> Value:
     positions = np.where(positions < 0, positions.max(1, keepdims=True), positions)
     channel_starts = np.arange(0, source.size, math.prod(source.shape[2:]))
     windows = (channel_starts[:, None, None] + positions).reshape(-1, positions.shape[1])
-    return call.builder.add(Maximum(torch.from_numpy(windows)), [source], shape)
+    return call.builder.add(Maximum(windows), [source], shape)
 
 
 def average_pool(call: Call, whole: bool = False) -> Value:
@@ -182,20 +169,16 @@ def average_pool(call: Call, whole: bool = False) -> Value:
         sums = _convolve(call.builder, source, axes, ones, ZERO, groups=shape[1])
         sums = replace(sums, shape=(*shape[:2], len(positions)))
     else:
-        sums = _sum_last(call.builder, call.builder.move(source, cells, ZERO))
-    return replace(call.builder.scale(sums, inverted(Constant(counts))), shape=shape)
-
-
-def _sum_last(builder: Builder, variable: Variable) -> Variable:
-    return _times_matrix(builder, variable, Constant(np.ones(variable.shape[-1])))
+        sums = call.builder.sum_last(call.builder.move(source, cells, ZERO))
+    return replace(call.builder.scale(sums, Constant(counts).inverted()), shape=shape)
 
 
 def _mean_last(builder: Builder, rows: Variable) -> Variable:
-    return builder.scale(_sum_last(builder, rows), inverted(Constant(np.array(rows.shape[-1]))))
+    return builder.scale(builder.sum_last(rows), Constant(np.array(rows.shape[-1])).inverted())
 
 
 def _greatest_last(builder: Builder, rows: Variable) -> Variable:
-    return builder.add(Maximum(torch.arange(rows.size).view(rows.shape)), [rows], rows.shape[:1])
+    return builder.add(Maximum(np.arange(rows.size).reshape(rows.shape)), [rows], rows.shape[:1])
 
 
 def _least_last(builder: Builder, rows: Variable) -> Variable:
@@ -229,7 +212,7 @@ def batch_normalization(call: Call) -> Value:
     spread = variance.array.astype(np.float64) + call.take("epsilon", float(np.float32(1e-5)))
     if not (spread > 0).all():
         raise UnsupportedError("a variance is not positive")
-    factor = times(builder, gain, inverted(Constant(np.sqrt(spread), 2)))
+    factor = times(builder, gain, Constant(np.sqrt(spread), 2).inverted())
     centred = minus(builder, source, mean)
     return plus(builder, times(builder, centred, factor), bias)
 
@@ -246,5 +229,5 @@ OPERATORS: dict[str, Rule] = {
     "ReduceMax": partial(reduce, _greatest_last),
     "ReduceMean": partial(reduce, _mean_last),
     "ReduceMin": partial(reduce, _least_last),
-    "ReduceSum": partial(reduce, _sum_last),
+    "ReduceSum": partial(reduce, Builder.sum_last),
 }

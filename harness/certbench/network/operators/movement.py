@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 import onnx
 
-from certbench.sdk import UnsupportedError
-from certbench_verifiers.operations.builder import Array, Constant, Value, Variable
-from certbench_verifiers.operations.operators.call import Call, Rule
+from certbench.errors import UnsupportedError
+from certbench.network.builder import Constant, Value, Variable
+from certbench.network.operators.call import Call, Rule
+from certbench.network.primitives import Array
 
 
 def _moved(call: Call, function: Callable[[Array], Array]) -> Value:
@@ -111,7 +112,7 @@ def slice_(call: Call) -> Value:
 
 def pad(call: Call) -> Value:
     value = call.value(0)
-    amounts, mode = call.option(1, "pads"), call.take("mode", b"constant").decode()
+    amounts, mode = call.option(1, "pads"), call.take("mode", "constant")
     fill = Constant(np.array(call.option(2, "value", 0)).reshape(()))
     widths = np.zeros((len(value.shape), 2), int)
     widths[list(call.option(3, "axes", range(len(widths))))] = np.reshape(amounts, (2, -1)).T

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certbench.sdk import Indices, UnsupportedError
-from certbench_verifiers.operations.operators.call import Call
+from certbench.errors import UnsupportedError
+from certbench.network.operators.call import Call
+from certbench.problem.arrays import Indices
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Axis:
 def read_axes(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
     rank = len(sizes)
     strides, dilations = call.take("strides", [1] * rank), call.take("dilations", [1] * rank)
-    pads, automatic = call.take("pads", [0] * 2 * rank), call.take("auto_pad", b"NOTSET").decode()
+    pads, automatic = call.take("pads", [0] * 2 * rank), call.take("auto_pad", "NOTSET")
     ceil_mode = call.take("ceil_mode", 0)
     if automatic != "NOTSET" and (any(pads) or ceil_mode):
         raise UnsupportedError("it has auto_pad as well as pads or ceil_mode")

@@ -1,0 +1,101 @@
+"""Turns the harness's graph into one of torch operations, which can be bounded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from certbench import sdk
+from certbench.sdk import Constant, Variable, functions, primitives
+from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.operations.affine import Dense, Scale, Select, Sum
+from certbench_verifiers.operations.base import Operation
+from certbench_verifiers.operations.convolution import Convolution
+from certbench_verifiers.operations.elementwise import activation_of
+from certbench_verifiers.operations.graph import Graph, Node
+from certbench_verifiers.operations.maximum import Maximum
+
+
+class Builder(sdk.Builder):
+    """It writes products with squares, which can be bounded and split like any activation."""
+
+    def product(self, left: Variable, right: Variable) -> Variable:
+        """x·y = ((x + y)² − (x − y)²) / 4."""
+        if left == right:
+            return super().product(left, right)
+        plus, minus = (
+            self.activate(functions.SQUARE, self.sum(left, right, subtract))
+            for subtract in (False, True)
+        )
+        return self.scale(self.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
+
+    def matrix_product(self, left: Variable, right: Variable) -> Variable:
+        rows = self.move(left, lambda array: array[..., None, :])
+        columns = self.move(right, lambda array: array.swapaxes(-1, -2)[..., None, :, :])
+        return self.sum_last(self.product(rows, columns))
+
+    def translated(self, output: Variable) -> Graph:
+        """The finished graph, in float64 on the CPU."""
+        nodes = self.finish(output).nodes
+        return Graph(tuple(Node(_in_torch(n.operation), n.sources, n.size) for n in nodes))
+
+
+@dataclass(frozen=True, eq=False)
+class _Translated(primitives.Primitive):
+    """Carries a torch operation through a builder as it is."""
+
+    operation: Operation
+
+    def __call__(self, *values: primitives.Array) -> primitives.Array:
+        return self.operation(*map(torch.from_numpy, values)).numpy()
+
+
+def _twin(kind: type, record: Any, **given: Any) -> Any:
+    """The record as another kind with the same fields. Arrays and tensors swap, sharing memory."""
+    for name in {field.name for field in fields(kind)} - given.keys():
+        given[name] = value = getattr(record, name)
+        if isinstance(value, np.ndarray | Tensor):
+            given[name] = value.numpy() if isinstance(value, Tensor) else torch.from_numpy(value)
+    return kind(**given)
+
+
+def _filled_in(sparse: primitives.Sparse) -> Operation:
+    weight = np.zeros(sparse.shape)
+    weight[sparse.rows, sparse.columns] = sparse.entries
+    return _twin(Dense, sparse, weight=torch.from_numpy(weight))
+
+
+def _select(select: primitives.Select) -> Operation:
+    bias, roundings = torch.from_numpy(select.bias), select.roundings
+    doubt = gamma(2 * roundings + 2, torch.float64) * bias.abs() if roundings else 0.0
+    return _twin(Select, select, bias_limits=(bias - doubt, bias + doubt))
+
+
+_TWINS: dict[type, type] = {
+    primitives.Convolution: Convolution,
+    primitives.Dense: Dense,
+    primitives.Maximum: Maximum,
+    primitives.Scale: Scale,
+    primitives.Sum: Sum,
+}
+_RULES: dict[type, Callable[[Any], Operation]] = {
+    **{primitive: partial(_twin, operation) for primitive, operation in _TWINS.items()},
+    primitives.Activation: lambda activation: activation_of(activation.function),
+    primitives.Select: _select,
+    primitives.Sparse: _filled_in,
+    _Translated: lambda carried: carried.operation,
+}
+
+
+def _in_torch(primitive: primitives.Primitive | None) -> Operation | None:
+    return _RULES[type(primitive)](primitive) if primitive else None
+
+
+def as_primitive(operation: Operation) -> primitives.Primitive:
+    """For a builder, which can fold scalings only into the primitives that it knows."""
+    kinds = (primitive for primitive, twin in _TWINS.items() if type(operation) is twin)
+    return _twin(kind, operation) if (kind := next(kinds, None)) else _Translated(operation)
