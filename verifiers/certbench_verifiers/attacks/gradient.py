@@ -13,7 +13,6 @@ from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.graph import Graph
-from certbench_verifiers.operations.kernels import keep_freed_memory
 from certbench_verifiers.operations.opaque import evaluated_size
 
 _MOST_HASTY_STEPS = 10
@@ -85,7 +84,6 @@ def descend(
     pace: Pace = _CAREFUL,
 ) -> Floats | None:
     """Move each point within its box towards its target clause, or the nearest if that is −1."""
-    keep_freed_memory()
     sphere, widths = goal.sphere, boxes.upper - boxes.lower
     graph = early_graph = _surrogate(goal, boxes, effort)
     if pace.leak:

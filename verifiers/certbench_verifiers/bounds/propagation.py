@@ -27,7 +27,6 @@ from certbench_verifiers.operations.base import (
     unit_rows,
 )
 from certbench_verifiers.operations.graph import Graph
-from certbench_verifiers.operations.kernels import keep_freed_memory
 from certbench_verifiers.operations.maximum import Maximum
 
 
@@ -73,7 +72,6 @@ class Propagation:
         widest_substituted: float = math.inf,
     ) -> None:
         use_ieee_arithmetic(region.hull.lower.device)
-        keep_freed_memory()
         self.graph, self.region, self.slopes = graph, region, slopes
         self.batch_sizes = BatchSizes(region.hull.lower.device, graph.memory)
         # A backward pass adds up two terms a node, and coefficients from each use of a node.

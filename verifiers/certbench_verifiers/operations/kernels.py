@@ -1,9 +1,6 @@
-"""Matrix products and memory, arranged for speed on a CPU."""
+"""Matrix products, arranged for speed on a CPU."""
 
-import ctypes
 import platform
-import sys
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,6 +10,7 @@ from certbench_verifiers.environment import ONEDNN_IS_STRICT
 _HAS_ONEDNN = (
     ONEDNN_IS_STRICT and platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
 )
+_FEWEST_PRODUCTS_FOR_ONEDNN = 2**23  # fewer do not repay the cost of calling it
 
 
 def suits_onednn(values: Tensor) -> bool:
@@ -21,16 +19,8 @@ def suits_onednn(values: Tensor) -> bool:
 
 
 def times_transposed(values: Tensor, matrix: Tensor) -> Tensor:
-    """values·matrixᵀ. On AMD processors oneDNN is twice as fast as MKL, once the size repays it."""
-    if values.numel() * len(matrix) > 2**23 and suits_onednn(values) and not values.requires_grad:
+    """values·matrixᵀ. On AMD processors oneDNN is twice as fast as MKL."""
+    is_large = values.numel() * len(matrix) > _FEWEST_PRODUCTS_FOR_ONEDNN
+    if is_large and suits_onednn(values) and not values.requires_grad:
         return torch.ops.mkldnn._linear_pointwise(values, matrix, None, "none", [], "")
     return values @ matrix.T
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc would hand each large tensor back to the kernel, and fault the next one in anew."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt(trim_threshold, 2**29)
-        mallopt(mmap_threshold, 2**25)

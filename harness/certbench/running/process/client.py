@@ -17,8 +17,8 @@ from certbench.errors import InputError
 from certbench.formats.files import stamp
 from certbench.problem.outcome import Ending
 from certbench.running.job import Cancelled
+from certbench.running.process.allocator import with_huge_pages
 from certbench.running.process.frames import Frame, Kind, Order, Result, Usage, receive, send
-from certbench.running.process.huge_pages import with_huge_pages
 
 # Only a process that is stuck in the kernel takes so long to die.
 _KILL_MILLISECONDS = 10_000

@@ -14,6 +14,7 @@ from functools import partial
 from threadpoolctl import ThreadpoolController
 
 from certbench.errors import InputError
+from certbench.running.process.allocator import spare_other_programs
 from certbench.running.process.containment import (
     Containment,
     PidNamespace,
@@ -22,7 +23,6 @@ from certbench.running.process.containment import (
     namespaces_allowed,
 )
 from certbench.running.process.frames import Frame, Kind, receive, send
-from certbench.running.process.huge_pages import spare_other_programs
 from certbench.running.process.keeper import Work, keep
 from certbench.running.process.threads import import_without_threads
 

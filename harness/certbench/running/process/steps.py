@@ -18,6 +18,7 @@ from certbench.problem.network import Network
 from certbench.problem.radius import Radius
 from certbench.problem.task import Prepared, Task
 from certbench.problem.verdict import Verdict
+from certbench.running.process.allocator import keep_freed_memory
 from certbench.running.process.bracket import Bracket
 from certbench.running.process.messages import MalformedError, Solve, checked_answer
 
@@ -35,6 +36,7 @@ def solve(
     # A tool reads the files itself, on the clock, so it is not charged for our reading too.
     deadline = None if isinstance(verifier, Tool) else start_clock(timeout)
     task = _read_task(request)
+    keep_freed_memory()
     if isinstance(task.question, Radius):
         return _bracket(verifier, task, task.question, deadline or start_clock(timeout), report)
     if refusal := _refusal(verifier, task):
