@@ -29,6 +29,7 @@ class Slopes(StrEnum):
     PARALLEL = "parallel"  # the chord's slope on both sides (Wong and Kolter, 2018)
 
 
+# Longer float32 sums are cut into blocks. Shorter blocks round less, and take more calls.
 _LONGEST_SINGLE_SUM = 4096
 
 

@@ -10,6 +10,7 @@ from certbench_verifiers.operations.base import Affine
 from certbench_verifiers.operations.kernels import suits_onednn
 
 Pair = tuple[int, int]
+_FEW_CHANNELS = 4  # up to here, a matrix product is quicker than a transposed convolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +55,8 @@ class Convolution(Affine):
         kernel, is_plain = self.weight.shape[1:], self.groups == 1 and self.padding == (0, 0)
         if is_plain and self.input_shape == kernel:  # a single window, as in a patch
             result = images.flatten(1) @ self.weight.flatten(1)
-        # It is slow with few channels, or with a single cell, as in a shortcut.
-        elif suits_onednn(images) and kernel[0] > 4 and kernel[1:] != (1, 1):
+        # oneDNN is slow with few channels, or with a kernel of one cell, as in a shortcut.
+        elif suits_onednn(images) and kernel[0] > _FEW_CHANNELS and kernel[1:] != (1, 1):
             spare = [
                 (size + 2 * padding - dilation * (cells - 1) - 1) % stride
                 for size, cells, dilation, padding, stride in zip(

@@ -1,4 +1,4 @@
-"""A network as nodes in the order of evaluation. Node 0 is the input, and the last the output."""
+"""As the sdk's graph, with torch operations. Node 0 is the input, and the last the output."""
 
 from __future__ import annotations
 

@@ -20,6 +20,9 @@ from certbench.sdk import Network, Port, UnsupportedError
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph
 
+# Without batches, the calls for one point take as long as computing so many values.
+_CALL_COST = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Opaque(Operation):
@@ -146,5 +149,4 @@ def _measured(operation: Opaque) -> Opaque:
     torch.autograd.grad(operation(point).sum(), point)
     for hook in hooks:
         hook.remove()
-    # Without batches, the calls themselves cost as much as some thousands of values.
-    return replace(operation, inner_size=sum(sizes) + (0 if operation.is_batched else 4096))
+    return replace(operation, inner_size=sum(sizes) + (0 if operation.is_batched else _CALL_COST))

@@ -18,7 +18,11 @@ from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.base import Affine
 from certbench_verifiers.operations.smooth import Square
 
-_SAMPLES = 256
+# These only guide the choice of squares, so none of them can break a bound.
+_SAMPLES = 256  # pairs of points: more give a steadier estimate, and take longer
+_PAIR_DISTANCE = 1 / 32  # as a share of the box: about the size of the boxes that a search bounds
+_PLAY_OF_MOVE, _PLAY_OF_SIZE = 1e-2, 1e-4  # less fits the samples better, but may be singular
+_NEGLIGIBLE = 1e-14  # an eigenvalue below this share of their sum is rounding, and gets no square
 # With weights and values below this, `underflow` exceeds all that their products can lose.
 _LARGEST = 1e30
 
@@ -45,7 +49,7 @@ class Combinations:
 
 
 class Units:
-    """Room for so many units. Those not yet made are zero."""
+    """The constant, the inputs, and `room` for activations. A unit not yet made is zero."""
 
     def __init__(self, box: Interval, room: int) -> None:
         size = box.lower.shape[-1]
@@ -59,7 +63,7 @@ class Units:
         # Pairs of points close together, which show how the units move with each other.
         shape, generator = (2, _SAMPLES, room), torch.Generator().manual_seed(0)
         shares = torch.rand(shape, generator=generator, dtype=torch.float64)
-        shares[1] = shares[0].lerp(shares[1], 1 / 32)
+        shares[1] = shares[0].lerp(shares[1], _PAIR_DISTANCE)
         self._samples = self._lower.lerp(self._upper, shares)
 
     @staticmethod
@@ -162,11 +166,11 @@ class Units:
         used = read[own]
         # Units that the samples never move, or only move together, are given a little play.
         moves = self._samples[1, :, used] - self._samples[0, :, used]
-        play = 1e-2 * moves.norm(dim=0) + 1e-4 * self._magnitude[used] + 1e-30
+        play = _PLAY_OF_MOVE * moves.norm(dim=0) + _PLAY_OF_SIZE * self._magnitude[used] + 1e-30
         root = torch.linalg.qr(torch.cat([moves, play.diag()])).R
         values, vectors = torch.linalg.eigh(root @ form[own][:, own] @ root.T)
         kept = values.abs().argsort(descending=True)[:most]
-        kept = kept[values[kept].abs() > 1e-14 * values.abs().sum()]
+        kept = kept[values[kept].abs() > _NEGLIGIBLE * values.abs().sum()]
         scaled = vectors[:, kept] * values[kept].abs().sqrt()
         axes = form.new_zeros(len(kept), len(form))
         axes[:, own] = torch.linalg.solve_triangular(root, scaled, upper=True).T
