@@ -48,7 +48,7 @@ def test_a_job_keeps_freed_memory(tmp_path):
     )
     python("-m", "certbench", "run", "suite.toml", "--out", "run", cwd=tmp_path)
     row = json.loads(python("-m", "certbench", "export", "run", cwd=tmp_path))
-    assert row["statistics"] == {"keeps": 1}
+    assert row["statistics.keeps"] == 1
 
 
 def test_bounds_and_attacks_leave_their_callers_allocator_alone():
