@@ -7,9 +7,10 @@ A formula is `(maths, x)`. It may use arithmetic, and any function that NumPy an
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import pairwise
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import onnx
@@ -19,8 +20,9 @@ from certbench.errors import UnsupportedError
 Formula = Callable[[Any, Any], Any]
 
 # Library functions such as sigmoid and tanh are within a few units in the last place, on the
-# CPU and on CUDA. Sixteen units are allowed.
-LIBRARY_ROUNDINGS = 32
+# CPU and on CUDA. Sixteen are allowed, and a derivative may take two such calls and some products.
+VALUE_ROUNDINGS = 32
+DERIVATIVE_ROUNDINGS = 2 * VALUE_ROUNDINGS + 8
 
 # How far onnxruntime's library functions may be off. Each is over twice the worst measured, which
 # is 5.5 units of roundoff in float32 and 9 in float64.
@@ -32,11 +34,26 @@ _RUNTIME_UNITS: dict[int, float] = {
 
 @dataclass(frozen=True)
 class Error:
-    """A result y at x is off by at most relative·|y| + absolute + of_argument·|x| units."""
+    """A result y at x is off by at most relative·|y| + absolute + of_argument·|x| allowances."""
 
     relative: float = 0
     absolute: float = 0
     of_argument: float = 0
+
+    def __call__(self, result: Any, argument: Any) -> Any:
+        if self is RELATIVE:  # the usual case, in a third of the operations
+            return abs(result)
+        terms = (self.relative, result), (self.of_argument, argument)
+        return sum((weight * abs(term) for weight, term in terms if weight), self.absolute)
+
+
+RELATIVE = Error(relative=1)
+
+
+class Stretch(NamedTuple):
+    start: float
+    end: float
+    side: int  # 1 where the function is convex, and −1 where it is concave
 
 
 @cache
@@ -54,20 +71,31 @@ class Elementwise:
     parameters: tuple[float, ...] = ()
     range: tuple[float, float] = (-math.inf, math.inf)
 
-    # The inflections and poles are where it changes between convex and concave, and nowhere else.
-    # An inflection is given to within two float64 roundings, and a pole exactly.
-    starts_convex: bool = True
+    # Whether it is convex, or else concave, on each stretch between its inflections and poles.
+    # An inflection or a turning point may be rounded. As f″ or f′ is zero there, that changes f′
+    # or f by about the rounding's square, which the errors below must have room for.
+    convex: tuple[bool, ...] = ()
     inflections: tuple[float, ...] = ()
     poles: tuple[float, ...] = ()
-    # For a function with too many inflections to list: a bound on |f″|.
-    curvature: float | None = None
+    is_wave: bool = False  # in place of those three: |f|, |f′| and |f″| are at most 1
 
-    # What the formulas can lose, in roundings.
-    value_error: Error = Error(LIBRARY_ROUNDINGS)
-    derivative_error: Error = Error(2 * LIBRARY_ROUNDINGS + 8)
-    # What onnxruntime's version can lose, in units that `as_run` sets for a network's type.
-    runtime_error: Error = Error()
+    # The allowances are VALUE_ROUNDINGS, DERIVATIVE_ROUNDINGS and, for onnxruntime's version of
+    # the function, the `runtime_unit` that `as_run` sets.
+    value_error: Error = RELATIVE
+    derivative_error: Error = RELATIVE
+    runtime_error: Error | None = None
     runtime_unit: float = 0.0
+
+    # Two shortcuts, which may be left out: every point where it turns between rising and falling,
+    # and (maths, slope, side) ↦ about where it has that slope on a stretch of that side.
+    turning_points: tuple[float, ...] | None = None
+    point_of_slope: Callable[[Any, Any, int], Any] | None = None
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        ends = pairwise([-math.inf, *sorted(self.inflections + self.poles), math.inf])
+        sides = (1 if is_convex else -1 for is_convex in self.convex)
+        return [Stretch(*pair, side) for pair, side in zip(ends, sides, strict=True)]
 
     def __call__(self, values: Any) -> Any:
         """Its values on a NumPy array."""
@@ -75,11 +103,17 @@ class Elementwise:
 
     def as_run(self, element_type: int) -> Self:
         """This with the allowance for onnxruntime's error, on an ONNX type."""
-        if self.runtime_error == Error():
+        if self.runtime_error is None:
             return self
         if element_type not in _RUNTIME_UNITS:
             raise UnsupportedError("its error is known in float32 and float64 only")
         return replace(self, runtime_unit=_RUNTIME_UNITS[element_type])
+
+
+def _sigmoid_point(maths: Any, slope: Any, side: int) -> Any:
+    # The smaller root of σ·(1 − σ) = slope, in the form that does not cancel.
+    slope = slope.clip(0, 0.25)
+    return side * maths.logit(slope / (0.5 + maths.sqrt(0.25 - slope)))
 
 
 def rectifier(leak: float = 0.0) -> Elementwise:
@@ -89,7 +123,6 @@ def rectifier(leak: float = 0.0) -> Elementwise:
         lambda maths, x: maths.where(x > 0, x, leak * x) if leak else x.clip(0, None),
         lambda maths, x: maths.where(x > 0, 1, maths.full_like(x, leak)),
         parameters=(leak,),
-        range=(0 if leak <= 0 else -math.inf, math.inf),
     )
 
 
@@ -100,45 +133,56 @@ def clip(floor: float, ceiling: float) -> Elementwise:
         lambda maths, x: x.clip(floor, ceiling),
         lambda maths, x: maths.ones_like(x) * ((floor < x) & (x < ceiling)),
         parameters=(floor, ceiling),
-        range=(floor, ceiling),
     )
 
 
-SIGN = Elementwise(
-    "sign", lambda maths, x: maths.sign(x), lambda maths, x: maths.zeros_like(x), range=(-1, 1)
-)
+SIGN = Elementwise("sign", lambda maths, x: maths.sign(x), lambda maths, x: maths.zeros_like(x))
 SIGMOID = Elementwise(
     "sigmoid",
     lambda maths, x: maths.expit(x),
     lambda maths, x: maths.expit(x) * maths.expit(-x),  # σ·(1 − σ) would cancel
     range=(0, 1),
+    convex=(True, False),
     inflections=(0,),
     runtime_error=Error(absolute=1),  # onnxruntime's is 0 at −20
+    turning_points=(),
+    point_of_slope=_sigmoid_point,
 )
 TANH = Elementwise(
     "tanh",
     lambda maths, x: maths.tanh(x),
     lambda maths, x: 4 * SIGMOID.derivative(maths, 2 * x),  # tanh x = 2·σ(2x) − 1
     range=(-1, 1),
+    convex=(True, False),
     inflections=(0,),
-    runtime_error=Error(relative=1),
+    runtime_error=RELATIVE,
+    turning_points=(),
+    point_of_slope=lambda maths, slope, side: _sigmoid_point(maths, slope / 4, side) / 2,
 )
 RECIPROCAL = Elementwise(
     "reciprocal",
     lambda maths, x: maths.reciprocal(x),
     lambda maths, x: -maths.square(maths.reciprocal(x)),
-    starts_convex=False,
+    convex=(False, True),
     poles=(0,),
+    turning_points=(),
+    point_of_slope=lambda maths, slope, side: side * (-slope) ** -0.5,
 )
 SQUARE = Elementwise(
-    "square", lambda maths, x: maths.square(x), lambda maths, x: 2 * x, range=(0, math.inf)
+    "square",
+    lambda maths, x: maths.square(x),
+    lambda maths, x: 2 * x,
+    range=(0, math.inf),
+    convex=(True,),
+    turning_points=(0,),
+    point_of_slope=lambda maths, slope, side: slope / 2,
 )
 SINE = Elementwise(
     "sine",
     lambda maths, x: maths.sin(x),
     lambda maths, x: maths.cos(x),
     range=(-1, 1),
-    curvature=1,
+    is_wave=True,
     runtime_error=Error(absolute=1),
 )
 COSINE = replace(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
@@ -23,10 +23,6 @@ from certbench_verifiers.operations.base import (
 
 Pair = tuple[Tensor, Tensor]
 
-# Library functions such as sigmoid and tanh are within a few units in the last place, on the
-# CPU and on CUDA. Sixteen units are allowed.
-LIBRARY_ROUNDINGS = 32
-
 
 @dataclass(frozen=True, eq=False)
 class Activation(Nonlinear):
@@ -34,14 +30,17 @@ class Activation(Nonlinear):
 
     Slopes are a matter of strength only. Soundness rests on `offsets`, which fits lines of
     whatever slopes it is given, so the rounding of a slope cannot break a bound.
+    An `Interval` is regions × size. Ends and slopes are regions × (1 or rows) × size.
     """
 
     free_slopes: ClassVar[int] = 2  # both lines, or with 1 only the lower
     share_step: ClassVar[float] = 1.0
     evaluation_roundings: ClassVar[int] = 4
 
-    # Bounds hold for any function within `deviation` of f, such as the runtime's version of it.
-    runtime_error: float = field(default=0.0, kw_only=True)
+    @property
+    def runtime_error(self) -> float:
+        """The unit of `deviation`, or zero if the runtime computes f as it is."""
+        return 0.0
 
     @abstractmethod
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
@@ -63,12 +62,12 @@ class Activation(Nonlinear):
         return self.slopes(lower, upper, Slopes.ADAPTIVE)
 
     def height(self, source: Interval) -> Tensor:
-        """Bounds |f|."""
+        """Bounds |f|, and whatever else the error of computing it is relative to."""
         return self.interval(source).magnitude
 
     def deviation(self, source: Interval) -> Tensor | float:
-        """How far the runtime's value may be from f's."""
-        return self.runtime_error
+        """How far the runtime's value may be from f's. Bounds hold for any function that near."""
+        return 0.0
 
     def chord(self, start: Tensor, end: Tensor) -> Tensor:
         return (self(end) - self(start)) / (end - start).clamp(min=underflow(start.dtype))

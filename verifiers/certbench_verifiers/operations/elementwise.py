@@ -1,24 +1,22 @@
 """The activation that bounds each of the harness's elementwise functions."""
 
-from collections.abc import Callable
+from functools import cache
 
 from certbench.sdk import Elementwise
 from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.piecewise import Clip, Rectifier, Sign
-from certbench_verifiers.operations.smooth import Reciprocal, Sigmoid, Square, Tanh, Wave
+from certbench_verifiers.operations.smooth import Periodic, Smooth, Square
 
-_OWN_RULES: dict[str, Callable[..., Activation]] = {
-    "rectifier": Rectifier,
-    "clip": Clip,
-    "sign": Sign,
-    "square": Square,
-    "sigmoid": Sigmoid,
-    "tanh": Tanh,
-    "reciprocal": Reciprocal,
-    "sine": lambda **error: Wave(False, **error),
-    "cosine": lambda **error: Wave(True, **error),
-}
+_OWN_RULES = {"rectifier": Rectifier, "clip": Clip, "sign": Sign, "square": Square}
 
 
 def activation_of(function: Elementwise) -> Activation:
-    return _OWN_RULES[function.name](*function.parameters, runtime_error=function.runtime_unit)
+    if function.name in _OWN_RULES:
+        return _OWN_RULES[function.name](*function.parameters)
+    return _named(function.name, Periodic if function.is_wave else Smooth)(function)
+
+
+@cache
+def _named(name: str, rule: type[Smooth]) -> type[Smooth]:
+    """A method that refuses an operation names its class."""
+    return type(name.title(), (rule,), {})

@@ -1,263 +1,248 @@
-"""Smooth activations: sigmoid, tanh, the reciprocal, the square, sine and cosine."""
+"""One rule that bounds any smooth function, from its record in `certbench.sdk.functions`.
+
+`side` is 1 for the lower line and −1 for the upper. Comments speak of the lower line: for the
+upper, exchange convex with concave, and least with greatest.
+"""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cache, reduce
+from types import SimpleNamespace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from certbench.sdk import Elementwise, functions
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, inflation, underflow
-from certbench_verifiers.operations.activation import LIBRARY_ROUNDINGS, Activation, Pair
+from certbench_verifiers.operations.activation import Activation, Pair
 from certbench_verifiers.operations.base import Slopes
+
+Stretch = functions.Stretch
+
+_MATHS = SimpleNamespace(**vars(torch.special) | vars(torch))
+_END_ROUNDINGS = functions.VALUE_ROUNDINGS + 4  # a value, and the widening of it
+_TANGENT_STEPS = 3  # each about doubles the digits of a tangent's slope, and costs a dozen passes
+_TABLE_SIZE = 2**16  # a longer table of slopes gives tighter lines, and misses the cache more
+_WAVE_PARTS = 8  # twice as many would double the work, and quarter the sag between samples
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Activation):
-    share_step: ClassVar[float] = (
-        0.1  # the best slope is near the first, not at an end of the range
-    )
-    evaluation_roundings: ClassVar[int] = LIBRARY_ROUNDINGS + 12
+    function: Elementwise
 
-    @abstractmethod
+    share_step: ClassVar[float] = 0.1  # the best slope is near the first, not at an end
+    evaluation_roundings: ClassVar[int] = functions.VALUE_ROUNDINGS + 12
+
+    def __call__(self, *values: Tensor) -> Tensor:
+        return self.function.value(_MATHS, values[0])
+
     def derivative(self, value: Tensor) -> Tensor:
-        """f′, to within the roundings of two library calls and two products."""
+        return self.function.derivative(_MATHS, value)
 
-    def convex_minimum(self, start: Tensor, end: Tensor, slope: Tensor, guess: Tensor) -> Tensor:
-        """A lower bound on g(x) = f(x) − slope·x on a stretch where f is convex.
+    @property
+    def runtime_error(self) -> float:
+        return self.function.runtime_unit
 
-        g lies above its tangent at any point, so a poor guess at the minimiser only costs
-        tightness. A good one makes the tangent flat.
-        """
-        point = guess.nan_to_num().clamp(start, end).detach()
-        with torch.no_grad():
-            derivative = self.derivative(point)
-            doubt = gamma(2 * LIBRARY_ROUNDINGS + 8, point.dtype) * derivative.abs()
-            tilt = derivative - slope
-            leftward = (tilt + doubt).clamp(min=0) * (point - start)
-            rightward = (doubt - tilt).clamp(min=0) * (end - point)
-            drop = torch.maximum(leftward, rightward)
-        return self(point) - slope * point - drop
-
-    def _widened(self, lower: Tensor, upper: Tensor) -> Interval:
-        relative, floor = gamma(LIBRARY_ROUNDINGS + 4, lower.dtype), underflow(lower.dtype)
-        return Interval.computed(
-            lower - (relative * lower.detach().abs() + floor),
-            upper + (relative * upper.detach().abs() + floor),
-        )
-
-    def _as_run(self, source: Interval, lower: Tensor, upper: Tensor) -> Interval:
-        """From bounds on f. The runtime's values can even leave f's range."""
-        error = self.deviation(source) * inflation(1, lower.dtype)
-        rounding = gamma(4, lower.dtype) * (Interval(lower, upper).magnitude + error)
-        return Interval(lower - (error + rounding), upper + (error + rounding))
-
-
-@dataclass(frozen=True, eq=False)
-class SShaped(Smooth):
-    """Rises, is convex left of 0, and is symmetric about (0, f(0)), with values in [least, 1]."""
-
-    least: ClassVar[float]
-
-    @abstractmethod
-    def left_point_of_slope(self, slope: Tensor) -> Tensor: ...
+    def undecided(self, source: Interval) -> Tensor:
+        return source.lower < source.upper
 
     def interval(self, source: Interval) -> Interval:
-        widened = self._widened(self(source.lower), self(source.upper))
-        return self._as_run(source, widened.lower.clamp(min=self.least), widened.upper.clamp(max=1))
+        bounds = self._true_interval(source)
+        if not self.runtime_error:
+            return bounds
+        # The runtime's values can even leave f's range.
+        dtype = source.lower.dtype
+        error = self.deviation(source, bounds) * inflation(4, dtype)
+        error = gamma(4, dtype) * bounds.magnitude + error
+        return Interval(bounds.lower - error, bounds.upper + error)
+
+    def _true_interval(self, source: Interval) -> Interval:
+        function, lower, upper = self.function, source.lower, source.upper
+        if function.turning_points is None:
+            low, high = self.offsets(lower, upper, (torch.zeros_like(lower),) * 2)
+            # The terms of either can cancel, but each is a value of f, or a difference of two.
+            sizes, roundings = (Interval(low, high).magnitude,) * 2, self.evaluation_roundings
+        else:
+            turns = [_nearest(point, lower, upper) for point in function.turning_points]
+            low, high = _extremes([self(point) for point in (lower, *turns, upper)])
+            sizes, roundings = (low.detach().abs(), high.detach().abs()), _END_ROUNDINGS
+        below, above = (self._error_scale(size, source) for size in sizes)
+        for pole in function.poles:
+            has_pole = (lower <= pole) & (upper >= pole)
+            below, above = (scale.masked_fill(has_pole, math.inf) for scale in (below, above))
+        unit, floor = gamma(roundings, lower.dtype), underflow(lower.dtype)
+        low, high = low.sub(below, alpha=unit) - floor, high.add(above, alpha=unit) + floor
+        bounds = Interval.computed(low, high)
+        least, most = function.range
+        return Interval(bounds.lower.clamp(min=least), bounds.upper.clamp(max=most))
+
+    def _error_scale(self, size: Tensor, source: Interval) -> Tensor:
+        """What the error of a value of this size, and of arithmetic on it, is relative to."""
+        error = self.function.value_error
+        return size if error is functions.RELATIVE else size.maximum(error(size, source.magnitude))
 
     def height(self, source: Interval) -> Tensor:
-        return torch.ones_like(source.lower)  # the upper line is a reflection, through 2·f(0) ≤ 1
+        # Across a pole the offsets mean nothing, but the infinite height makes the slack infinite.
+        if math.isinf(most := max(map(abs, self.function.range))):
+            return self._error_scale(self._true_interval(source).magnitude, source)
+        return self._error_scale(torch.full_like(source.lower, most), source)
 
-    def undecided(self, source: Interval) -> Tensor:
-        return source.lower < source.upper
+    def deviation(self, source: Interval, bounds: Interval | None = None) -> Tensor | float:
+        error = self.function.runtime_error
+        assert error is not None
+        size = (bounds or self._true_interval(source)).magnitude if error.relative else 0.0
+        scale = error(size, source.magnitude if error.of_argument else 0.0)
+        # No error stays relative where float32 underflows.
+        return self.runtime_error * scale + (0.0 if error.absolute else underflow(torch.float32))
 
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
-        flattest = torch.minimum(self.derivative(lower), self.derivative(upper))
-        steepest = self.derivative(torch.zeros_like(lower).clamp(lower, upper))
-        return flattest, steepest.maximum(flattest)
+        bends = [_nearest(point, lower, upper) for point in self.function.inflections]
+        return _extremes([self.derivative(point) for point in (lower, *bends, upper)])
 
     def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        if rule == Slopes.ADAPTIVE:
-            return self.slopes_near(lower, upper, (lower + upper) / 2)
-        chord = self.chord(lower, upper)
         if rule == Slopes.PARALLEL:
-            return chord, chord
-        flattest = self.slope_range(lower, upper)[0]
-        return chord.where(lower >= 0, flattest), chord.where(upper <= 0, flattest)
+            return (self.chord(lower, upper),) * 2
+        if rule == Slopes.DEEPPOLY and self.function.convex == (True, False):
+            # The paper's lines for an S-shaped curve: the chord where it will do, or the flattest.
+            chord, bend = self.chord(lower, upper), self.function.stretches[0].end
+            flattest = self.derivative(lower).minimum(self.derivative(upper))
+            return chord.where(lower >= bend, flattest), chord.where(upper <= bend, flattest)
+        return self.slopes_near(lower, upper, (lower + upper) / 2)
 
     def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
-        return self._lower_slope(lower, upper, point), self._lower_slope(-upper, -lower, -point)
+        heights, floor = {-1: self(lower), 1: self(upper)}, underflow(lower.dtype)
+        chord = (heights[1] - heights[-1]) / (upper - lower).clamp(min=floor)
+        tangent = self.derivative(point)
 
-    def _lower_slope(self, lower: Tensor, upper: Tensor, point: Tensor) -> Tensor:
-        # The convex envelope follows f up to a point, and is straight from there to the upper end.
-        # Dinkelbach's iteration finds that point.
-        chord = slope = self.chord(lower, upper)
-        for _ in range(3):
-            touch = self.left_point_of_slope(slope.detach()).clamp(lower, upper)
-            slope = torch.maximum(chord, self.chord(touch, upper))
-        return torch.where(point < touch, self.derivative(point), slope)
+        def envelope(stretch: Stretch) -> Tensor:
+            """The convex envelope's slope, were this the only convex stretch.
 
-    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
-        reflected = self._minimum(-upper, -lower, slopes[1])
-        return self._minimum(lower, upper, slopes[0]), (self.least + 1) - reflected
+            The envelope follows f along it, until a line leaves for an end of the interval.
+            Dinkelbach's iteration finds where that line touches f.
+            """
+            slope, within = tangent, _within(stretch, lower, upper)
+            for limit, end, direction in (stretch.start, lower, -1), (stretch.end, upper, 1):
+                touch: Tensor | float = limit  # beyond a pole, only the chord is left
+                line = chord
+                for _ in range(_TANGENT_STEPS if limit in self.function.inflections else 0):
+                    touch = self._point_of_slope(line.detach(), stretch).clamp(*within)
+                    run = end - touch
+                    # How far the chord is above f there. If it is below, the chord will do.
+                    gap = (heights[direction] - self(touch)).addcmul(chord, run, value=-1)
+                    gap = gap.clamp(min=0) if stretch.side > 0 else gap.clamp(max=0)
+                    line = chord.addcdiv(gap, run + direction * floor)
+                if math.isfinite(limit):
+                    slope = line.where(point >= touch if direction > 0 else point <= touch, slope)
+            return slope
 
-    def _minimum(self, lower: Tensor, upper: Tensor, slope: Tensor) -> Tensor:
-        # The concave stretch is least at an end: `upper`, or where the convex one stops.
-        inflection = torch.zeros_like(lower).clamp(lower, upper)
-        guess = self.left_point_of_slope(slope.detach())
-        convex = self.convex_minimum(lower, inflection, slope, guess)
-        return torch.minimum(convex, self(upper) - slope * upper)
+        def best(side: int) -> Tensor:
+            found = [envelope(part) for part in self.function.stretches if part.side == side]
+            if len(found) < 2:
+                return found[0] if found else chord
+            slopes = torch.stack(torch.broadcast_tensors(*found))
+            heights = side * (self._offset(lower, upper, slopes, side) + slopes * point)
+            return slopes.gather(0, heights.argmax(0, keepdim=True))[0]
 
-
-@dataclass(frozen=True, eq=False)
-class Sigmoid(SShaped):
-    least: ClassVar[float] = 0.0
-
-    def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].sigmoid()
-
-    def derivative(self, value: Tensor) -> Tensor:
-        return value.sigmoid() * (-value).sigmoid()  # σ·(1 − σ) would cancel
-
-    def left_point_of_slope(self, slope: Tensor) -> Tensor:
-        # The smaller root of σ·(1 − σ) = slope, in the form that does not cancel.
-        slope = slope.clamp(underflow(slope.dtype), 0.25)
-        return torch.logit(2 * slope / (1 + (1 - 4 * slope).sqrt()))
-
-
-@dataclass(frozen=True, eq=False)
-class Tanh(SShaped):
-    """tanh x = 2·σ(2x) − 1."""
-
-    least: ClassVar[float] = -1.0
-
-    def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].tanh()
-
-    def deviation(self, source: Interval) -> Tensor:
-        """Its error is relative to its value, down to where float32 underflows."""
-        height = self(source.magnitude) * inflation(LIBRARY_ROUNDINGS, source.lower.dtype)
-        return self.runtime_error * height + underflow(torch.float32)
-
-    def derivative(self, value: Tensor) -> Tensor:
-        return 4 * Sigmoid().derivative(2 * value)
-
-    def left_point_of_slope(self, slope: Tensor) -> Tensor:
-        return Sigmoid().left_point_of_slope(slope / 4) / 2
-
-
-@dataclass(frozen=True, eq=False)
-class Reciprocal(Smooth):
-    """1 / x: odd, and convex right of 0. Nothing is known of it on an interval that holds 0."""
-
-    def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].reciprocal()
-
-    def derivative(self, value: Tensor) -> Tensor:
-        return -value.reciprocal().square()
-
-    def interval(self, source: Interval) -> Interval:
-        pole = (source.lower <= 0) & (source.upper >= 0)
-        return self._widened(
-            self(source.upper).masked_fill(pole, -math.inf),
-            self(source.lower).masked_fill(pole, math.inf),
-        )
-
-    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
-        first, second = self.derivative(lower), self.derivative(upper)
-        return torch.minimum(first, second), torch.maximum(first, second)
-
-    def undecided(self, source: Interval) -> Tensor:
-        return source.lower < source.upper
-
-    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        chord = -self(lower * upper)
-        tangent = chord if rule == Slopes.PARALLEL else self.derivative((lower + upper) / 2)
-        return torch.where(lower > 0, tangent, chord), torch.where(lower > 0, chord, tangent)
+        return best(1), best(-1)
 
     def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
-        # Across the pole these mean nothing, but the infinite height makes the slack infinite.
-        return self._minimum(lower, upper, slopes[0]), -self._minimum(-upper, -lower, slopes[1])
+        return self._offset(lower, upper, slopes[0], 1), self._offset(lower, upper, slopes[1], -1)
 
-    def _minimum(self, lower: Tensor, upper: Tensor, slope: Tensor) -> Tensor:
-        convex = self.convex_minimum(lower, upper, slope, (-slope).rsqrt())
-        concave = torch.minimum(self(lower) - slope * lower, self(upper) - slope * upper)
-        return torch.where(lower > 0, convex, concave)
+    def _offset(self, lower: Tensor, upper: Tensor, slope: Tensor, side: int) -> Tensor:
+        # On a concave stretch, g(x) = f(x) − slope·x is least at an end. A convex stretch on that
+        # side covers that end, even from outside the interval, as it then shrinks to the point.
+        stretches = self.function.stretches
+        outermost = (stretches[0], lower), (stretches[-1], upper)
+        least = [self(end) - slope * end for stretch, end in outermost if stretch.side != side]
+        least += [self._convex_least(lower, upper, slope, s) for s in stretches if s.side == side]
+        return reduce(torch.minimum if side > 0 else torch.maximum, least)
+
+    def _convex_least(
+        self, lower: Tensor, upper: Tensor, slope: Tensor, stretch: Stretch
+    ) -> Tensor:
+        # g lies above its tangent at any point, so a poor guess at the minimiser only costs
+        # tightness. A good one makes the tangent flat.
+        with torch.no_grad():
+            start, end = _within(stretch, lower, upper)
+            point = self._point_of_slope(slope, stretch).nan_to_num().clamp(start, end)
+            derivative = self.derivative(point)
+            unit = gamma(functions.DERIVATIVE_ROUNDINGS, point.dtype)
+            doubt = unit * self.function.derivative_error(derivative, point)
+            tilt = derivative - slope if stretch.side > 0 else slope - derivative
+            leftward = (tilt + doubt).clamp_(min=0).mul_(point - start)
+            rightward = (doubt - tilt).clamp_(min=0).mul_(end - point)
+        return (self(point) - slope * point).sub(leftward.maximum(rightward), alpha=stretch.side)
+
+    def _point_of_slope(self, slope: Tensor, stretch: Stretch) -> Tensor:
+        """About where on the stretch f′ is nearest to the slope. No proof rests on it."""
+        if self.function.point_of_slope:
+            return self.function.point_of_slope(_MATHS, slope, stretch.side)
+        points, slopes = _slope_table(self.function, stretch, slope.dtype, slope.device)
+        wanted = (stretch.side * slope).contiguous()
+        after = torch.searchsorted(slopes, wanted).clamp_(1, len(points) - 1)
+        share = (wanted - slopes[after - 1]) / (slopes[after] - slopes[after - 1])
+        return points[after - 1].lerp(points[after], share.nan_to_num_().clamp_(0, 1))
+
+
+def _nearest(number: float, lower: Tensor, upper: Tensor) -> Tensor:
+    if math.isinf(number):
+        return upper if number > 0 else lower
+    return torch.full_like(lower, number).clamp(lower, upper)
+
+
+def _within(stretch: Stretch, lower: Tensor, upper: Tensor) -> list[Tensor]:
+    return [_nearest(limit, lower.detach(), upper.detach()) for limit in stretch[:2]]
+
+
+def _extremes(values: list[Tensor]) -> Pair:
+    return reduce(torch.minimum, values), reduce(torch.maximum, values)
+
+
+@cache
+def _slope_table(
+    function: Elementwise, stretch: Stretch, dtype: torch.dtype, device: torch.device
+) -> Pair:
+    """Points of a stretch, closest near 0 and reaching ±10⁸, and side·f′ at them, which rises."""
+    points = torch.linspace(-19, 19, _TABLE_SIZE, dtype=torch.float64).sinh()
+    points = points.clamp(stretch.start, stretch.end).unique()
+    slopes = stretch.side * function.derivative(_MATHS, points)
+    return points.to(device, dtype), slopes.to(device, dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Square(Smooth):
-    def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].square()
+    """Products are made of squares, so other code looks for them, and their slopes are direct."""
 
-    def derivative(self, value: Tensor) -> Tensor:
-        return 2 * value
-
-    def interval(self, source: Interval) -> Interval:
-        nearest = torch.zeros_like(source.lower).clamp(source.lower, source.upper)
-        widened = self._widened(self(nearest), self(source.lower).maximum(self(source.upper)))
-        return Interval(widened.lower.clamp(min=0), widened.upper)
-
-    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
-        return 2 * lower.minimum(upper), 2 * upper
+    function: Elementwise = functions.SQUARE
 
     def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        return lower + upper, lower + upper  # the chord, and the tangent at the middle
+        return (lower + upper,) * 2  # the chord, and the tangent at the middle
 
     def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
         return 2 * point, lower + upper
 
-    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
-        below, above = slopes
-        highest = torch.maximum(self(lower) - above * lower, self(upper) - above * upper)
-        return self.convex_minimum(lower, upper, below, below / 2), highest
-
 
 @dataclass(frozen=True, eq=False)
-class Wave(Smooth):
-    """The sine, or the cosine."""
-
-    is_cosine: bool
-
-    def __call__(self, *values: Tensor) -> Tensor:
-        return values[0].cos() if self.is_cosine else values[0].sin()
-
-    def derivative(self, value: Tensor) -> Tensor:
-        return -value.sin() if self.is_cosine else value.cos()
-
-    def height(self, source: Interval) -> Tensor:
-        return torch.ones_like(source.lower)
-
-    def interval(self, source: Interval) -> Interval:
-        flat = torch.zeros_like(source.lower)
-        widened = self._widened(*self.offsets(source.lower, source.upper, (flat, flat)))
-        # The samples and the sag, which can cancel, each err relative to 1.
-        slack = gamma(self.evaluation_roundings, flat.dtype)
-        return self._as_run(
-            source, (widened.lower - slack).clamp(min=-1), (widened.upper + slack).clamp(max=1)
-        )
-
-    def undecided(self, source: Interval) -> Tensor:
-        return source.lower < source.upper
+class Periodic(Smooth):
+    """Far from 0 its inflections cannot be placed, so it is sampled. |f|, |f′| and |f″| are ≤ 1."""
 
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
         slope, reach = self.derivative((lower + upper) / 2), (upper - lower).abs() / 2
         return (slope - reach).clamp(min=-1), (slope + reach).clamp(max=1)
 
-    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        chord = self.chord(lower, upper)
-        return chord, chord
+    def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
+        return (self.chord(lower, upper),) * 2
 
     def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
-        # Between two samples h apart, f(x) − s·x is within h²/8·max|f″| of its chord, and |f″| ≤ 1.
-        inner = [lower.lerp(upper, step / 8).clamp(lower, upper) for step in range(1, 8)]
+        # Between two samples h apart, f(x) − s·x is within h²/8·max|f″| of its chord.
+        shares = (part / _WAVE_PARTS for part in range(1, _WAVE_PARTS))
+        inner = [lower.lerp(upper, share).clamp(lower, upper) for share in shares]
         points = torch.stack([lower, *inner, upper])
         values, sag = self(points), points.diff(dim=0).abs().amax(0).square() / 7.9
         low, high = (values - slopes[0] * points).amin(0), (values - slopes[1] * points).amax(0)
         # Over many periods, |f| ≤ 1 says more.
-        ends = points[:: len(points) - 1]
+        ends = points[::_WAVE_PARTS]
         least, most = -1 - (slopes[0] * ends).amax(0), 1 - (slopes[1] * ends).amin(0)
         return (low - sag).maximum(least), (high + sag).minimum(most)
