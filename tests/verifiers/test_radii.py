@@ -82,7 +82,7 @@ def test_weight_on_another_rivals_row_proves_nothing(monkeypatch):
         return ascend(dual, bounds, start, steps, shares, clauses, pace)
 
     monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.descend_from", lambda *_: None)
     monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.ascend", on_other_rows)
     for seed in (2, 3):
         model, task = posed([14, 4, 3, 3], seed, "linf", False)

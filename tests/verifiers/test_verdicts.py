@@ -34,7 +34,7 @@ PROVERS = [Interval(), Polyhedra(), Crown(), Auto()]
 def test_verdicts_on_either_side_of_the_exact_minimum(seed, inputs, device, tmp_path, monkeypatch):
     # With the attacks out of the way, a box that is wrongly dropped shows as a false certificate.
     monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.descend_from", lambda *_: None)
     model = perceptron([inputs, 8, 8, 2], seed=seed)
     model.save(tmp_path / "n.onnx")
     lower, upper = [-1.0] * inputs, [1.0] * inputs
@@ -181,7 +181,7 @@ def test_a_ball_whose_norm_overflows_is_not_certified(tmp_path):
 def test_max_pooling_is_split_to_the_end(limit, expected, tmp_path, monkeypatch):
     # The greatest of 15 values is never below their mean, and meets it only where all are equal.
     monkeypatch.setattr("certbench_verifiers.strategies.portfolio.attack", lambda *_, **__: None)
-    monkeypatch.setattr("certbench_verifiers.branching.neuron_splitting.descend", lambda *_: None)
+    monkeypatch.setattr("certbench_verifiers.strategies.portfolio.descend_from", lambda *_: None)
     model, window = Model((1, 1, 15)), {"kernel_shape": [5], "strides": [5]}
     greatest = model.GlobalMaxPool(model.AveragePool("x", **window))
     model.Sub(greatest, model.Sub(model.Mul(greatest, 2.0), model.GlobalAveragePool("x")))

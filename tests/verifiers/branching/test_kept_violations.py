@@ -1,5 +1,6 @@
 """A point that only just violates a property stays in an open box, down to the last rounding."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,7 @@ import pytest
 import torch
 
 from certbench.sdk import Deadline
-from certbench_verifiers.branching.box_splitting import subproblems
-from certbench_verifiers.branching.frontier import pick
+from certbench_verifiers.branching.box_splitting import Boxes
 from certbench_verifiers.branching.input_splitting import InputSplitting
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.numerics.effort import Effort
@@ -32,8 +32,8 @@ def follow(point, task, steps):
             batches = list(frontier)
             frontier.clear()
             for batch in batches:
-                holds = ((batch["lower"] <= point) & (point <= batch["upper"])).all(1)
-                frontier.push(pick(batch, holds.nonzero()[:1, 0]))
+                holds = ((batch.bounds.lower <= point) & (point <= batch.bounds.upper)).all(1)
+                frontier.push(batch[holds.nonzero()[:1, 0]])
         if search.abandoned:
             break
         assert any(frontiers)
@@ -105,11 +105,9 @@ def test_unlike_boxes_each_keep_their_own_clause(tmp_path):
     clauses = " ".join(f"(<= Y_0 {2 + number})" for number in range(many))  # all hold everywhere
     box = "(>= X_0 0) (<= X_0 1) (>= X_1 0) (<= X_1 1)"
     search = search_of(task_of(tmp_path, f"(and {box} (or {clauses}))"))
-    frontier, zeros = search._frontiers[torch.float32], torch.zeros(many, 2, dtype=torch.float64)
-    frontier.clear()
-    batch = subproblems(Interval(zeros, zeros + 1), zeros[:, 0].long(), torch.eye(many).bool())
-    search._step(batch, torch.float32)
-    areas = sum(
-        (part["upper"] - part["lower"]).prod(1) @ part["open"].double() for part in frontier
-    )
+    zeros = torch.zeros(many, 2, dtype=torch.float64)
+    cases, is_open = zeros[:, 0].long(), torch.eye(many).bool()
+    batch = Boxes(torch.arange(many), Interval(zeros, zeros + 1), cases, is_open)
+    children = search.step(replace(search.take(), batch=batch)).children
+    areas = sum((2 * part.bounds.radius).prod(1) @ part.is_open.double() for part in children)
     assert areas.tolist() == [1] * many

@@ -15,7 +15,8 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.opaque import evaluated_size
 
-_MOST_HASTY_STEPS = 10
+_MOST_HASTY_STEPS = 10  # a first attack that is no longer than this may give up early
+_STEPS_FROM_LEADS = 30  # such starts are near a violation, or of no use
 # With so many inputs the best points are near corners. With fewer, all starts would meet there.
 _FEWEST_INPUTS_TO_LEAP = 16
 
@@ -70,6 +71,16 @@ def attack(
         is_hasty=not restart and steps <= _MOST_HASTY_STEPS,
     )
     return descend(goal, check, effort, steps, points, Interval(lower, upper), cases, targets, pace)
+
+
+def descend_from(
+    goal: Goal, check: WitnessCheck, effort: Effort, case: int, points: Tensor, clauses: Tensor
+) -> Floats | None:
+    """A short descent from the last of these points of one case, each towards its own clause."""
+    points = points[-population(goal) :].to(check.dtype)
+    cases, clauses = goal.cases[case].expand(len(points)), clauses[-len(points) :]
+    boxes = goal.boxes[cases].to(check.dtype)
+    return descend(goal, check, effort, _STEPS_FROM_LEADS, points, boxes, cases, clauses)
 
 
 def descend(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.anchors import FirstLayer
-from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.propagation import Propagation, Tuner
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.bounds.rows import Rows
 from certbench_verifiers.numerics.interval import Interval
@@ -28,15 +28,12 @@ class _Constrained(Lines):
 
 
 @dataclass(frozen=True, eq=False)
-class _Choices:
+class _Choices(Tuner):
     propagation: Propagation
     slopes: Mapping[int, Tensor]
     multipliers: Mapping[int, Tensor]
     upper_slopes: Mapping[int, Tensor]
     anchored: Mapping[int, Lines]
-
-    def rows(self, node: int, chosen: Tensor) -> Tensor:
-        return chosen
 
     def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
         assert isinstance(default, Lines)

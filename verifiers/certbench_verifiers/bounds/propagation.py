@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -30,13 +30,16 @@ from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.maximum import Maximum
 
 
-class Tuner(Protocol):
+class Tuner(ABC):
     """Varies the slopes from one backward pass to another."""
 
     def rows(self, node: int, chosen: Tensor) -> Tensor:
         """Which of a node's values to bound, given the engine's own choice."""
+        return chosen
 
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation: ...
+    @abstractmethod
+    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+        """The key is the node that is being bounded, the pass's tag, and the node to relax."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,13 @@
 """Slopes as parameters, improved by gradient ascent on the bounds (α-CROWN; Xu et al., 2021)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from certbench_verifiers.bounds.propagation import Tuner
+from certbench_verifiers.operations.activation import Lines
 from certbench_verifiers.operations.base import Relaxation
 
 
@@ -42,7 +45,7 @@ class Ascent:
                 parameter.add_(change, alpha=rate * parameters[parameter]).clamp_(0, 1)
 
 
-class SlopeTuner:
+class SlopeTuner(Tuner):
     """Gives every row of every backward pass its own slopes."""
 
     def __init__(self) -> None:
@@ -62,3 +65,16 @@ class SlopeTuner:
             self._shares[key] = shares.detach().repeat(1, 1, rows, 1).requires_grad_()
             self.parameters[self._shares[key]] = default.share_step
         return default.tuned(self._shares[key])
+
+
+@dataclass(frozen=True, eq=False)
+class Tangents(Tuner):
+    """Shifts where the tangents of squares touch. Lines of any slope are fitted soundly."""
+
+    shifts: Mapping[int, Tensor]  # by node, boxes × 1 × values
+
+    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+        if (shift := self.shifts.get(key[-1])) is None:
+            return default
+        assert isinstance(default, Lines)
+        return default.enclosure.lines((default.lower_slope + 2 * shift, default.upper_slope))

@@ -1,16 +1,41 @@
 """Branch and bound on boxes, many at a time: what inputs and parameters have in common."""
 
+from dataclasses import dataclass, field
+
 import torch
 from torch import Tensor
 
-from certbench_verifiers.branching.frontier import Batch, count, pick
+from certbench_verifiers.branching.frontier import Subproblems, halved
 from certbench_verifiers.branching.loop import Branching
+from certbench_verifiers.branching.step import Reason, Refutation, Step, Turn
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 
 
-class BoxSplitting(Branching):
+@dataclass(frozen=True, eq=False)
+class Boxes(Subproblems):
+    cases: Tensor
+    is_open: Tensor  # boxes × clauses
+    # The parent's bounds by node, so that what was decided there stays so.
+    known: dict[int, Interval] = field(default_factory=dict)
+
+
+class OpenClauses:
+    """During a step: which of these clauses are open on each box, and why the others are not."""
+
+    def __init__(self, batch: Boxes, clauses: Tensor, step: Step[Boxes]) -> None:
+        self._numbers, self._clauses, self._refuted = batch.numbers, clauses, step.refuted
+        self.mask = batch.is_open[:, clauses]
+
+    def close(self, is_refuted: Tensor, reason: Reason) -> None:
+        boxes, columns = (self.mask & is_refuted).nonzero(as_tuple=True)
+        if len(boxes):
+            self._refuted.append(Refutation(reason, self._numbers[boxes], self._clauses[columns]))
+            self.mask = self.mask & ~is_refuted
+
+
+class BoxSplitting(Branching[Boxes]):
     """A subproblem is a box of one case, with the clauses that are still open on it.
 
     Boxes are kept in float64 and cover all that is not yet refuted. They are bounded in float32
@@ -29,52 +54,33 @@ class BoxSplitting(Branching):
         batch_size: int,
         least_batch: int = 0,
     ) -> None:
-        self._goal, self._least_batch = goal, least_batch
+        self._least_batch = least_batch
         is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
-        super().__init__(effort, goal.batch_sizes, subproblems(boxes, cases, is_open), batch_size)
+        super().__init__(goal, effort, Boxes(cases, boxes, cases, is_open), batch_size)
 
-    def _branch(self, parents: Batch, blame: Tensor, doubtful: Tensor, dtype: torch.dtype) -> None:
-        """Halve each box where its blame is greatest, but never where that is negative.
-
-        The last ones go on top of the stack.
+    def _branch(
+        self, turn: Turn[Boxes], step: Step[Boxes], parents: Boxes, blame: Tensor, doubtful: Tensor
+    ) -> None:
+        """Add the halves to the step. Each box is cut where its blame (boxes × axes) is greatest,
+        but never where that is negative.
         """
-        if dtype == torch.float32 and doubtful.any():
-            self._frontiers[torch.float64].push(pick(parents, doubtful))
-            parents, blame = pick(parents, ~doubtful), blame[~doubtful]
-        halves, blame, whole = _halved(parents, blame)
-        self.abandoned.push(whole)
-        while 0 < 2 * count(halves) <= self._least_batch - len(self._frontiers[dtype]):
-            halves, blame, whole = _halved(halves, blame)
-            self._frontiers[dtype].push(whole)
-        self._frontiers[dtype].push(halves)
+        if turn.dtype == torch.float32 and doubtful.any():
+            step.imprecise.append(parents[doubtful])
+            parents, blame = parents[~doubtful], blame[~doubtful]
+        halves, blame = _halves(parents, blame, step.abandoned)
+        room = self._least_batch - turn.waiting
+        while 0 < 2 * len(halves) <= room - sum(map(len, step.children)):
+            halves, blame = _halves(halves, blame, step.children)
+        step.children.append(halves)
 
 
-def _halved(parents: Batch, blame: Tensor) -> tuple[Batch, Tensor, Batch]:
-    """The halves, a guess at their blame, and the boxes that cannot be halved."""
-    lower, upper = parents["lower"], parents["upper"]
+def _halves(parents: Boxes, blame: Tensor, whole: list[Boxes]) -> tuple[Boxes, Tensor]:
+    """The halves, and a guess at their blame. Boxes that cannot be halved are added to `whole`."""
+    lower, upper = parents.bounds.lower, parents.bounds.upper
     middle = lower / 2 + upper / 2
     worst, axis = blame.masked_fill(~((lower < middle) & (middle < upper)), -1).max(1)
-    kept = (worst >= 0).nonzero()[:, 0]
-    halves = pick(parents, kept.repeat_interleave(2))
-    cut, axis = middle[kept, axis[kept], None], axis[kept, None]
-    halves["upper"][0::2].scatter_(1, axis, cut)
-    halves["lower"][1::2].scatter_(1, axis, cut)
-    blame = blame[kept].scatter_(1, axis, worst[kept, None] / 2).repeat_interleave(2, 0)
-    return halves, blame, pick(parents, ~(worst >= 0))
-
-
-def subproblems(boxes: Interval, cases: Tensor, is_open: Tensor) -> Batch:
-    return {"lower": boxes.lower, "upper": boxes.upper, "case": cases, "open": is_open}
-
-
-def shared_out(loss: Tensor, movement: Tensor) -> Tensor:
-    """Divide each value's loss (boxes × 1 × values) among the axes, by how far each moves it."""
-    movement = movement.abs()
-    return (movement * (loss / movement.sum(1, keepdim=True)).nan_to_num(0, 0, 0)).sum(2)
-
-
-def with_floor(blame: Tensor, widths: Tensor) -> Tensor:
-    """A little of the blame goes by width, so that no axis stays unsplit for ever."""
-    blame = blame.nan_to_num(0, 0, 0).clamp(min=0)
-    floor = (0.01 * blame.amax(1, keepdim=True)).clamp(min=1e-20)
-    return blame + floor * (widths / widths.amax(1, keepdim=True)).nan_to_num(1)
+    if len(kept := (worst >= 0).nonzero()[:, 0]) < len(parents):
+        whole.append(parents[~(worst >= 0)])
+    axis = axis[kept]
+    blame = blame[kept].scatter_(1, axis[:, None], worst[kept, None] / 2).repeat_interleave(2, 0)
+    return halved(parents, kept, axis, middle[kept, axis]), blame

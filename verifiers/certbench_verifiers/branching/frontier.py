@@ -1,29 +1,52 @@
 """The subproblems that a branch and bound has still to solve."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-Batch = dict[str | int, Tensor]  # every tensor has one entry for each subproblem
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.records import Batched, map_tensors
 
 
-def pick(batch: Batch, chosen: Tensor | slice) -> Batch:
-    return {key: values[chosen] for key, values in batch.items()}
+@dataclass(frozen=True, eq=False)
+class Subproblems(Batched):
+    numbers: Tensor  # unique within a search; a child has its parent's until the loop takes it over
+    bounds: Interval  # subproblems × the values that may be split
+
+    def __len__(self) -> int:
+        return self.numbers.shape[0]
+
+    @cached_property
+    def held_bytes(self) -> list[int]:
+        """For each tensor. A slice keeps all of the tensor that it was cut from."""
+        sizes: list[int] = []
+        map_tensors(lambda part: sizes.append(part.untyped_storage().nbytes()), self)
+        return sizes
 
 
-def count(batch: Batch) -> int:
-    return len(next(iter(batch.values())))
+Batch = TypeVar("Batch", bound=Subproblems)
 
 
-class Frontier:
+def halved(parents: Batch, kept: Tensor, axes: Tensor, cuts: Tensor) -> Batch:
+    """Each kept parent twice: below its cut on its axis, then above. Any cut leaves it covered."""
+    halves = parents[kept.repeat_interleave(2)]
+    halves.bounds.upper[0::2].scatter_(1, axes[:, None], cuts[:, None])
+    halves.bounds.lower[1::2].scatter_(1, axes[:, None], cuts[:, None])
+    return halves
+
+
+class Frontier(Generic[Batch]):
     """A stack. Going depth first keeps it about as large as one batch times the tree's depth."""
 
     def __init__(self) -> None:
         self._batches: list[Batch] = []
 
     def __len__(self) -> int:
-        return sum(map(count, self._batches))
+        return sum(map(len, self._batches))
 
     def __bool__(self) -> bool:
         return bool(self._batches)
@@ -33,25 +56,24 @@ class Frontier:
 
     @property
     def bytes(self) -> int:
-        """A slice keeps all of the tensor that it was cut from."""
-        return sum(part.untyped_storage().nbytes() for batch in self for part in batch.values())
+        return sum(sum(batch.held_bytes) for batch in self)
 
     def clear(self) -> None:
         self._batches.clear()
 
     def push(self, batch: Batch) -> None:
-        if count(batch):
+        if batch:
             self._batches.append(batch)
 
     def pop(self, most: int) -> Batch:
-        """The top of the stack, down to where its entries hold other things, as roots may."""
+        """The top of the stack, down to where its entries hold fewer tensors, as roots may."""
         taken: list[Batch] = []
-        keys = self._batches[-1].keys()
-        while self._batches and most and self._batches[-1].keys() == keys:
+        tensors = len(self._batches[-1].held_bytes)
+        while self._batches and most and len(self._batches[-1].held_bytes) == tensors:
             batch = self._batches.pop()
-            if count(batch) > most:
-                self._batches.append(pick(batch, slice(-most)))
-                batch = pick(batch, slice(-most, None))
+            if len(batch) > most:
+                self._batches.append(batch[:-most])
+                batch = batch[-most:]
             taken.append(batch)
-            most -= count(batch)
-        return {key: torch.cat([batch[key] for batch in reversed(taken)]) for key in taken[0]}
+            most -= len(batch)
+        return map_tensors(lambda *parts: torch.cat(parts), *reversed(taken))

@@ -2,26 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from certbench.sdk import Answer, Verdict
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Planes
-from certbench_verifiers.branching.box_splitting import (
-    BoxSplitting,
-    subproblems,
-    with_floor,
-)
-from certbench_verifiers.branching.frontier import Batch, pick
-from certbench_verifiers.goals.bounding import doubtful, row_bounds
+from certbench_verifiers.branching.box_splitting import Boxes, BoxSplitting, OpenClauses
+from certbench_verifiers.branching.step import Reason, Step, Turn
+from certbench_verifiers.goals.bounding import RowBounds, doubtful, row_bounds
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.narrowing import on_condensed_graph, with_clauses
 from certbench_verifiers.goals.shrinking import shrink, within_limits
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.heuristics.joint import joint_weights
-from certbench_verifiers.heuristics.sensitivity import blame_of, moves_of
+from certbench_verifiers.heuristics.sensitivity import blame_of, moves_of, with_floor
 from certbench_verifiers.heuristics.tangents import best_tangents
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
@@ -36,8 +32,6 @@ _MOST_WASTED = 2**13  # bounds on closed clauses that cost about as much as one 
 
 
 class InputSplitting(BoxSplitting):
-    """A box also carries its parent's bounds, so that what was decided there stays so."""
-
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
         self._original, self._check = goal, check
         goal = on_condensed_graph(goal)
@@ -61,46 +55,52 @@ class InputSplitting(BoxSplitting):
             graph, planes, Slopes.ADAPTIVE, known, widest_substituted=_WIDEST_SUBSTITUTED
         )
 
-    def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
+    def step(self, turn: Turn[Boxes]) -> Step[Boxes]:
+        step = Step[Boxes]()
+        self._bound_in_parts(turn, step)
+        return step
+
+    def _bound_in_parts(self, turn: Turn[Boxes], step: Step[Boxes]) -> None:
         """A clause is bounded on all boxes of a batch or on none, so unlike boxes go apart."""
-        is_open = batch["open"]
+        is_open = turn.batch.is_open
         boxes, everything = is_open.shape
         clauses = is_open.any(0).nonzero()[:, 0]
         if everything > _FEW_CLAUSES and boxes * len(clauses) - is_open.sum() > _MOST_WASTED:
-            below, above = pick(batch, slice(boxes // 2)), pick(batch, slice(boxes // 2, None))
-            return self._step(below, dtype) or self._step(above, dtype)
-        if everything - len(clauses) > _FEW_CLAUSES:
-            return self._bound(batch, with_clauses(self._goal, clauses), clauses, dtype)
-        return self._bound(batch, self._goal, torch.arange(everything).to(clauses), dtype)
+            for part in (turn.batch[: boxes // 2], turn.batch[boxes // 2 :]):
+                if step.witness is None:
+                    self._bound_in_parts(replace(turn, batch=part), step)
+        elif everything - len(clauses) > _FEW_CLAUSES:
+            self._bound(turn, step, with_clauses(self._goal, clauses), clauses)
+        else:
+            self._bound(turn, step, self._goal, torch.arange(everything).to(clauses))
 
-    def _bound(
-        self, batch: Batch, goal: Goal, clauses: Tensor, dtype: torch.dtype
-    ) -> Answer | None:
-        """The goal has these of the whole goal's clauses, among them all that are open."""
-        condition, cases = goal.condition, batch["case"]
-        boxes = whole = Interval(batch["lower"], batch["upper"])
-        known = {
-            node: Interval(*ends.unbind(1)).to(dtype)
-            for node, ends in batch.items()
-            if isinstance(node, int)
-        }
+    def _bound(self, turn: Turn[Boxes], step: Step[Boxes], goal: Goal, clauses: Tensor) -> None:
+        """Add the outcome to the step. `goal` has only these clauses, among them all open ones."""
+        batch, dtype, condition, cases = turn.batch, turn.dtype, goal.condition, turn.batch.cases
+        boxes = whole = batch.bounds
+        known = {node: interval.to(dtype) for node, interval in batch.known.items()}
         propagation = self._propagation(goal, boxes, known, dtype)
         bounds, linear = row_bounds(propagation, condition)
-        is_open = batch["open"][:, clauses] & ~condition.refuted(bounds.lower, cases)
+        pending = OpenClauses(batch, clauses, step)
+        pending.close(condition.refuted(bounds.lower, cases), Reason.ROW_BOUND)
         if goal.sphere is None:
-            boxes, is_open = shrink(boxes, is_open, linear, condition, cases)
+            boxes, is_open = shrink(boxes, pending.mask, linear, condition, cases)
+            pending.close(~is_open, Reason.SHRINKING)
         else:
-            is_open &= ~goal.sphere.misses(boxes)[:, None]
-        if not is_open.any():
-            return None
+            pending.close(goal.sphere.misses(boxes)[:, None], Reason.OUTSIDE_BALL)
+        if not pending.mask.any():
+            return
 
         # Work on the clause that is furthest from being refuted.
-        everyone = torch.arange(len(cases), device=goal.device)
         margins = condition.margins(bounds.lower, cases).nan_to_num(posinf=1e30)
-        clause = margins.masked_fill(~is_open, math.inf).argmin(1)
-        weights = joint_weights(linear, boxes, condition.clauses[clause], condition.limits[cases])
-        limit = condition.weighted_limit(weights, cases)
-        is_alone = is_open.sum(1, keepdim=True) == 1
+        clause = margins.masked_fill(~pending.mask, math.inf).argmin(1)
+        is_chosen = torch.zeros_like(pending.mask).scatter_(1, clause[:, None], True)
+        rows = condition.clauses[clause]
+        # Only the clause's own rows, with no negative weight, say anything about it.
+        weights = joint_weights(linear, boxes, rows, condition.limits[cases]).clamp(min=0)
+        weights = torch.zeros_like(linear.offset).scatter_add_(1, rows, weights)
+        limit = condition.weighted_limit(weights, cases)[:, None]
+        is_alone = pending.mask.sum(1, keepdim=True) == 1
         is_fixed = goal.boxes[cases].radius == 0
         free = _free_inputs(goal.boxes[cases])
         moves = moves_of(propagation, free)
@@ -108,44 +108,43 @@ class InputSplitting(BoxSplitting):
         if tangents := best_tangents(propagation, focuses[0], moves):
             focuses.append(propagation.weighted_bound(weights, tangents))
         for focus in focuses:
-            is_open[everyone, clause] &= ~(focus.minimum[:, 0] > limit)
+            pending.close(is_chosen & (focus.minimum > limit), Reason.WEIGHTED_SUM)
             if goal.sphere is None:
-                part = within_limits(whole, focus, limit[:, None])
+                part = within_limits(whole, focus, limit)
                 boxes &= Interval(
                     part.lower[:, 0].where(is_alone, -math.inf),
                     part.upper[:, 0].where(is_alone, math.inf),
                 )
-        is_open &= ~(boxes.lower > boxes.upper).any(1, keepdim=True)
+        pending.close((boxes.lower > boxes.upper).any(1, keepdim=True), Reason.SHRINKING)
 
-        unsure = doubtful(bounds, condition, cases, is_open)
-        hoped = focus.minimum + 4 * propagation.rounding_cost(focus)
-        unsure |= (is_alone & (hoped > limit[:, None]))[:, 0] & is_open.any(1)
+        unsure = doubtful(bounds, condition, cases, pending.mask)
+        hoped = RowBounds(focus.minimum, propagation.rounding_cost(focus)).hoped
+        unsure |= (is_alone & (hoped > limit))[:, 0] & pending.mask.any(1)
         if dtype == torch.float64 and self._goal is not self._original and unsure.any():
-            is_open[unsure] &= ~self._refuted_as_written(boxes[unsure], cases[unsure])[:, clauses]
-        if not (remains := is_open.any(1)).any():
-            return None
+            is_refuted = torch.zeros_like(pending.mask)
+            is_refuted[unsure] = self._refuted_as_written(boxes[unsure], cases[unsure])[:, clauses]
+            pending.close(is_refuted, Reason.ROW_BOUND)
+        if not len(remaining := pending.mask.any(1).nonzero()[:, 0]):
+            return
 
         corners = torch.where(focus.coefficients[:, 0] > 0, boxes.lower, boxes.upper)
-        points = torch.cat([corners[remains], boxes.centre[remains]]).to(self._check.dtype)
+        points = torch.cat([corners[remaining], boxes.centre[remaining]]).to(self._check.dtype)
         if goal.sphere is not None:
             points = goal.sphere.project(points)
-        witness, reached = self._check.among(goal, points, cases[remains].repeat(2))
-        if witness is not None:
-            return Answer(Verdict.SAT, witness)
+        step.witness, reached = self._check.among(goal, points, cases[remaining].repeat(2))
+        if step.witness is not None:
+            return
 
         # The boxes that came nearest to a violation go on top of the stack.
-        order = everyone[remains][reached.view(2, -1).amin(0).argsort(descending=True)]
-        is_open = torch.zeros_like(batch["open"]).index_copy_(1, clauses, is_open)
-        parents = subproblems(boxes, cases, is_open)
-        for node, interval in propagation.reusable().items():
-            parents[node] = torch.stack([interval.lower, interval.upper], 1)
+        order = remaining[reached.view(2, -1).amin(0).argsort(descending=True)]
+        is_open = torch.zeros_like(batch.is_open).index_copy_(1, clauses, pending.mask)
+        parents = Boxes(batch.numbers, boxes, cases, is_open, propagation.reusable())
         widths = (boxes.upper - boxes.lower).masked_fill(is_fixed, 0).to(dtype)
         kept = (boxes.radius / whole.radius)[:, free, None].nan_to_num(0, 0, 0).to(dtype)
         blame = torch.zeros_like(widths)
         blame[:, free] = blame_of(propagation, focus, moves, kept)
         blame = with_floor(blame, widths).masked_fill(is_fixed, -1)
-        self._branch(pick(parents, order), blame[order], unsure[order], dtype)
-        return None
+        self._branch(turn, step, parents[order], blame[order], unsure[order])
 
     def _refuted_as_written(self, boxes: Interval, cases: Tensor) -> Tensor:
         """The original graph is looser than the condensed one, but pays less for rounding."""

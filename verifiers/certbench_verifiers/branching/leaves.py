@@ -12,12 +12,12 @@ from certbench_verifiers.programs.clauses import Domain, Outcome, clause_of
 from certbench_verifiers.programs.layers import Layers, count_neurons, layers_of
 from certbench_verifiers.programs.linear.triangles import refute_leaf
 
-_MOST_NEURONS = 50_000
+_MOST_NEURONS = 50_000  # beyond this, one program would take longer than the rest of the search
 
 
 class Leaves:
-    def __init__(self, goal: Goal, case: int, effort: Effort) -> None:
-        self._goal, self._case, self._effort = goal, case, effort
+    def __init__(self, goal: Goal, case: int) -> None:
+        self._goal, self._case = goal, case
 
     @cached_property
     def _layers(self) -> Layers | None:
@@ -27,7 +27,7 @@ class Leaves:
         except UnsupportedError:
             return None
 
-    def solve(self, propagation: Propagation, region: int, clause: int) -> Outcome:
+    def solve(self, propagation: Propagation, region: int, clause: int, effort: Effort) -> Outcome:
         """The propagation is in float64, and its intervals hold the region's splits."""
         if self._layers is None:
             return Outcome(False, -torch.inf)
@@ -35,4 +35,4 @@ class Leaves:
         lower, upper = (end[region].cpu().numpy() for end in (hull.lower, hull.upper))
         bounds = self._layers.neuron_bounds(propagation, region)
         domain = Domain(self._layers, lower, upper, *bounds, sphere and sphere.on_cpu())
-        return refute_leaf(domain, *clause_of(self._goal, self._case, clause), self._effort)
+        return refute_leaf(domain, *clause_of(self._goal, self._case, clause), effort)

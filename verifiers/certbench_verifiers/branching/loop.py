@@ -1,56 +1,85 @@
 """The loop of every branch and bound: take a batch of subproblems, and put back their parts."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Generic
 
 import torch
 
-from certbench.sdk import Answer, Verdict
-from certbench_verifiers.branching.frontier import Batch, Frontier, count
-from certbench_verifiers.numerics.batches import BatchSizes
+from certbench.sdk import Answer, Floats, Verdict
+from certbench_verifiers.branching.frontier import Batch, Frontier
+from certbench_verifiers.branching.step import Leads, Step, Turn
+from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.numerics.effort import Effort
 
 
-class Branching(ABC):
+class Branching(ABC, Generic[Batch]):
     """Subproblems wait in one frontier for each type that they are to be bounded in."""
 
-    def __init__(self, effort: Effort, sizes: BatchSizes, roots: Batch, batch_size: int) -> None:
-        self._sizes = sizes
-        self._effort, self._roots, self._batch_size = effort, roots, max(1, batch_size)
-        self._frontiers = {torch.float32: Frontier(), torch.float64: Frontier()}
-        self.abandoned = Frontier()  # those that could be neither refuted nor divided
-        self.boxes = 0
-        self._start_over()
+    def __init__(self, goal: Goal, effort: Effort, roots: Batch, batch_size: int) -> None:
+        self._goal, self._effort, self._roots, self._batch_size = goal, effort, roots, batch_size
+        self._frontiers = {dtype: Frontier[Batch]() for dtype in (torch.float32, torch.float64)}
+        self.abandoned = Frontier[Batch]()
+        self.boxes = self._numbered = self._starts = 0
+        self._start()
 
-    def _start_over(self) -> None:
+    def _start(self) -> None:
         for frontier in (*self._frontiers.values(), self.abandoned):
             frontier.clear()
-        self._frontiers[torch.float32].push(self._roots)
+        self._push(self._frontiers[torch.float32], [self._roots])
+        self._starts += 1
+
+    def unrefuted(self) -> list[Batch]:
+        return [batch for part in (*self._frontiers.values(), self.abandoned) for batch in part]
 
     def run(self, boxes: float = math.inf) -> Answer | None:
         """Search on for about so many boxes. None means that there is more to do."""
         stop = self.boxes + boxes
-        rough, precise = self._frontiers.values()
-        while rough or precise:
+        while any(self._frontiers.values()):
             if self._effort.exhausted or self.boxes >= stop:
                 return None
-            is_precise = not rough or len(precise) >= self._batch_size
-            dtype = torch.float64 if is_precise else torch.float32
-            batch = self._frontiers[dtype].pop(self._effort.affordable(self._next_size()))
-            self._effort.spent += count(batch)
-            self.boxes += count(batch)
-            if (answer := self._step(batch, dtype)) is not None:
-                return answer
+            turn = self.take()
+            if (witness := self.apply(turn, self.step(turn))) is not None:
+                return Answer(Verdict.SAT, witness)
         if self.abandoned:
             if self._effort.exhausted:  # which may be why they were
                 return None
             return Answer(Verdict.UNKNOWN, reason="at some input the margin is within rounding")
         return Answer(Verdict.UNSAT)
 
-    def _next_size(self) -> int:
-        waiting = sum(frontier.bytes for frontier in self._frontiers.values())
-        return self._sizes.beside_waiting(self._batch_size, waiting)
+    def take(self) -> Turn[Batch]:
+        """Remove the next batch from its frontier, and pay for it."""
+        rough, precise = self._frontiers.values()
+        dtype = torch.float64 if not rough or len(precise) >= self._batch_size else torch.float32
+        size = self._goal.batch_sizes.beside_waiting(self._batch_size, rough.bytes + precise.bytes)
+        batch, is_first = self._frontiers[dtype].pop(self._effort.affordable(size)), not self.boxes
+        self._effort.spent += len(batch)
+        self.boxes += len(batch)
+        waiting, work = len(self._frontiers[dtype]), self._effort.affordable(sys.maxsize)
+        return Turn(batch, dtype, waiting, work, is_first, has_started_over=self._starts > 1)
 
     @abstractmethod
-    def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
-        """Bound a batch, and divide what remains. Gives `sat` if it finds a witness."""
+    def step(self, turn: Turn[Batch]) -> Step[Batch]:
+        """Bound a batch, and divide what remains. It changes nothing, and uses no randomness."""
+
+    def apply(self, turn: Turn[Batch], step: Step[Batch]) -> Floats | None:
+        """Take over a step's record. Gives its witness, or one that its leads bring to light."""
+        self._effort.spent += step.spent
+        self._push(self._frontiers[torch.float64], step.imprecise)
+        self._push(self._frontiers[turn.dtype], step.children)
+        self._push(self.abandoned, step.abandoned)
+        if step.witness is None and step.leads is not None:
+            return self._follow(turn, step.leads)
+        return step.witness
+
+    def _follow(self, turn: Turn[Batch], leads: Leads) -> Floats | None:
+        """Whatever a search does between steps."""
+        return None
+
+    def _push(self, frontier: Frontier[Batch], batches: list[Batch]) -> None:
+        for batch in filter(len, batches):
+            first, self._numbered = self._numbered, self._numbered + len(batch)
+            numbers = torch.arange(first, self._numbered, device=self._goal.device)
+            frontier.push(replace(batch, numbers=numbers))

@@ -1,33 +1,33 @@
 """Branch and bound on the neurons of one case, many subproblems at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from certbench.sdk import Answer, Verdict
-from certbench_verifiers.attacks.gradient import descend, population
+from certbench.sdk import Floats
 from certbench_verifiers.bounds.propagation import Propagation
-from certbench_verifiers.branching.frontier import Batch, pick
+from certbench_verifiers.bounds.undecided import Proposal, Undecided
+from certbench_verifiers.branching.frontier import Subproblems, halved
 from certbench_verifiers.branching.leaves import Leaves
 from certbench_verifiers.branching.loop import Branching
+from certbench_verifiers.branching.step import Leads, Reason, Refutation, Step, Turn
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.witnesses import WitnessCheck
-from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
-from certbench_verifiers.heuristics.lagrangian_ascent import (
-    BestPoint,
-    Clauses,
-    ascend,
-    best_touch,
-    variables_of,
-)
+from certbench_verifiers.heuristics.lagrangian import Lagrangian
+from certbench_verifiers.heuristics.lagrangian_ascent import Clauses, ascend
+from certbench_verifiers.heuristics.neuron_choice import WarmStart, first_multipliers, split_worth
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 
-_STEPS, _FIRST_STEPS = 5, 20
+_STEPS, _FIRST_STEPS = 5, 20  # of ascent; a child needs few, as it starts where its parent ended
+# Attacks come after so many subproblems, then ever more seldom, so that they cost a proof little.
+_FIRST_ATTACK, _ATTACK_GROWTH, _ATTACK_GAP = 100, 4, 200
+
+Attack = Callable[[Tensor, Tensor], Floats | None]  # from these points, at these clauses
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,44 +39,48 @@ class Root:
     clauses: Tensor
 
 
-class NeuronSplitting(Branching):
-    """A subproblem is one clause, with intervals for the values that the root leaves undecided.
+@dataclass(frozen=True, eq=False)
+class Splits(Subproblems):
+    """Each is one clause, with intervals for the values that the root leaves undecided."""
 
-    Together the subproblems cover every input that could satisfy an open clause. One is dropped
-    only when the engine has confirmed the bound that the unsound ascent proposed.
+    clauses: Tensor
+    members: Tensor  # subproblems × rows: 1 on the clause's rows, and 0 elsewhere
+    start: WarmStart
+
+
+class NeuronSplitting(Branching[Splits]):
+    """Together the subproblems cover every input that could satisfy an open clause.
+
+    One is dropped only when the engine has confirmed the bound that the unsound ascent proposed.
     """
 
-    def __init__(self, goal: Goal, root: Root, check: WitnessCheck, effort: Effort) -> None:
-        case, known, clauses = root.case, root.known, root.clauses
-        self._goal, self._case, self._check = goal, case, check
-        self._next_attack = 100
-        self._leaves = Leaves(goal, case, effort)
-        self._box = goal.outer_boxes()[case : case + 1]
-        self._root = self._propagate(1, known, torch.float32)
-        self._limits = goal.condition.limits[case]
-        self._dual = dual = Lagrangian(self._root, self._root.graph.output)
-        rows = goal.condition.clauses[clauses]
-        members = dual.root.lower.new_zeros(len(rows), len(self._limits)).scatter_(1, rows, 1.0)
-        lower, upper = (end.expand(len(rows), -1) for end in (dual.root.lower, dual.root.upper))
-        roots: Batch = {"lower": lower, "upper": upper, "clause": clauses, "members": members}
-        roots["weights"] = members / members.sum(1, keepdim=True)
-        start = dual.point(dual.root, members)
-        roots |= {"variables": variables_of(dual, start, dual.root), "anchors": start.anchors}
-        roots["pace"] = torch.ones_like(members[:, :1])
-        if (touch := best_touch(dual, roots["weights"])) is not None:
-            roots["touch"] = touch
+    def __init__(
+        self, goal: Goal, root: Root, check: WitnessCheck, effort: Effort, attack: Attack
+    ) -> None:
+        self._goal, self._case, self._check = goal, root.case, check
+        self._attack, self._next_attack = attack, _FIRST_ATTACK
+        self._leaves = Leaves(goal, root.case)
+        self._box = goal.outer_boxes()[root.case : root.case + 1]
+        self._limits = goal.condition.limits[root.case]
+        propagation = self._propagate(1, root.known, torch.float32)
+        self._undecided = Undecided(propagation, propagation.graph.output)
+        self._dual = Lagrangian(propagation, self._undecided)
+        rows, whole = goal.condition.clauses[root.clauses], self._undecided.root
+        members = whole.lower.new_zeros(len(rows), len(self._limits)).scatter_(1, rows, 1.0)
+        bounds = Interval(whole.lower.expand(len(rows), -1), whole.upper.expand(len(rows), -1))
+        start = WarmStart.at_root(self._dual, members)
+        roots = Splits(root.clauses, bounds, root.clauses, members, start)
         batch_size = goal.batch_sizes.neuron_subproblems(goal.precise_graph.total_size)
-        super().__init__(effort, goal.batch_sizes, roots, batch_size)
+        super().__init__(goal, effort, roots, batch_size)
 
     @property
     def deep_neurons(self) -> int:
         """How many undecided values lie past the first layer, where bounds are not exact."""
-        sites, depths = self._dual.sites.values(), self._root.graph.depths
+        sites, depths = self._undecided.sites.values(), self._goal.precise_graph.depths
         return sum(len(site.columns) for site in sites if depths[site.source])
 
     def open_clauses(self) -> Tensor:
-        waiting = [*self._frontiers.values(), self.abandoned]
-        clauses = [batch["clause"] for frontier in waiting for batch in frontier]
+        clauses = [batch.clauses for batch in self.unrefuted()]
         return torch.cat([self._goal.cases[:0], *clauses]).unique()
 
     def _propagate(
@@ -88,140 +92,76 @@ class NeuronSplitting(Branching):
             self._goal.graph(dtype), region, Slopes.ADAPTIVE, known, widest_substituted=0
         )
 
-    def _step(self, batch: Batch, dtype: torch.dtype) -> Answer | None:
-        dual, bounds = self._dual, Interval(batch["lower"], batch["upper"])
-        steps = _FIRST_STEPS if self.boxes <= len(bounds.lower) else _STEPS
-        start = dual.point(bounds, batch["weights"], batch.get("touch"))
-        start = replace(start, anchors=batch["anchors"])
-        clauses = Clauses(batch["members"], self._limits.float())
-        point, found = ascend(
-            dual, bounds, start, steps, batch["variables"], clauses, batch["pace"]
-        )
+    def step(self, turn: Turn[Splits]) -> Step[Splits]:
+        dual, batch, warm = self._dual, turn.batch, turn.batch.start
+        bounds, steps = batch.bounds, _FIRST_STEPS if turn.is_first else _STEPS
+        start = replace(dual.point(bounds, warm.weights, warm.touch), anchors=warm.anchors)
+        clauses = Clauses(batch.members, self._limits.float())
+        point, found = ascend(dual, bounds, start, steps, warm.variables, clauses, warm.pace)
         # Only the clause's own rows, with no negative weight, say anything about it.
-        point = replace(point, weights=point.weights.clamp(min=0) * batch["members"])
-        is_open = ~(found.value > 0)
-        unconfirmed = (~is_open).nonzero()[:, 0]
-        for precision in (torch.float32, torch.float64):
-            if len(unconfirmed):
-                confirmed = self._confirms(point[unconfirmed], bounds[unconfirmed], precision)
-                unconfirmed = unconfirmed[~confirmed]
-        is_open[unconfirmed] = True
-        if not is_open.any():
-            return None
+        point = replace(point, weights=point.weights.clamp(min=0) * batch.members)
+        is_refuted = torch.zeros_like(batch.clauses, dtype=torch.bool)
+        for dtype in (torch.float32, torch.float64):
+            if len(hoped := ((found.value > 0) & ~is_refuted).nonzero()[:, 0]):
+                is_refuted[hoped] = self._confirms(point[hoped], bounds[hoped], dtype)
+        closed = batch.numbers[is_refuted], batch.clauses[is_refuted]
+        step = Step[Splits]([Refutation(Reason.WEIGHTED_SUM, *closed)])
+        if is_refuted.all():
+            return step
 
         # The subproblems that are furthest from a proof go on top of the stack.
-        kept = is_open.nonzero()[:, 0]
+        kept = (~is_refuted).nonzero()[:, 0]
         order = kept[found.value[kept].argsort(descending=True)]
-        found = found[order]
-        batch, point, bounds = pick(batch, order), point[order], bounds[order]
-        if (answer := self._try(found.inputs)) is not None:
-            return answer
-        if self.boxes >= self._next_attack and (
-            answer := self._attack(found.inputs, batch["clause"])
-        ):
-            return answer
+        batch, point, found = batch[order], point[order], found[order]
+        step.witness, margins = self._try(found.inputs)
+        step.leads, bounds = Leads(order, batch.clauses, found.inputs, margins), batch.bounds
         cuts = bounds.centre.masked_fill(dual.is_rectifier, 0)
         divisible = (bounds.lower < cuts) & (cuts < bounds.upper)
         is_leaf = ~divisible.any(1)
-        if is_leaf.any() and (answer := self._settle(pick(batch, is_leaf))) is not None:
-            return answer
-        if is_leaf.all():
-            return None
-        column = (
-            self._worth(point, found, bounds, cuts).masked_fill(~divisible, -math.inf).argmax(1)
-        )
-        batch |= {
-            "weights": point.weights,
-            "variables": variables_of(dual, point, bounds),
-            "anchors": point.anchors,
-        }
-        # Steps that gained nothing were too long, and would be so for the halves as well.
-        batch["pace"] = (batch["pace"] * torch.where(found.gain > 0, 1.3, 0.4)[:, None]).clamp(
-            0.01, 1
-        )
-        if "touch" in batch:
-            batch["touch"] = batch["touch"].lerp(found.neurons.nan_to_num(0.0), 0.2)
-        self._frontiers[dtype].push(self._halves(batch, point, found, column, cuts, ~is_leaf))
-        return None
+        if step.witness is None and is_leaf.any():
+            self._settle(batch[is_leaf], step, self._effort.apart(turn.work))
+        if step.witness is not None or is_leaf.all():
+            return step
+        worth = split_worth(dual, point, found, bounds, cuts).masked_fill(~divisible, -math.inf)
+        kept = (~is_leaf).nonzero()[:, 0]
+        columns = worth.argmax(1)[kept]
+        batch = replace(batch, start=batch.start.after(dual, point, found, bounds))
+        halves = halved(batch, kept, columns, cuts[kept, columns])
+        multipliers = first_multipliers(dual, point, found, kept, columns)
+        halves.start.variables.scatter_(1, columns.repeat_interleave(2)[:, None], multipliers)
+        step.children.append(halves)
+        return step
 
-    def _settle(self, leaves: Batch) -> Answer | None:
-        bounds = Interval(leaves["lower"], leaves["upper"])
-        known = self._dual.known(bounds, self._root.intervals)
-        propagation = self._propagate(len(bounds.lower), known, torch.float64)
-        for number, clause in enumerate(leaves["clause"].tolist()):
-            outcome = self._leaves.solve(propagation, number, clause)
+    def _settle(self, leaves: Splits, step: Step[Splits], effort: Effort) -> None:
+        """Add to the step what linear programs say of subproblems that cannot be divided."""
+        known = self._undecided.known(leaves.bounds)
+        propagation = self._propagate(len(leaves), known, torch.float64)
+        for place, clause in enumerate(leaves.clauses.tolist()):
+            outcome = self._leaves.solve(propagation, place, clause, effort)
+            step.spent, leaf = effort.spent, leaves[place : place + 1]
             if outcome.refuted:
+                step.refuted.append(Refutation(Reason.LINEAR_PROGRAM, leaf.numbers, leaf.clauses))
                 continue
+            step.abandoned.append(leaf)
             if outcome.point is not None:
                 point = torch.tensor(outcome.point[None], device=self._goal.device)
-                if (answer := self._try(point)) is not None:
-                    return answer
-            self.abandoned.push(pick(leaves, slice(number, number + 1)))
-        return None
+                step.witness = self._try(point)[0]
+                if step.witness is not None:
+                    return
 
-    def _attack(self, inputs: Tensor, clauses: Tensor) -> Answer | None:
-        """Descend from where the hardest subproblems' relaxations are least."""
-        self._next_attack = 4 * self.boxes + 200
-        goal, check = self._goal, self._check
-        points = inputs[-population(goal) :].to(check.dtype)
-        cases = goal.cases[self._case].expand(len(points))
-        boxes = goal.boxes[cases].to(check.dtype)
-        witness = descend(
-            goal, check, self._effort, 30, points, boxes, cases, clauses[-len(points) :]
-        )
-        return None if witness is None else Answer(Verdict.SAT, witness)
-
-    def _try(self, inputs: Tensor) -> Answer | None:
+    def _try(self, inputs: Tensor) -> tuple[Floats | None, Tensor]:
         cases = self._goal.cases[self._case].expand(len(inputs))
-        witness = self._check.among(self._goal, inputs, cases)[0]
-        return None if witness is None else Answer(Verdict.SAT, witness)
+        return self._check.among(self._goal, inputs, cases)
 
-    def _confirms(self, point: Point, bounds: Interval, dtype: torch.dtype) -> Tensor:
+    def _confirms(self, proposal: Proposal, bounds: Interval, dtype: torch.dtype) -> Tensor:
         """Whether Σ weights·rows is sure to pass Σ weights·limits, which a violation cannot."""
-        known = self._dual.known(bounds, self._root.intervals)
-        propagation = self._propagate(len(bounds.lower), known, dtype)
-        limit = self._goal.condition.weighted_limit(point.weights, self._goal.cases[self._case])
-        return self._dual.confirm(propagation, point) > limit
+        propagation = self._propagate(len(bounds.lower), self._undecided.known(bounds), dtype)
+        limit = self._goal.condition.weighted_limit(proposal.weights, self._goal.cases[self._case])
+        return self._undecided.confirm(propagation, proposal) > limit
 
-    def _worth(self, point: Point, found: BestPoint, bounds: Interval, cuts: Tensor) -> Tensor:
-        """What each value's lines cost the bound (Bunel et al., 2020).
-
-        Trying out the best few, as FSB does, costs as many passes as it saves in subproblems.
-        """
-        coefficients = found.coefficients
-        gap = point.upper_offset - point.lower_offset
-        gap = gap.addcmul(point.upper_slope - point.lower_slope, cuts)
-        widest = gap * (coefficients.abs() * 1e-3 - coefficients.clamp(max=0))
-        if self._dual.is_rectifier.all():
-            return widest.nan_to_num(0.0)
-        # A curve's lines both give something away, and most so where the relaxation is least.
-        neurons = found.neurons.clamp(bounds.lower, bounds.upper)
-        true = torch.cat(
-            [site.activation(neurons[:, site.span]) for site in self._dual.sites.values()], 1
-        )
-        below = true - torch.addcmul(point.lower_offset, point.lower_slope, neurons)
-        above = true - torch.addcmul(point.upper_offset, point.upper_slope, neurons)
-        return (coefficients * below.where(coefficients > 0, above) + 1e-3 * widest).nan_to_num(0.0)
-
-    def _halves(
-        self,
-        parents: Batch,
-        point: Point,
-        found: BestPoint,
-        column: Tensor,
-        cuts: Tensor,
-        kept: Tensor,
-    ) -> Batch:
-        numbers = kept.nonzero()[:, 0]
-        at = numbers, column[numbers]
-        halves, column = pick(parents, numbers.repeat_interleave(2)), column[numbers, None]
-        halves["upper"][0::2].scatter_(1, column, cuts[at][:, None])
-        halves["lower"][1::2].scatter_(1, column, cuts[at][:, None])
-        # Where the lower line was in use, these multipliers start each half at its parent's bound.
-        coefficient, slope = found.coefficients[at].relu(), point.lower_slope[at]
-        for half, own in enumerate((self._dual.leaks[0, at[1]], torch.ones_like(slope))):
-            start = (coefficient * (slope - own)).where(
-                self._dual.is_rectifier[0, at[1]], point.multiplier[at]
-            )
-            halves["variables"][half::2].scatter_(1, column, start[:, None])
-        return halves
+    def _follow(self, turn: Turn[Splits], leads: Leads) -> Floats | None:
+        """Now and then, descend from where the hardest subproblems' relaxations are least."""
+        if self.boxes < self._next_attack:
+            return None
+        self._next_attack = _ATTACK_GROWTH * self.boxes + _ATTACK_GAP
+        return self._attack(leads.points, leads.clauses)

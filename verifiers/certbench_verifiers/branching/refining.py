@@ -7,6 +7,7 @@ import torch
 
 from certbench_verifiers.bounds.propagation import Propagation, Tuner
 from certbench_verifiers.bounds.regions import Region
+from certbench_verifiers.bounds.undecided import Undecided
 from certbench_verifiers.heuristics.lagrangian import Lagrangian
 from certbench_verifiers.heuristics.lagrangian_ascent import ascend, best_touch
 from certbench_verifiers.numerics.effort import Effort
@@ -14,8 +15,9 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes, unit_rows
 from certbench_verifiers.operations.graph import Graph
 
-_STEPS = 6
+_STEPS, _PACE = 6, 2  # of ascent: few long steps, as there are two bounds for every neuron
 _MOST_WORK = 2**27  # a layer's undecided values times all values before them: a few seconds
+_GPU_SPEEDUP = 32
 
 
 class Refinement(Propagation):
@@ -28,12 +30,15 @@ class Refinement(Propagation):
     def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
         size = sum(node.size for node in self.graph.nodes[: index + 1])
         work = size * int(reader.undecided(self.intervals[index]).sum())
-        if index in self._tightened or work > _MOST_WORK * (32 if self._peaks.is_cuda else 1):
+        if index in self._tightened or work > _MOST_WORK * (
+            _GPU_SPEEDUP if self._peaks.is_cuda else 1
+        ):
             return
         super()._tighten(index, reader, tuner)
         if not self.graph.depths[index]:
             return
-        interval, dual = self.intervals[index], Lagrangian(self, index)
+        interval, before = self.intervals[index], Undecided(self, index)
+        dual = Lagrangian(self, before)
         lower, upper = interval.lower.clone(), interval.upper.clone()
         undecided = reader.undecided(interval)[0].nonzero()[:, 0]
         for chosen in undecided.split(self.batch_sizes.regions(size)):
@@ -44,8 +49,8 @@ class Refinement(Propagation):
             weights = torch.cat([units, -units])
             point = dual.point(dual.root, weights, best_touch(dual, weights))
             if dual.is_rectifier.any():
-                point = ascend(dual, dual.root, point, _STEPS, pace=2)[0]
-            found = dual.confirm(self, replace(point, weights=weights))
+                point = ascend(dual, dual.root, point, _STEPS, pace=_PACE)[0]
+            found = before.confirm(self, replace(point, weights=weights))
             lower[0, chosen], negated_upper = found.chunk(2)
             upper[0, chosen] = -negated_upper
         self.intervals[index] = Interval(lower, upper) & interval

@@ -20,12 +20,18 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes
 from certbench_verifiers.operations.graph import Graph
 
+_ROUNDING_FACTOR = 4  # intermediate bounds pay for rounding as well, which the estimate leaves out
+
 
 @dataclass(frozen=True, eq=False)
 class RowBounds:
     lower: Tensor  # regions × rows
     rounding: Tensor  # an estimate of how much higher they would be without rounding
     known: Mapping[int, Interval] = field(default_factory=dict)  # found on the way, by node
+
+    @property
+    def hoped(self) -> Tensor:
+        return self.lower + _ROUNDING_FACTOR * self.rounding
 
 
 def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
@@ -65,8 +71,7 @@ def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBound
 
 def doubtful(bounds: RowBounds, condition: Condition, cases: Tensor, is_open: Tensor) -> Tensor:
     """Marks the regions whose open clauses may all be open because of rounding or overflow."""
-    # Intermediate bounds pay for rounding as well, which the estimate leaves out.
-    hoped = (bounds.lower + 4 * bounds.rounding).nan_to_num(math.inf, math.inf, math.inf)
+    hoped = bounds.hoped.nan_to_num(math.inf, math.inf, math.inf)
     return (condition.refuted(hoped, cases) | ~is_open).all(1) & is_open.any(1)
 
 

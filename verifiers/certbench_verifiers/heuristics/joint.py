@@ -6,7 +6,7 @@ from torch import Tensor
 from certbench_verifiers.bounds.propagation import LinearBound
 from certbench_verifiers.numerics.interval import Interval
 
-_STEPS = 8
+_STEPS, _RATE, _DECAY = 8, 0.3, 0.7  # enough to balance a few rows, at a small share of a bound
 
 
 def reweighted(weights: Tensor, excess: Tensor, members: Tensor | float, rate: float) -> Tensor:
@@ -17,10 +17,7 @@ def reweighted(weights: Tensor, excess: Tensor, members: Tensor | float, rate: f
 
 
 def joint_weights(linear: LinearBound, boxes: Interval, rows: Tensor, limits: Tensor) -> Tensor:
-    """Boxes × all rows: weights on the given rows whose linear bounds sum to the highest one.
-
-    They are a guess, but are never negative, and are zero on every other row.
-    """
+    """Weights on `rows` (boxes × a clause's rows) whose linear bounds sum to about the highest."""
     dtype, everyone = linear.offset.dtype, torch.arange(len(rows), device=rows.device)[:, None]
     coefficients = linear.coefficients[everyone, rows]
     slopes = coefficients * boxes.radius.to(dtype)[:, None]
@@ -30,10 +27,9 @@ def joint_weights(linear: LinearBound, boxes: Interval, rows: Tensor, limits: Te
     best = torch.zeros_like(middle).scatter_(1, first, 1.0)
     weights = best.lerp(torch.full_like(best, 1 / best.shape[1]), 0.5)
     for step in range(_STEPS):
-        excess = middle - (slopes * (weights[..., None] * slopes).sum(1, keepdim=True).sign()).sum(
-            2
-        )
+        corner = (weights[..., None] * slopes).sum(1, keepdim=True).sign()
+        excess = middle - (slopes * corner).sum(2)
         value = (weights * excess).sum(1, keepdim=True)
         best, alone = weights.where(value > alone, best), value.fmax(alone)
-        weights = reweighted(weights, excess, 1.0, 0.3 * 0.7**step)
-    return torch.zeros_like(linear.offset).scatter_add_(1, rows, best.clamp(min=0))
+        weights = reweighted(weights, excess, 1.0, _RATE * _DECAY**step)
+    return best

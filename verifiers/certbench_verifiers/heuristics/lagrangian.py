@@ -1,66 +1,32 @@
 """The Lagrangian dual of bounding a node, with the neurons before it in given intervals.
 
-It pays for no rounding, as it only proposes. Proofs rest on just three things here: `root` and
-`known`, which copy intervals between the whole layers and their undecided values, and `confirm`,
-which hands a proposal to the engine. The gradient comes from one forward pass of the minimiser,
-which is much cheaper than autograd.
+It pays for no rounding, as it only proposes: `Undecided.confirm` proves. The gradient comes from
+one forward pass of the minimiser, which is much cheaper than autograd.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.anchors import FirstLayer, vee
-from certbench_verifiers.bounds.multipliers import chosen_bound
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import BallInBox, Box
+from certbench_verifiers.bounds.undecided import Proposal, Undecided
 from certbench_verifiers.numerics.interval import Interval
-from certbench_verifiers.operations.activation import Activation, Enclosure, Lines
+from certbench_verifiers.operations.activation import Enclosure, Lines
 from certbench_verifiers.operations.base import Affine, Slopes
 from certbench_verifiers.operations.piecewise import Rectifier
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """An activation, with the values that the root leaves undecided."""
+class Point(Proposal):
+    """A proposal, with what the dual derives from it."""
 
-    activation: Activation
-    source: int
-    columns: Tensor  # among the source's values
-    span: slice  # among all undecided values
-    slope: Tensor  # of the other values, on which the activation is linear
-    offset: Tensor
-
-    def take(self, values: Tensor) -> Tensor:
-        return values.gather(1, self.columns.expand(len(values), -1))
-
-    def put(self, values: Tensor, own: Tensor) -> Tensor:
-        return values.scatter_(1, self.columns.expand(len(values), -1), own)
-
-    def spread(self, own: Tensor) -> Tensor:
-        return self.put(own.new_zeros(len(own), len(self.slope)), own)
-
-
-@dataclass(frozen=True, eq=False)
-class Point:
-    """Choices for a batch of bounds. The first five are bounds × undecided values."""
-
-    lower_slope: Tensor
-    lower_offset: Tensor
-    upper_slope: Tensor
+    lower_offset: Tensor  # bounds × undecided values
     upper_offset: Tensor
-    multiplier: Tensor  # m adds m·(z − upper) if it is positive, and m·(z − lower) if not
-    weights: Tensor  # of the node's values
-    anchors: Tensor  # as shares of the box's radius; no columns without a `FirstLayer`
     kink: Tensor  # this and the bend are for the first layer's undecided values
     bend: Tensor
-
-    def __getitem__(self, chosen: Tensor) -> Point:
-        return Point(*(part[chosen] for part in vars(self).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,34 +52,22 @@ class Forward:
 
 
 class Lagrangian:
-    def __init__(self, root: Propagation, node: int) -> None:
+    def __init__(self, root: Propagation, undecided: Undecided) -> None:
         assert isinstance(root.region, Box | BallInBox)
-        self._graph, self._region, self._node = root.graph, root.region, node
-        self._path = root.graph.needed_for(node)[1:]
-        self.sites: dict[int, Site] = {}
-        start, lowers, uppers, kinds = 0, [], [], []
-        for index in sorted(root.relaxations.keys() & self._path):
-            activation, lines = root.graph.nodes[index].operation, root.relaxations[index]
-            assert isinstance(activation, Activation)
+        self._graph, self._region, self._node = root.graph, root.region, undecided.node
+        self._path = root.graph.needed_for(undecided.node)[1:]
+        self.sites, self.root, self._first = undecided.sites, undecided.root, undecided.first
+        self.leaks = torch.full_like(self.root.lower, torch.nan)  # NaN where there is no rectifier
+        self._slopes, self._offsets = {}, {}  # of the decided values, on which a site is linear
+        for index, site in self.sites.items():
+            lines = root.relaxations[index]
             assert isinstance(lines, Lines)
-            source = root.graph.nodes[index].sources[0]
-            interval = root.intervals[source]
-            columns = activation.undecided(interval)[0].nonzero()[:, 0]
-            span, start = slice(start, start + len(columns)), start + len(columns)
-            offset = ((lines.lower_offset + lines.upper_offset)[0, 0] / 2).index_fill(0, columns, 0)
-            slope = lines.upper_slope[0, 0]
-            self.sites[index] = Site(activation, source, columns, span, slope, offset)
-            lowers.append(interval.lower[:, columns])
-            uppers.append(interval.upper[:, columns])
-            leak = activation.leak if isinstance(activation, Rectifier) else torch.nan
-            kinds.append(torch.full_like(lowers[-1], leak))
-        empty = root.region.hull.lower[:, :0]
-        self.root = Interval(torch.cat([empty, *lowers], 1), torch.cat([empty, *uppers], 1))
-        self.leaks = torch.cat([empty, *kinds], 1)  # NaN where the activation is no rectifier
+            offset = (lines.lower_offset + lines.upper_offset)[0, 0] / 2
+            self._slopes[index] = lines.upper_slope[0, 0]
+            self._offsets[index] = offset.index_fill(0, site.columns, 0)
+            if isinstance(site.activation, Rectifier):
+                self.leaks[:, site.span] = site.activation.leak
         self.is_rectifier = ~self.leaks.isnan()
-        first = FirstLayer.of(root)
-        is_useful = first and first.node in self.sites and len(self.sites[first.node].columns)
-        self._first = first if is_useful else None
 
     def is_unstable(self, bounds: Interval) -> Tensor:
         return self.is_rectifier & (bounds.lower < 0) & (bounds.upper > 0)
@@ -142,7 +96,7 @@ class Lagrangian:
         )
         inputs = self._graph.nodes[0].size if self._first else 0
         anchors, none = weights.new_zeros(len(weights), inputs), weights[:, :0]
-        return Point(below, low, above, high, torch.zeros_like(below), weights, anchors, none, none)
+        return Point(below, above, torch.zeros_like(below), weights, anchors, low, high, none, none)
 
     def anchored(self, point: Point, bounds: Interval, anchors: Tensor) -> Point:
         """With the first layer's upper lines bent at these anchors."""
@@ -182,9 +136,9 @@ class Lagrangian:
                 lines[index] = slope, offset
                 value += (own * offset).sum(1)
                 if not isinstance(site.activation, Rectifier):
-                    value.addmv_(rows, site.offset)
+                    value.addmv_(rows, self._offsets[index])
                 own = point.multiplier[:, span].addcmul(own, slope)
-                parts = (site.put(rows * site.slope, own),)
+                parts = (site.put(rows * self._slopes[index], own),)
             for source, part in zip(node.sources, parts, strict=True):
                 pending[source] = pending[source] + part if source in pending else part
 
@@ -227,7 +181,7 @@ class Lagrangian:
             if first is not None and index == first.node:
                 rise, drift = self._rise(first, point, bounds, back, shares, neurons[:, site.span])
                 own += rise
-            values[index] = site.put(torch.addcmul(site.offset, before, site.slope), own)
+            values[index] = site.put(self._offsets[index].addcmul(before, self._slopes[index]), own)
         return Forward(inputs, neurons, values[self._node], anchors, drift)
 
     def _rise(
@@ -255,37 +209,3 @@ class Lagrangian:
         for step in reversed(first.steps):
             (drift,) = step.transpose(drift)
         return rise, drift
-
-    def confirm(self, propagation: Propagation, point: Point) -> Tensor:
-        """The engine's own bounds at these points, which are one a region, or all of one region."""
-        hull = propagation.region.hull
-
-        def shaped(values: Tensor) -> Tensor:
-            return values.to(hull.lower.dtype).unflatten(0, (len(hull.lower), -1))
-
-        slopes, upper_slopes, multipliers = {}, {}, {}
-        for index, site in self.sites.items():
-            slopes[index] = shaped(site.spread(point.lower_slope[:, site.span]))
-            if not isinstance(site.activation, Rectifier):
-                upper_slopes[index] = shaped(site.spread(point.upper_slope[:, site.span]))
-            if (multiplier := point.multiplier[:, site.span]).any():
-                multipliers[index] = shaped(site.spread(multiplier))
-        anchors = None
-        if self._first is not None:
-            anchors = hull.centre[:, None].addcmul(shaped(point.anchors), hull.radius[:, None])
-        weights = shaped(point.weights)
-        return chosen_bound(
-            propagation, self._node, weights, slopes, multipliers, anchors, upper_slopes
-        ).flatten()
-
-    def known(self, bounds: Interval, whole: Sequence[Interval]) -> dict[int, Interval]:
-        """The root's intervals of each activation's source, with the subproblems' own put in."""
-        known: dict[int, Interval] = {}
-        for site in self.sites.values():
-            root = whole[site.source]
-            own = Interval(
-                site.put(root.lower.repeat(len(bounds.lower), 1), bounds.lower[:, site.span]),
-                site.put(root.upper.repeat(len(bounds.upper), 1), bounds.upper[:, site.span]),
-            )
-            known[site.source] = own & known.get(site.source, own)
-        return known

@@ -1,7 +1,5 @@
 """Finds slopes, anchors and multipliers for a batch of bounds (β-CROWN; Wang et al., 2021)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +9,7 @@ from certbench_verifiers.bounds.tuning import inverse_root
 from certbench_verifiers.heuristics.joint import reweighted
 from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
 from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.numerics.records import Batched
 
 _TOUCH_STEPS = 5
 
@@ -24,7 +23,7 @@ class Clauses:
 
 
 @dataclass(frozen=True, eq=False)
-class BestPoint:
+class BestPoint(Batched):
     """The best value found, the coefficients there, and the mean of the minimisers on the way."""
 
     value: Tensor
@@ -32,9 +31,6 @@ class BestPoint:
     coefficients: Tensor
     inputs: Tensor
     neurons: Tensor
-
-    def __getitem__(self, chosen: Tensor) -> BestPoint:
-        return BestPoint(*(part[chosen] for part in vars(self).values()))
 
 
 def variables_of(dual: Lagrangian, point: Point, bounds: Interval) -> Tensor:

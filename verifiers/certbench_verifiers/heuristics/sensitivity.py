@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
-from certbench_verifiers.branching.box_splitting import shared_out
+from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.operations.base import Affine, unit_rows
 from certbench_verifiers.operations.smooth import Square
+
+_SQUARE_DISCOUNT = 10  # a square's tangent has been moved to where it matters, so it loses less
+_WIDTH_SHARE = 0.01  # of the blame; it keeps an axis from staying unsplit for ever
 
 
 def moves_of(propagation: Propagation, free: Tensor) -> list[Tensor]:
@@ -27,7 +30,7 @@ def moves_of(propagation: Propagation, free: Tensor) -> list[Tensor]:
 def blame_of(
     propagation: Propagation, focus: LinearBound, moves: Sequence[Tensor], kept: Tensor
 ) -> Tensor:
-    """How much of what the relaxations cost each box's bound is owed to each free input.
+    """Boxes × free inputs: how much of what the relaxations cost the bound is owed to each.
 
     Every undecided value's loss is shared out by how far each input moves that value, over the
     share of its width that shrinking has `kept`.
@@ -35,7 +38,31 @@ def blame_of(
     blame = torch.zeros_like(kept[..., 0])
     for index, relaxation in propagation.relaxations.items():
         node, coefficients = propagation.graph.nodes[index], focus.trace[index]
-        if isinstance(node.operation, Square):  # its tangent has been moved to where it matters
-            coefficients = coefficients.where(coefficients < 0, coefficients / 10)
-        blame += shared_out(relaxation.loss(coefficients), kept * moves[node.sources[0]])
+        if isinstance(node.operation, Square):
+            coefficients = coefficients.where(coefficients < 0, coefficients / _SQUARE_DISCOUNT)
+        blame += _shared_out(relaxation.loss(coefficients), kept * moves[node.sources[0]])
     return blame
+
+
+def parameter_blame(propagation: Propagation, linear: LinearBound, row: Tensor) -> Tensor:
+    """Boxes × parameters: the same for one row of each box, over the planes of an image."""
+    planes, at = propagation.region, (torch.arange(len(row), device=row.device), row, None)
+    assert isinstance(planes, Planes)
+    blame = _shared_out(linear.coefficients[at].abs() * planes.spread[:, :1], planes.middle[:, 1:])
+    for index, relaxation in propagation.relaxations.items():
+        form = propagation.forms[propagation.graph.nodes[index].sources[0]]
+        blame += _shared_out(relaxation.loss(linear.trace[index][at]), form.plane[:, 1:])
+    return blame
+
+
+def _shared_out(loss: Tensor, movement: Tensor) -> Tensor:
+    """Divide each value's loss (boxes × 1 × values) among the axes, by how far each moves it."""
+    movement = movement.abs()
+    return (movement * (loss / movement.sum(1, keepdim=True)).nan_to_num(0, 0, 0)).sum(2)
+
+
+def with_floor(blame: Tensor, widths: Tensor) -> Tensor:
+    """Both are boxes × axes. A little of the blame goes by width."""
+    blame = blame.nan_to_num(0, 0, 0).clamp(min=0)
+    floor = (_WIDTH_SHARE * blame.amax(1, keepdim=True)).clamp(min=1e-20)
+    return blame + floor * (widths / widths.amax(1, keepdim=True)).nan_to_num(1)

@@ -1,33 +1,15 @@
 """Moves the tangents of squares from the middle of their range to where the bound is least."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
-from certbench_verifiers.operations.activation import Lines
-from certbench_verifiers.operations.base import Relaxation
+from certbench_verifiers.bounds.tuning import Tangents
 from certbench_verifiers.operations.smooth import Square
 
-_SWEEPS = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Tangents:
-    """A `Tuner` that shifts the points of contact. Lines of any slope are fitted soundly."""
-
-    shifts: Mapping[int, Tensor]  # by node, boxes × 1 × values
-
-    def rows(self, node: int, chosen: Tensor) -> Tensor:
-        return chosen
-
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
-        if (shift := self.shifts.get(key[-1])) is None:
-            return default
-        assert isinstance(default, Lines)
-        return default.enclosure.lines((default.lower_slope + 2 * shift, default.upper_slope))
+_SWEEPS = 8  # the tangents need only be near the minimiser
 
 
 def best_tangents(

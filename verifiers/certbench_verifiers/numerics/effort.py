@@ -1,8 +1,10 @@
 """What a search may spend, and the randomness that it draws on."""
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -42,6 +44,12 @@ class Effort:
             yield
         finally:
             self._budget = whole
+
+    def apart(self, work: int) -> Self:
+        """With the same deadline, and a count, a budget and a generator of its own."""
+        own = copy.copy(self)
+        own.spent, own._budget, own._generator = 0, work, torch.Generator()
+        return own
 
     def affordable(self, wanted: int) -> int:
         return int(min(wanted, self._budget - self.spent))

@@ -8,11 +8,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from certbench_verifiers.numerics.records import Batched
 from certbench_verifiers.numerics.rounding import cast_down, cast_up, trusted
 
 
 @dataclass(frozen=True, eq=False)
-class Interval:
+class Interval(Batched):
     """Both ends are regions × values. They may be infinite, but are never NaN."""
 
     lower: Tensor
@@ -43,9 +44,6 @@ class Interval:
 
     def __and__(self, other: Interval) -> Interval:
         return Interval(self.lower.maximum(other.lower), self.upper.minimum(other.upper))
-
-    def __getitem__(self, regions: Tensor | slice) -> Interval:
-        return Interval(self.lower[regions], self.upper[regions])
 
     def to(self, dtype: torch.dtype) -> Interval:
         return Interval(cast_down(self.lower, dtype), cast_up(self.upper, dtype))

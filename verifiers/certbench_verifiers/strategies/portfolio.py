@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
 from certbench.sdk import Answer, Verdict
-from certbench_verifiers.attacks.gradient import attack
+from certbench_verifiers.attacks.gradient import attack, descend_from
 from certbench_verifiers.attacks.surrogates import has_signs
+from certbench_verifiers.branching.frontier import Batch
 from certbench_verifiers.branching.input_splitting import InputSplitting
 from certbench_verifiers.branching.loop import Branching
 from certbench_verifiers.branching.neuron_splitting import NeuronSplitting, Root
@@ -75,13 +77,14 @@ class _Search:
             search = replace(self, goal=goal.with_graph(without_maxima(goal.precise_graph)))
             # The rewritten graph numbers its nodes anew, so no known bound carries over.
             return search.split_neurons(search.refined(replace(root, known={})))
-        splitting = NeuronSplitting(goal, root, check, effort)
+        descend = partial(descend_from, goal, check, effort, root.case)
+        splitting = NeuronSplitting(goal, root, check, effort, descend)
         # Refining is dear, so a short search gets the first turn.
         if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
             return answer
         if splitting.deep_neurons:
             root = self.refined(replace(root, clauses=splitting.open_clauses()))
-            splitting = NeuronSplitting(goal, root, check, effort)
+            splitting = NeuronSplitting(goal, root, check, effort, descend)
         return self.with_attacks(splitting)
 
     def refined(self, root: Root) -> Root:
@@ -94,7 +97,7 @@ class _Search:
         witness = attack(self.goal, self.check, self.effort, steps, next(self.restarts))
         return None if witness is None else Answer(Verdict.SAT, witness)
 
-    def with_attacks(self, branching: Branching) -> Answer:
+    def with_attacks(self, branching: Branching[Batch]) -> Answer:
         """Ever longer turns of branching, with an attack after each."""
         for turn in itertools.count(1):
             if answer := branching.run(boxes=2000 * turn) or self.attack(60):

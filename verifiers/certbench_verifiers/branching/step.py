@@ -1,0 +1,66 @@
+"""What a step of branch and bound is given, and the record that it returns."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Generic
+
+import torch
+from torch import Tensor
+
+from certbench.sdk import Floats
+from certbench_verifiers.branching.frontier import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class Turn(Generic[Batch]):
+    """A batch to bound, with all that a step may know of the search's progress."""
+
+    batch: Batch
+    dtype: torch.dtype
+    waiting: int  # other subproblems that are to be bounded in this type
+    work: int  # what is left of the budget
+    is_first: bool
+    has_started_over: bool
+
+
+class Reason(Enum):
+    ROW_BOUND = auto()  # one of the clause's rows is past its limit
+    SHRINKING = auto()  # linear bounds leave the clause no part of the box
+    OUTSIDE_BALL = auto()
+    WEIGHTED_SUM = auto()  # a weighted sum of the rows is past the same sum of their limits
+    LINEAR_PROGRAM = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Refutation:
+    """No input of subproblem `numbers[i]` satisfies `clauses[i]`."""
+
+    reason: Reason
+    numbers: Tensor
+    clauses: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Leads:
+    """Where the subproblems that stay open came nearest to a violation, the hardest last."""
+
+    places: Tensor  # in the batch
+    clauses: Tensor
+    points: Tensor  # leads × inputs
+    margins: Tensor
+
+
+@dataclass(eq=False)
+class Step(Generic[Batch]):
+    """Unless there is a witness, each open clause of the batch is refuted or is handed on.
+
+    Any part of a box that is not handed on was cut off by shrinking.
+    """
+
+    refuted: list[Refutation] = field(default_factory=list)
+    children: list[Batch] = field(default_factory=list)  # the last go on top of the stack
+    imprecise: list[Batch] = field(default_factory=list)  # to be bounded again in float64
+    abandoned: list[Batch] = field(default_factory=list)  # can be neither refuted nor divided
+    witness: Floats | None = None
+    leads: Leads | None = None
+    spent: int = 0  # beyond the one unit that each subproblem costs

@@ -1,0 +1,23 @@
+"""Records that stand for a batch: each of their tensors has one entry for each member."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from torch import Tensor
+
+
+def map_tensors(function: Callable[..., Any], *alike: Any) -> Any:
+    """Apply the function to the corresponding tensors of nested dataclasses and dicts."""
+    if (first := alike[0]) is None:
+        return None
+    if isinstance(first, Tensor):
+        return function(*alike)
+    if isinstance(first, dict):
+        return {key: map_tensors(function, *[one[key] for one in alike]) for key in first}
+    fields = ([getattr(one, name) for one in alike] for name in first.__dataclass_fields__)
+    return type(first)(*[map_tensors(function, *field) for field in fields])
+
+
+class Batched:
+    def __getitem__(self, chosen: Tensor | slice) -> Self:
+        return map_tensors(lambda values: values[chosen], self)
