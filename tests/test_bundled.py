@@ -15,10 +15,10 @@ import torch
 
 from certbench.formats.loading import load_question
 from certbench.formats.suites.reading import read_suite
-from certbench.formats.suites.transform import parse_transform
 from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
+from certbench.problem.transform_notation import parse_transform
 from certbench.running.planning.grids import expand_grid
 from certbench.running.process.catalogue import Catalogue
 from certbench.sdk import Task

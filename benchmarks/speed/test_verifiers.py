@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from certbench.formats.suites.transform import parse_transform
+from certbench.problem.transform_notation import parse_transform
 from certbench.sdk import (
     Deadline,
     Geometric,

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TextIO, TypeVar
@@ -9,6 +10,7 @@ from typing import TextIO, TypeVar
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
 _MOST_NAMED = 8
+_PIXEL_LEVELS = 255
 
 
 def printable(text: str) -> str:
@@ -18,6 +20,16 @@ def printable(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.splitlines()))
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only in letter case, or in how their letters are encoded."""
+    return unicodedata.normalize("NFKC", name).casefold().strip()
+
+
+def column_name(text: str) -> str:
+    """numpy.savetxt puts # before the first."""
+    return re.sub(r"[\s_-]+", "_", folded(text).lstrip("# "))
 
 
 def markdown(text: str) -> str:
@@ -87,3 +99,11 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def exact(value: float) -> str:
+    """Never rounded, since a certificate for one ε says nothing of a larger one."""
+    if float(short := f"{value:g}") == value:
+        return short
+    levels = round(value * _PIXEL_LEVELS, 0)
+    return f"{levels:.0f}/{_PIXEL_LEVELS}" if levels / _PIXEL_LEVELS == value else repr(value)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from certbench.errors import UnsupportedError
-from certbench.formats.suites.transform import format_transform, parse_transform
 from certbench.formats.vnnlib import read_property
 from certbench.formats.vnnlib.census import count_disjuncts
 from certbench.formats.vnnlib.scanner import Scanner
@@ -15,6 +14,7 @@ from certbench.formats.vnnlib.witness import format_witness, parse_witness
 from certbench.problem.formula import And, Declaration, Property
 from certbench.problem.network import Port
 from certbench.problem.row import Witness
+from certbench.problem.transform_notation import format_transform, parse_transform
 from certbench_verifiers.goals.normal_form import cases_of
 from tests.fuzz import naive
 from tests.harness.formats.builders import SCALARS, write

@@ -2,15 +2,20 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
 from certbench.problem.answer import Answer
+from certbench.problem.ball import Ball
+from certbench.problem.formula import Property
+from certbench.problem.geometric import Geometric
 from certbench.problem.network import Network
-from certbench.problem.task import Prepared, Task
+from certbench.problem.radius import Radius
+from certbench.problem.requirement import ClassStays
+from certbench.problem.task import Prepared, Question, Task
 
 Report = Callable[[Answer], None]
 
@@ -47,6 +52,19 @@ class Verifier(BaseModel):
     version: ClassVar[str] = "0"
     # Whether `solve` takes a `Radius`. If not, it is asked about balls, in a search on ε.
     answers_radii: ClassVar[bool] = False
+    # It is asked no other kinds. These defaults must never grow: an adapter that has not heard of
+    # a requirement would prove that the class stays, and so give a false certificate.
+    question_kinds: ClassVar[Collection[type]] = (Property, Ball, Geometric, Radius)
+    requirement_kinds: ClassVar[Collection[type]] = (ClassStays,)
+
+    def unlisted(self, question: Question) -> str | None:
+        """The harness asks this before `supports`, which may thus rely on the lists."""
+        if type(question) not in self.question_kinds:
+            taken = ", ".join(kind.__name__ for kind in self.question_kinds)
+            return f"{self.name} answers no {type(question).__name__} question, only {taken}"
+        if isinstance(question, Property) or type(question.requirement) in self.requirement_kinds:
+            return None
+        return f"{self.name} cannot check that {question.requirement.describe()}"
 
     def supports(self, task: Task) -> str | None:
         """The reason why this task cannot be attempted, or None if it can."""

@@ -17,7 +17,7 @@ from certbench.formats.suites.schema import BenchmarkTable
 from certbench.formats.suites.toml_suite import read_benchmark
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Norm
-from certbench.problem.geometric import Geometric, Interpolation
+from certbench.problem.geometric import Interpolation
 from certbench.problem.suite import Instance
 from certbench.problem.task import Labelled
 
@@ -54,7 +54,7 @@ class Region:
     def perturbed(self, question: Labelled, witness: Floats) -> Floats:
         """The input that a witness stands for, in the shape and order of x."""
         shape, given = question.sample.values.shape, _unbatched(self.x).shape
-        values = question.render(witness) if isinstance(question, Geometric) else witness
+        values = question.perturbed(witness)
         if len(given) == 3 and (given != shape or self.table.image_layout == "channels-last"):
             values = np.moveaxis(values.reshape(shape), 0, -1)
         return values.reshape(self.x.shape)

@@ -124,9 +124,7 @@ class Engine:
             counterexample, outputs = witness.inputs, witness.outputs
             if isinstance(question, Region) and isinstance(done.question, Labelled):
                 counterexample = question.perturbed(done.question, witness.inputs)
-            if row.geometry:  # any noise follows the parameters
-                values = witness.inputs.tolist()
-                parameters = dict(zip(row.geometry.parameters, values, strict=False))
+            parameters = row.named(witness.inputs) or None
         return Result(
             row.verdict,
             row.seconds,

@@ -82,7 +82,7 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     from certbench.judging.verdicts import judge, screen
     from certbench.problem.outcome import Ending, Outcome
     from certbench.problem.row import Row
-    from certbench.running.planning.statement import describe_geometry
+    from certbench.running.planning.statement import stated
 
     instance, referee = job.instance, Referee()
     if settled := screen(instance, referee, read_files=True):
@@ -91,7 +91,8 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
         print(printable(": ".join(filter(None, settled))))
         return
     answer = _answer(job, device, post_mortem)
-    blank = Row(instance.benchmark, instance.index, instance.name, job.entry.name, Verdict.UNKNOWN)
+    place = instance.benchmark, instance.index
+    blank = Row(*place, verifier=job.entry.name, verdict=Verdict.UNKNOWN, **stated(instance))
     outcome = Outcome(answer, Ending.FINISHED, timely_answer=answer)
     row, witness = judge(blank, instance, outcome, referee)
     print(printable(": ".join(filter(None, (row.verdict, row.reason)))))
@@ -102,8 +103,7 @@ def _run(job: "Job", device: str, post_mortem: bool) -> None:
     witnessed = row.replay is not None and row.replay.valid
     if witnessed:
         print("The witness replays.")
-    if witnessed and witness and (geometry := describe_geometry(instance)):
-        for name, value in zip(geometry.parameters, witness.inputs.tolist(), strict=False):
+        for name, value in row.named(witness.inputs).items() if witness else ():
             print(f"{name} = {value}")
     truth = Verdict.SAT if witnessed else instance.expected
     wrong = row.verdict is Verdict.UNSAT and truth is Verdict.SAT

@@ -1,5 +1,6 @@
 """Writes a case as a suite of one instance, which `run` and `debug` accept too."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,9 @@ import onnx
 
 from certbench.conformance.cases import Case, Query
 from certbench.conformance.networks import evaluate, to_onnx
-from certbench.formats.suites.transform import format_transform
-from certbench.problem.ball import Ball
-from certbench.problem.radius import Radius
+from certbench.problem.kinds import terms_of
 from certbench.problem.task import Labelled
+from certbench.problem.verdict import DECISIONS
 
 
 def write_case(case: Case, folder: Path, timeout: float) -> Path:
@@ -20,16 +20,16 @@ def write_case(case: Case, folder: Path, timeout: float) -> Path:
     if case.counterexample is not None:
         np.savetxt(folder / "counterexample.txt", case.counterexample, fmt="%.17g")
     keys = [f'name = "{folder.name}"', f"timeout = {timeout}"]
-    if not isinstance(question := case.question, Radius):
+    if case.truth in DECISIONS:
         (folder / "expected.csv").write_text(f"index,verdict\n0,{case.truth}\n")
         keys.append('expected = "expected.csv"')
-    if isinstance(question, Labelled):
+    if isinstance(question := case.question, Labelled):
         sample = question.sample
         np.savez(folder / "input.npz", images=sample.values[None], labels=[sample.label])
         keys += [
             'network = "network.onnx"',
             'images = "input.npz"',
-            _region(question),
+            *(f"{key} = {json.dumps(value)}" for key, value in terms_of(question).items()),
             f"normalize = {{ mean = {list(sample.mean)}, std = {list(sample.std)} }}",
         ]
     else:
@@ -41,14 +41,6 @@ def write_case(case: Case, folder: Path, timeout: float) -> Path:
     suite = folder / "suite.toml"
     suite.write_text("\n".join(["[[benchmark]]", *keys, ""]))
     return suite
-
-
-def _region(question: Labelled) -> str:
-    if isinstance(question, Ball):
-        return f'ball = {{ norm = "{question.norm}", epsilon = {question.epsilon} }}'
-    if isinstance(question, Radius):
-        return f'radius = "{question.norm}"'
-    return f'transform = "{format_transform(question.steps)}"'
 
 
 def _vnnlib(query: Query, outputs: int) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.files import digest, locate, stamp
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib.reader import MAX_PROPERTY_BYTES
+from certbench.problem.codec import contents
 from certbench.problem.row import Contents
 from certbench.problem.suite import Instance
 
@@ -116,5 +117,4 @@ def _plain(value: object) -> object:
         return value.shape, hashlib.sha256(value.astype("<f8").tobytes()).hexdigest()
     if isinstance(value, np.generic):
         return value.item()
-    assert is_dataclass(value)
-    return type(value).__name__, {part.name: getattr(value, part.name) for part in fields(value)}
+    return type(value).__name__, contents(value)

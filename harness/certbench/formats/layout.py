@@ -1,10 +1,10 @@
 """Matches the shape of a sample with the tensor that a network takes."""
 
 import math
-from collections.abc import Sequence
 
 from certbench.errors import InputError
-from certbench.problem.network import Network, Port
+from certbench.problem.network import Network, describe_ports
+from certbench.problem.requirement import CLASS_STAYS, Requirement
 
 Shape = tuple[int, ...]
 
@@ -13,10 +13,6 @@ MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer o
 
 def squeeze(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
-
-
-def describe_ports(ports: Sequence[Port]) -> str:
-    return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
 
 
 def image_shape(network: Network) -> Shape | None:
@@ -29,8 +25,8 @@ def image_shape(network: Network) -> Shape | None:
     return None
 
 
-def check_classifier(network: Network) -> None:
-    """Refuse a network that does not take one sample, of a known size, to a score a class."""
+def check_classifier(network: Network, requirement: Requirement = CLASS_STAYS) -> None:
+    """Refuse a network that does not take one sample, of a known size, to the outputs required."""
     port, *others = network.inputs
     if others:
         raise InputError(
@@ -49,12 +45,7 @@ def check_classifier(network: Network) -> None:
             f"{network.path} takes batches of {batch} ({describe_ports([port])});"
             " export it with a batch of one, or with a dynamic batch axis"
         )
-    if len(network.outputs) != 1 or network.output_size < 2:
-        advice = "; for a lone logit z, export [0, z]" if network.output_size == 1 else ""
-        raise InputError(
-            f"{network.path} has the outputs {describe_ports(network.outputs)}, but a classifier"
-            f" needs one tensor with a score for each of two or more classes{advice}"
-        )
+    requirement.check_network(network)
 
 
 def fits(shape: Shape, channels_last: bool, network: Network) -> bool:

@@ -6,13 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from certbench.errors import InputError, UnsupportedError
-from certbench.formats.layout import check_classifier, check_fit, describe_ports, squeeze
+from certbench.formats.layout import check_classifier, check_fit, squeeze
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib import read_property
-from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration, Property
-from certbench.problem.network import Network, Port
-from certbench.problem.radius import Radius
+from certbench.problem.network import Network, Port, describe_ports
 from certbench.problem.suite import Broken, Instance
 from certbench.problem.task import Labelled, Question
 
@@ -108,18 +106,9 @@ def _same_elements(declared: Port, actual: Port) -> bool:
 
 def check_labelled(name: str, question: Labelled, network: Network) -> None:
     sample = question.sample
-    check_classifier(network)
+    check_classifier(network, question.requirement)
     check_fit(name, sample.values.shape, sample.channels_last, network)
-    if not 0 <= sample.label < network.output_size:
-        raise InputError(
-            f"{name} has label {sample.label},"
-            f" but the classes of {network.path} are 0 to {network.output_size - 1}"
-        )
+    question.requirement.check_sample(name, sample, network)
     if not np.isfinite(sample.values).all():
         raise InputError(f"{name} has a value that is not finite")
-    lowest, highest = sample.values.min(), sample.values.max()
-    if isinstance(question, Ball | Radius) and question.clip and not 0 <= lowest <= highest <= 1:
-        raise InputError(
-            f"{name} has values from {lowest:g} to {highest:g}, outside the clipping range [0, 1];"
-            " set pixel_max to scale them, or clip = false"
-        )
+    question.check(name)

@@ -3,52 +3,15 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import ValidationError
 
-from certbench.errors import InputError, suggestion
+from certbench.errors import InputError
 from certbench.formats.files import read_text
-from certbench.formats.rows import column_name
+from certbench.problem.keys import Table
 
-_Table = TypeVar("_Table", bound="Table")
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, strict=True, allow_inf_nan=False, str_strip_whitespace=True
-    )
-
-    @classmethod
-    def spelling(cls, key: str) -> str:
-        """The field that a key stands for."""
-        return key
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_keys_and_words(cls, table: Any) -> Any:
-        if not isinstance(table, dict):
-            return table
-        values = {}
-        for key, value in table.items():
-            if (name := cls.spelling(key)) not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggestion(key, cls.model_fields)}")
-            if name in values:
-                raise ValueError(f"{name} is given twice")
-            words = {column_name(word): word for word in _words(cls.model_fields[name].annotation)}
-            if words and isinstance(value, str):
-                if column_name(value) not in words:
-                    hint = suggestion(value, words.values())
-                    raise ValueError(f"{name} cannot be {value[:80]!r}; {hint}")
-                value = words[column_name(value)]
-            values[name] = value
-        return values
-
-
-def _words(annotation: object) -> list[str]:
-    """The choices of a field that is a Literal, alone or in a union."""
-    literals = [kind for kind in (annotation, *get_args(annotation)) if get_origin(kind) is Literal]
-    return [word for kind in literals for word in get_args(kind) if isinstance(word, str)]
+_Table = TypeVar("_Table", bound=Table)
 
 
 def validated(kind: type[_Table], document: dict[str, Any], path: Path) -> _Table:

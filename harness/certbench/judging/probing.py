@@ -8,10 +8,9 @@ import numpy as np
 from numpy.random import Generator
 
 from certbench.problem.arrays import Floats
-from certbench.problem.ball import Ball
-from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
-from certbench.problem.geometric import Geometric
+from certbench.problem.formula import And, Formula, Inequality, InputBounds
 from certbench.problem.network import Network
+from certbench.problem.task import Labelled, Question
 
 _FEWEST_POINTS, _MOST_POINTS = 3, 24
 # Work is counted in multiplications of a network. All points together get a few milliseconds.
@@ -31,24 +30,22 @@ def network_work(network: Network) -> int:
     )
 
 
-def probe_points(
-    question: Property | Ball | Geometric, networks: Iterable[Network]
-) -> Iterator[Floats]:
+def probe_points(question: Question, networks: Iterable[Network]) -> Iterator[Floats]:
     """Candidate witnesses. The same question always gets the same ones, and a large one fewer."""
     random = np.random.default_rng(0)
     work = sum(network_work(one) + _WORK_PER_INPUT * one.input_size for one in networks)
-    if isinstance(question, Property):
-        work += _WORK_PER_INEQUALITY * _count_inequalities(question.formula)
-    count = min(max(_WORK // max(work, 1), _FEWEST_POINTS), _MOST_POINTS)
-    if not isinstance(question, Property):
-        points = _in_box(*question.box(), random)
-        if isinstance(question, Ball):
-            points = (_pulled_inside(question, point) for point in points)
-        return itertools.islice(points, count)
+    if isinstance(question, Labelled):
+        points = map(question.pulled_inside, _in_box(*question.box(), random))
+        return itertools.islice(points, _affordable(work))
+    count = _affordable(work + _WORK_PER_INEQUALITY * _count_inequalities(question.formula))
     size = question.input_size
     regions = [_meeting(own, size, random) for own in _cases(question.formula, size, count, random)]
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(*regions))
     return itertools.islice((point for point in in_turn if point is not None), count)
+
+
+def _affordable(work: int) -> int:
+    return min(max(_WORK // max(work, 1), _FEWEST_POINTS), _MOST_POINTS)
 
 
 def _in_box(lower: Floats, upper: Floats, random: Generator) -> Iterator[Floats]:
@@ -60,14 +57,6 @@ def _in_box(lower: Floats, upper: Floats, random: Generator) -> Iterator[Floats]
         yield np.where(random.random(lower.size) < 0.5, lower, upper)
         shares = random.random(lower.size)
         yield ((1 - shares) * lower + shares * upper).clip(lower, upper)
-
-
-def _pulled_inside(ball: Ball, point: Floats) -> Floats:
-    centre = ball.sample.values.ravel()
-    if ball.norm == "linf" or (distance := float(np.linalg.norm(point - centre))) <= ball.epsilon:
-        return point
-    share = (1 - 1e-9) * ball.epsilon / distance  # so that rounding leaves it inside
-    return (centre + share * (point - centre)).clip(*ball.box())
 
 
 def _count_inequalities(formula: Formula) -> int:

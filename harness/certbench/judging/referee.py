@@ -12,7 +12,7 @@ from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.loading import load_question
 from certbench.formats.onnx_file import read_network
 from certbench.judging.probing import probe_points
-from certbench.judging.replay import measure, network_input, replay, violates
+from certbench.judging.replay import measure, replay, violates
 from certbench.judging.rounding import is_rounding_only
 from certbench.judging.widening import WideRuntime
 from certbench.network.runtime import Runtime, evaluate
@@ -39,13 +39,12 @@ class Referee:
         self._widen = lru_cache(maxsize=2)(WideRuntime)
 
     def misclassifies(self, instance: Instance) -> bool:
-        """Whether a labelled input is wrong without any perturbation. A tie is wrong."""
+        """Whether a labelled input fails its requirement without any perturbation."""
         networks, question = self.load(instance)
         assert isinstance(question, Labelled)
         sample = question.sample
-        margin = sample.margin(
-            evaluate(self._runtimes_of(networks), sample.network_input(sample.values))
-        )
+        outputs = evaluate(self._runtimes_of(networks), sample.network_input(sample.values))
+        margin = question.requirement.margin(sample, outputs)
         if not math.isfinite(margin):
             raise InputError(f"{instance.name}: the network's output on it is not finite")
         return margin <= 0
@@ -71,7 +70,7 @@ class Referee:
             measured = Replay(False, f"the witness cannot be replayed: {error}", checked=False)
         if measured.excess is None:
             return measured, Witness(inputs, np.empty(0), claimed)
-        witness = Witness(inputs, evaluate(runtimes, network_input(question, inputs)), claimed)
+        witness = Witness(inputs, evaluate(runtimes, question.network_input(inputs)), claimed)
         if isinstance(question, Property) and question.version != "1.0":
             declarations = json.dumps([asdict(one) for one in question.declarations])
             measured = replace(measured, declarations=declarations)

@@ -1,17 +1,12 @@
 """Tells a violation that is the network's own from one that only the runtime's rounding makes."""
 
-import math
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 
 import numpy as np
 
 from certbench.judging.probing import network_work
-from certbench.judging.replay import judged, network_input
 from certbench.judging.widening import WideRuntime
 from certbench.network.runtime import Runtime, evaluate
-from certbench.problem.arrays import Floats
-from certbench.problem.formula import And, Formula, Inequality, InputBounds, Property
 from certbench.problem.row import Witness
 from certbench.problem.task import Question
 
@@ -31,15 +26,15 @@ def is_rounding_only(
     """Whether a valid witness is none in float64. In doubt it is not, so no fault is excused."""
     scale = float(np.abs(witness.outputs).max(initial=0.0))
     is_large = sum(network_work(one.network) for one in runtimes.values()) > _LARGE_WORK
-    if is_large and _depth(question, witness) > _DEEP * scale:
+    if is_large and question.depth(witness) > _DEEP * scale:
         return False
-    inputs = network_input(question, witness.inputs)
+    inputs = question.network_input(witness.inputs)
     try:
         wide = {name: widen(runtime) for name, runtime in runtimes.items()}
         outputs = evaluate(wide, inputs)
         if not np.isfinite(outputs).all():
             return False
-        precise = judged(question, witness.inputs, outputs)
+        precise = question.judge(witness.inputs, outputs)
         if precise.valid:
             return False
         is_ordered = any(one.saturates for one in wide.values())
@@ -49,23 +44,3 @@ def is_rounding_only(
         return all(map(WideRuntime.is_faithful, wide.values(), np.split(inputs, ends[:-1])))
     except Exception:  # the errors of onnx's evaluator share no narrower base
         return False
-
-
-def _depth(question: Question, witness: Witness) -> float:
-    """About how far the outputs can move and still be a violation."""
-    if not isinstance(question, Property):
-        return -question.sample.margin(witness.outputs)
-    values = np.concatenate([witness.inputs, witness.outputs])
-    return _room(question.formula, values, question.input_size)
-
-
-def _room(formula: Formula, values: Floats, inputs: int) -> float:
-    if not isinstance(formula, InputBounds | Inequality):
-        parts = (_room(part, values, inputs) for part in formula.parts)
-        return min(parts, default=math.inf) if isinstance(formula, And) else max(parts, default=0)
-    if isinstance(formula, Inequality):
-        factors = [abs(factor) for monomial, factor in formula.terms if max(monomial) >= inputs]
-        if factors:
-            room = -formula.excess(values) / sum(factors, Fraction(0))
-            return float(min(max(room, Fraction(0)), Fraction(1e300)))
-    return math.inf if formula.holds(values) else 0.0

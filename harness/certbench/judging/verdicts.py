@@ -129,9 +129,9 @@ def _with_bounds(row: Row, radius: Radius, timely: Answer | None, outcome: Outco
 def unproved_boxes(row: Row, outcome: Outcome) -> Floats | None:
     """What the verifier had left to prove within its limits, if that fits the question."""
     answer = outcome.timely_answer
-    if answer is None or answer.unproved is None or row.geometry is None:
+    if answer is None or answer.unproved is None or not row.parameters:
         return None
-    return answer.unproved if answer.unproved.shape[2] == len(row.geometry.parameters) else None
+    return answer.unproved if answer.unproved.shape[2] == len(row.parameters) else None
 
 
 def _verdict(outcome: Outcome, measured: Replay | None) -> tuple[Verdict, str]:

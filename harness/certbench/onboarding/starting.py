@@ -21,7 +21,8 @@ from certbench.formats.suites.toml_suite import read_benchmark
 from certbench.network.runtime import Runtime
 from certbench.onboarding.accuracy import count_correct, find_remedy
 from certbench.onboarding.support import support_remarks
-from certbench.onboarding.template import QUESTIONS, assignment, suite_text
+from certbench.onboarding.template import assignment, suite_text
+from certbench.problem.kinds import perturbation_of
 from certbench.problem.network import Network
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
@@ -58,7 +59,7 @@ class _Draft:
 
         def asking(about_images: bool) -> dict[str, Any]:
             usual = {"transform": "R(10)"} if about_images else {"radius": "l2"}
-            return keys if keys.keys() & QUESTIONS else keys | usual
+            return keys if perturbation_of(keys) else keys | usual
 
         # Only reading the data shows how much there is, and whether it holds images.
         first = self.write(asking(not is_table), not is_table)

@@ -5,8 +5,6 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-QUESTIONS = ("transform", "ball", "radius")
-
 # Keys under a comment. One that is not set is shown as a comment, with this example.
 _Group = tuple[str, dict[str, Any]]
 

@@ -13,7 +13,6 @@ import onnx
 from onnx import helper
 
 from certbench.formats.layout import image_shape
-from certbench.formats.suites.transform import parse_transform
 from certbench.network.runtime import Runtime
 from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration
@@ -24,6 +23,7 @@ from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.task import Labelled
+from certbench.problem.transform_notation import parse_transform
 from certbench.problem.verdict import Verdict
 from certbench.running.job import Job
 from certbench.running.options import Options

@@ -7,6 +7,7 @@ and then the outputs in the same way.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 from certbench.problem.arrays import Floats, Indices
 from certbench.problem.network import Port
+from certbench.problem.row import LARGEST, Replay, Witness, positive_excess
 
 Monomial = tuple[int, ...]  # the variables that are multiplied; one in a linear term
 
@@ -113,3 +115,69 @@ class Property:
     @property
     def output_size(self) -> int:
         return sum(port.size for network in self.declarations for port in network.outputs)
+
+    @property
+    def witness_size(self) -> int:
+        return self.input_size
+
+    def obstacle(self, witness: Floats) -> str:
+        return ""
+
+    def network_input(self, witness: Floats) -> Floats:
+        return witness
+
+    def is_violation(self, witness: Floats, outputs: Floats) -> bool:
+        return self.formula.holds(np.concatenate([witness, outputs]))
+
+    def judge(self, witness: Floats, outputs: Floats) -> Replay:
+        """Whether a witness shows a violation if these are the outputs, or by what it misses."""
+        if self.formula.holds(values := np.concatenate([witness, outputs])):
+            return Replay(True, input_excess=0.0, excess=0.0)
+        input_excess = _excess(self.formula, values, self.input_size)
+        return Replay.missed(input_excess, _excess(self.formula, values, values.size))
+
+    def depth(self, witness: Witness) -> float:
+        """About how far the outputs can move and still be a violation."""
+        values = np.concatenate([witness.inputs, witness.outputs])
+        return _room(self.formula, values, self.input_size)
+
+    def cast_excess(self, witness: Witness, ports: Sequence[Port]) -> float | None:
+        """`Replay.cast_excess`, for networks with these inputs."""
+        parts = np.split(witness.inputs, np.cumsum([port.size for port in ports])[:-1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = [part.astype(port.element_type) for port, part in zip(ports, parts, strict=True)]
+        values = np.concatenate([*cast, witness.outputs], dtype=np.float64)
+        if not np.isfinite(values).all():
+            return None
+        if self.formula.holds(values):
+            return 0.0
+        excess = _excess(self.formula, values, self.input_size, enforce_rest=True)
+        return positive_excess(excess) if excess < LARGEST else None
+
+
+def _excess(formula: Formula, values: Floats, count: int, enforce_rest: bool = False) -> float:
+    """The least tolerance that satisfies the constraints on the first `count` variables.
+
+    The other constraints are ignored, or with `enforce_rest` must hold as they are.
+    """
+    if isinstance(formula, InputBounds):
+        chosen = values[formula.variables]
+        return float(np.maximum(formula.lower - chosen, chosen - formula.upper).max(initial=0.0))
+    if isinstance(formula, Inequality):
+        if any(max(monomial) >= count for monomial, _ in formula.terms):
+            return LARGEST if enforce_rest and not formula.holds(values) else 0.0
+        return float(min(max(formula.excess(values), Fraction(0)), Fraction(LARGEST)))
+    parts = [_excess(part, values, count, enforce_rest) for part in formula.parts]
+    return max(parts, default=0.0) if isinstance(formula, And) else min(parts, default=LARGEST)
+
+
+def _room(formula: Formula, values: Floats, inputs: int) -> float:
+    if not isinstance(formula, InputBounds | Inequality):
+        parts = (_room(part, values, inputs) for part in formula.parts)
+        return min(parts, default=math.inf) if isinstance(formula, And) else max(parts, default=0)
+    if isinstance(formula, Inequality):
+        factors = [abs(factor) for monomial, factor in formula.terms if max(monomial) >= inputs]
+        if factors:
+            room = -formula.excess(values) / sum(factors, Fraction(0))
+            return float(min(max(room, Fraction(0)), Fraction(1e300)))
+    return math.inf if formula.holds(values) else 0.0

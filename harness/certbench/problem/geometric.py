@@ -1,39 +1,124 @@
 """Robustness to a range of geometric transformations, and the reference renderer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
+from certbench.errors import InputError
 from certbench.problem.arrays import Floats
+from certbench.problem.keys import SuiteTable
+from certbench.problem.labelled import Labelled
+from certbench.problem.row import Ranges, Terms
 from certbench.problem.sample import Sample
-from certbench.problem.transformations import TRANSFORMATIONS, Number, Transformation
+from certbench.problem.transform_notation import format_transform, parameter_names, parse_transform
+from certbench.problem.transformations import TRANSFORMATIONS, Number, Step, Transformation
+from certbench.text import exact
+
+__all__ = ["Geometric", "Interpolation", "Step"]
 
 Interpolation = Literal["bilinear", "nearest"]
 
 
-@dataclass(frozen=True)
-class Step:
-    name: str  # in TRANSFORMATIONS
-    ranges: tuple[tuple[float, float], ...]  # one for each parameter
-
-
 @dataclass(frozen=True, eq=False)
-class Geometric:
-    """Does another class tie or win for some parameters in range?
+class Geometric(Labelled):
+    """Does the requirement fail for some parameters in range?
 
-    A pixel is clip(shade(the image at the pixel's source)). Noise is then added, and clipped too.
     A witness is the parameters in the order of the steps, followed by the noise if there is any.
     """
 
-    sample: Sample
+    key = "transform"
+    excludes = ("table",)
+    parts = (Step,)
+    extent = "under every transformation in the range"
+
+    class Keys(SuiteTable):
+        transform: str | None = None
+        interpolation: Interpolation = "bilinear"
+        fill: float = Field(0.0, ge=0, le=1)
+        noise: float = Field(0.0, ge=0, le=1)
+
+    @dataclass(eq=False)
+    class Renderer:
+        """The one definition of a transformed pixel, on arrays, tensors or enclosures.
+
+        An enclosure overrides the stages that it can bound better than its arithmetic would.
+        """
+
+        question: "Geometric"
+        maths: Any  # has sin, cos and reciprocal
+        x: Number  # the pixels' positions, from the image's centre
+        y: Number
+        parameters: Sequence[Number]
+        image: Callable[[Number, Number], Number]  # the sample, interpolated at (x, y)
+        noise: Number = None
+
+        def render(self) -> Number:
+            value = self.interpolate(*self.locate())
+            value = self.clip(self.shade(value) if self.question.is_shaded else value)
+            return value if self.noise is None else self.clip(value + self.noise)
+
+        def locate(self) -> tuple[Number, Number]:
+            return self.question.source(self.maths, self.x, self.y, self.parameters)
+
+        def interpolate(self, x: Number, y: Number) -> Number:
+            return self.image(x, y)
+
+        def shade(self, value: Number) -> Number:
+            return self.question.shade(value, self.parameters)
+
+        def clip(self, value: Number) -> Number:
+            return value.clip(0, 1)
+
     steps: tuple[Step, ...]
     interpolation: Interpolation = "bilinear"
     fill: float = 0.0  # the value outside the image, in [0, 1]
     noise: float = 0.0  # l∞
+
+    @classmethod
+    def read(cls, keys: Any, sample: Sample, name: str, source: Path) -> Self:
+        steps = parse_transform(keys.transform)
+        if sample.values.ndim == 1:
+            raise InputError(
+                f"{source} holds feature vectors, and a transform needs images; if they are"
+                " flattened images, set image_shape = [channels, height, width]"
+            )
+        lowest, highest = sample.values.min(), sample.values.max()
+        if not 0 <= lowest <= highest <= 1:
+            raise InputError(
+                f"{name} has values from {lowest:g} to {highest:g}, but a transform needs pixels"
+                " in [0, 1]; set pixel_max to scale them, and leave normalising to normalize"
+            )
+        return cls(sample, steps, keys.interpolation, keys.fill, keys.noise)
+
+    def terms(self) -> Terms:
+        rendering = {"interpolation": self.interpolation, "fill": self.fill, "noise": self.noise}
+        return {"transform": format_transform(self.steps), **rendering}
+
+    @classmethod
+    def describe(cls, terms: Terms) -> str:
+        return (
+            f"{terms['transform']} with {terms['interpolation']} interpolation, "
+            f"fill {exact(terms['fill'])} and noise {exact(terms['noise'])}"
+        )
+
+    @property
+    def parameters(self) -> Ranges:
+        return dict(zip(parameter_names(self.steps), self.ranges, strict=True))
+
+    def obstacle(self, witness: Floats) -> str:
+        """Outside its range a transformation may have no inverse, and so no image to run."""
+        if (outside := self.outside(witness)) > 0:
+            return f"the witness lies {outside:.3g} outside the transform's range"
+        return ""
+
+    def perturbed(self, witness: Floats) -> Floats:
+        return self.render(witness)
 
     @property
     def ranges(self) -> list[tuple[float, float]]:
@@ -92,17 +177,14 @@ class Geometric:
         # Near a half pixel, rounding would otherwise shift some columns and not others.
         for axis in self.whole_shifts:
             parameters[axis] = np.float64(self.whole_shift(parameters[axis]))
-        middle_row, middle_column = (np.array(image.shape[1:]) - 1) / 2
-        rows, columns = np.indices(image.shape[1:])
-        x, y = self.source(np, columns - middle_column, rows - middle_row, parameters)
-        values = self._interpolate(y + middle_row, x + middle_column)
-        rendered: Floats = np.clip(self.shade(values, parameters), 0, 1)
-        if self.noise:
-            rendered = (rendered + witness[count:].reshape(image.shape)).clip(0, 1)
-        return rendered
+        y, x = np.indices(image.shape[1:]) - (np.array(image.shape[1:])[:, None, None] - 1) / 2
+        noise = witness[count:].reshape(image.shape) if self.noise else None
+        return np.asarray(self.Renderer(self, np, x, y, parameters, self._image, noise).render())
 
-    def _interpolate(self, rows: Floats, columns: Floats) -> Floats:
+    def _image(self, x: Floats, y: Floats) -> Floats:
         _, height, width = self.sample.values.shape
+        rows: Floats = y + (height - 1) / 2
+        columns: Floats = x + (width - 1) / 2
         framed = np.pad(self.sample.values, [(0, 0), (1, 1), (1, 1)], constant_values=self.fill)
 
         def pixel(row: Floats, column: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -44,3 +45,7 @@ class Network:
     @property
     def output_size(self) -> int:
         return sum(port.size for port in self.outputs)
+
+
+def describe_ports(ports: Sequence[Port]) -> str:
+    return ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)

@@ -1,7 +1,10 @@
 """The stored result of one verifier on one instance."""
 
+import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from certbench.problem.arrays import Floats
 from certbench.problem.verdict import DECISIONS, Verdict
@@ -9,6 +12,18 @@ from certbench.problem.verdict import DECISIONS, Verdict
 Key = tuple[str, int, str]  # benchmark, index, verifier
 Place = tuple[str, int]  # benchmark and index
 Contents = tuple[str, str]  # the digests of networks and question: an instance under any name
+Ranges = Mapping[str, tuple[float, float]]  # of parameters, by name and in a witness's order
+Terms = Mapping[str, Any]  # suite keys, dotted as in "ball.norm", with values that JSON can hold
+
+LARGEST = sys.float_info.max  # stands for infinity, which JSON lacks
+# Format 1 has fields of its own for these terms: in a row, and in its Geometry.
+TERM_FIELDS = {
+    "ball.norm": "ball_norm",
+    "radius": "radius_norm",
+    "ball.epsilon": "epsilon",
+    "clip": "clip",
+}
+GEOMETRY_TERMS = ("transform", "interpolation", "fill", "noise")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +60,20 @@ class Replay:
     rounding_only: bool = False
     probed: bool = False  # whether the harness found it, by trying the region of an `unsat`
 
+    @classmethod
+    def missed(cls, input_excess: float, excess: float) -> Self:
+        reason = (
+            f"the witness lies {input_excess:.3g} outside the input region"
+            if input_excess > 0
+            else f"the witness misses the violation by {excess:.3g}"
+        )
+        return cls(False, reason, input_excess, excess)
+
+
+def positive_excess(excess: float) -> float:
+    """A strict inequality fails at its limit, so a tolerance of zero must not admit that."""
+    return min(max(excess, math.ulp(0.0)), LARGEST)
+
 
 @dataclass(frozen=True, slots=True)
 class Ruling:
@@ -62,7 +91,7 @@ class Geometry:
     interpolation: str
     fill: float
     noise: float
-    parameters: Mapping[str, tuple[float, float]]  # the range of each, in a witness's order
+    parameters: Ranges
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +135,9 @@ class Row:
     ball_norm: str = ""  # "" unless the question is a ball
     epsilon: float | None = None
     clip: bool | None = None  # whether a ball or a radius keeps values in [0, 1]
+    # What the fields above do not hold. Read all through `terms` and `parameters`.
+    other_terms: Terms = field(default_factory=dict)
+    other_parameters: Ranges = field(default_factory=dict)
     label: int | None = None
     # The network gets (value − mean) / std. Both are empty where that changes nothing.
     mean: tuple[float, ...] = ()
@@ -141,6 +173,23 @@ class Row:
     @property
     def contents(self) -> Contents:
         return self.network_digest, self.question_digest
+
+    @property
+    def terms(self) -> Terms:
+        """The suite keys that state its perturbation and requirement."""
+        found = {term: getattr(self, name) for term, name in TERM_FIELDS.items()}
+        found |= {term: getattr(self.geometry, term, None) for term in GEOMETRY_TERMS}
+        if self.epsilon is None or not self.ball_norm:  # half of a ball states nothing
+            del found["ball.norm"], found["ball.epsilon"]
+        return {k: v for k, v in found.items() if v not in (None, "")} | dict(self.other_terms)
+
+    @property
+    def parameters(self) -> Ranges:
+        return self.geometry.parameters if self.geometry else self.other_parameters
+
+    def named(self, witness: Floats) -> dict[str, float]:
+        """A witness's parameters. Other values, such as noise, may follow them."""
+        return dict(zip(self.parameters, map(float, witness), strict=False))
 
     @property
     def wrong(self) -> bool:

@@ -6,13 +6,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from certbench.problem.ball import Ball
 from certbench.problem.formula import Property
-from certbench.problem.geometric import Geometric
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
-from certbench.problem.radius import Radius
 
-Labelled = Ball | Geometric | Radius  # the questions about a labelled input
+__all__ = ["Labelled", "Prepared", "Question", "Task"]
+
 Question = Property | Labelled
 Prepared = Mapping[str, NDArray[Any]]
 

@@ -32,6 +32,12 @@ class Transformation:
     shade: Callable[..., Number] | None = None
 
 
+@dataclass(frozen=True)
+class Step:
+    name: str  # in TRANSFORMATIONS
+    ranges: tuple[tuple[float, float], ...]  # one for each parameter
+
+
 def _unrotate(maths: Any, x: Number, y: Number, degrees: Number) -> tuple[Number, Number]:
     angle = degrees * (math.pi / 180)
     cos, sin = maths.cos(angle), maths.sin(angle)

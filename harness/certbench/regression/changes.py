@@ -10,17 +10,8 @@ from certbench.regression.pairing import Pair
 from certbench.regression.peers import Peers, falsifies
 
 TIMING_NOISE = 1.0  # seconds
-# The fields that state a question, under the names of a suite's keys.
-_STATED = {
-    "ball_norm": "ball.norm",
-    "radius_norm": "radius",
-    "epsilon": "ball.epsilon",
-    "clip": "clip",
-    "label": "label",
-    "mean": "normalize.mean",
-    "std": "normalize.std",
-}
-_GEOMETRIC = ("transform", "interpolation", "fill", "noise")
+# The fields that state a sample, under the names of a suite's keys.
+_STATED = {"label": "label", "mean": "normalize.mean", "std": "normalize.std"}
 
 
 def judge_added(row: Row) -> Finding:
@@ -166,11 +157,11 @@ def _difference(pair: Pair) -> str:
     old, new = pair
     if not (old.labelled or new.labelled):
         return "the contents of its property are not the baseline's"
-    values = []
+    before, after = old.terms, new.terms
+    values = [(key, before.get(key), after.get(key)) for key in {**before, **after}]
+    values = values if before and after else []
     if old.label is not None and new.label is not None:
         values += [(key, getattr(old, name), getattr(new, name)) for name, key in _STATED.items()]
-    if old.geometry and new.geometry:
-        values += [(k, getattr(old.geometry, k), getattr(new.geometry, k)) for k in _GEOMETRIC]
     changed = [f"{key} {_shown(then)} → {_shown(now)}" for key, then, now in values if then != now]
     return "; ".join(changed) or "its input or region is not the baseline's"
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from certbench.problem.row import Row
+from certbench.problem.ball import Ball
+from certbench.problem.kinds import perturbation_of, requirement_of
+from certbench.problem.requirement import CLASS_STAYS
+from certbench.problem.row import Row, Terms
 from certbench.text import abridged, grouped
 
 FIELDS = ("networks", "question", "unsat_means", "ball_norm", "epsilon", "clip", "mean", "std")
 _FILES_NAMED = 3
 _VALUES_SHOWN = 4
-_LEVELS = 255
 _EXACTLY = "in real arithmetic"
-_HOLDS = "the label outscores every other class"
 
 
 @dataclass(frozen=True)
@@ -90,40 +91,29 @@ def region_fields(row: Row) -> dict[str, object]:
 
 
 def question_text(row: Row) -> str:
-    if shape := row.geometry:
-        text = (
-            f"{shape.transform} with {shape.interpolation} interpolation, "
-            f"fill {_exact(shape.fill)} and noise {_exact(shape.noise)}"
-        )
-    elif row.radius_norm:
-        text = f"the largest {row.radius_norm} ball around the input"
-    elif row.epsilon is not None:
-        text = f"{row.ball_norm} ball of ε = {_exact(row.epsilon)} around the input"
+    terms = row.terms
+    if kind := perturbation_of(terms):
+        text = kind.describe(terms)
     elif row.labelled:
         text = "a region around the input, whose norm and ε were not recorded"
     else:
         return f"VNN-LIB property {row.property_file}" if row.property_file else ""
-    if row.clip is not None:
-        text += ", clipped to [0, 1]" if row.clip else ", not clipped"
     if row.mean:
         mean, std = (abridged(values, _VALUES_SHOWN, "g") for values in (row.mean, row.std))
         text += f", then normalised with mean ({mean}) and std ({std})"
-    return text
+    is_usual = requirement_of(terms) is CLASS_STAYS
+    return text if is_usual else f"{text}; it requires that {_required(terms)}"
 
 
 def unsat_means(row: Row) -> str:
-    if row.radius_norm:
-        return f"{_HOLDS} at every point nearer than the lower bound, {_EXACTLY}"
-    if row.geometry:
-        return f"{_HOLDS} under every transformation in the range, {_EXACTLY}"
-    if row.labelled:
-        return f"{_HOLDS} at every point of the ball, {_EXACTLY}"
-    return f"no input gives the violation that the VNN-LIB file asserts, {_EXACTLY}"
+    kind = perturbation_of(terms := row.terms)
+    if not (kind or row.labelled):
+        return f"no input gives the violation that the VNN-LIB file asserts, {_EXACTLY}"
+    # The first stores recorded no terms for a ball.
+    extent = kind.extent if kind else "at every point of the region" if terms else Ball.extent
+    return f"{_required(terms)} {extent}, {_EXACTLY}"
 
 
-def _exact(value: float) -> str:
-    """Never rounded, since a certificate for one ε says nothing of a larger one."""
-    if float(short := f"{value:g}") == value:
-        return short
-    levels = round(value * _LEVELS, 0)
-    return f"{levels:.0f}/{_LEVELS}" if levels / _LEVELS == value else repr(value)
+def _required(terms: Terms) -> str:
+    requirement = requirement_of(terms)
+    return requirement.describe() if requirement else "a condition unknown to this certbench holds"

@@ -3,14 +3,10 @@
 import json
 import sqlite3
 import zlib
-from dataclasses import asdict
+from dataclasses import replace
 
-import numpy as np
-
-from certbench.problem.ball import Ball
-from certbench.problem.geometric import Geometric, Step
-from certbench.problem.radius import Radius
-from certbench.problem.sample import Sample
+from certbench.problem.codec import TYPE, decode, encode
+from certbench.problem.kinds import question_records
 from certbench.problem.task import Labelled
 from certbench.store.database import VECTOR_TYPE, has_table
 
@@ -18,23 +14,16 @@ from certbench.store.database import VECTOR_TYPE, has_table
 _TABLE = """CREATE TABLE IF NOT EXISTS questions (
     digest TEXT PRIMARY KEY, kind TEXT NOT NULL, record TEXT NOT NULL, clean BLOB NOT NULL
 )"""
-_KINDS: dict[str, type[Labelled]] = {"Ball": Ball, "Geometric": Geometric, "Radius": Radius}
 
 
 def insert_question(database: sqlite3.Connection, digest: str, question: Labelled) -> None:
-    record = asdict(question)
-    values = record["sample"].pop("values")
-    text = json.dumps(record | {"shape": values.shape}, default=lambda number: number.item())
+    """In format 1 the type has a column, and `clean` begins with the sample in VECTOR_TYPE."""
+    values = question.sample.values.astype(VECTOR_TYPE)
+    record, arrays = encode(replace(question, sample=replace(question.sample, values=values)))
+    kind, text = record.pop(TYPE), json.dumps(record | {"shape": values.shape})
     database.execute(_TABLE)
-    database.execute(
-        "INSERT OR IGNORE INTO questions VALUES (?, ?, ?, ?)",
-        (
-            digest,
-            type(question).__name__,
-            text,
-            zlib.compress(values.astype(VECTOR_TYPE).tobytes()),
-        ),
-    )
+    stored = digest, kind, text, zlib.compress(arrays)
+    database.execute("INSERT OR IGNORE INTO questions VALUES (?, ?, ?, ?)", stored)
 
 
 def select_questions(database: sqlite3.Connection) -> dict[str, Labelled]:
@@ -46,17 +35,10 @@ def select_questions(database: sqlite3.Connection) -> dict[str, Labelled]:
 
 def _question(kind: str, text: str, clean: bytes) -> Labelled:
     record = json.loads(text)
-    values = np.frombuffer(zlib.decompress(clean), VECTOR_TYPE).reshape(record.pop("shape"))
-    sample = record["sample"]
-    record["sample"] = Sample(
-        values,
-        sample["label"],
-        tuple(sample["mean"]),
-        tuple(sample["std"]),
-        sample["channels_last"],
-    )
-    if "steps" in record:
-        record["steps"] = tuple(
-            Step(step["name"], tuple(map(tuple, step["ranges"]))) for step in record["steps"]
-        )
-    return _KINDS[kind](**record)
+    # The first stores named neither the sample's array nor the types of the inner records.
+    values = {TYPE: "array", "element": VECTOR_TYPE, "shape": record.pop("shape"), "at": 0}
+    record["sample"] |= {TYPE: "Sample", "values": values}
+    for step in record.get("steps", ()):
+        step.setdefault(TYPE, "Step")
+    question: Labelled = decode(record | {TYPE: kind}, zlib.decompress(clean), question_records())
+    return question

@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from certbench.formats.suites.transform import parse_transform
 from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
+from certbench.problem.transform_notation import parse_transform
 from tests.locations import REFERENCE_DATA, needs_reference_data
 
 TENTHS = np.arange(1, 10).reshape(1, 3, 3) / 10

@@ -11,10 +11,10 @@ from certbench.adapters.external.sandbox import MAX_ANSWER_BYTES
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, decode, read_hashed
 from certbench.formats.vnnlib.witness import parse_witness
-from certbench.formats.vnnlib.writing import ball_point, declare, upgrade, write_ball
+from certbench.formats.vnnlib.writing import box_point, declare, upgrade, write_box
 from certbench.problem.answer import Answer
-from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Declaration, Property
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 from certbench.problem.task import Task
 from certbench.problem.verdict import Verdict
@@ -45,14 +45,13 @@ class Files:
 
 
 def write_files(task: Task, folder: Path, version: str) -> Files:
-    """A ball is written in `version`. A 1.0 file is translated if that is 2.0."""
+    """A labelled question is written in `version`. A 1.0 file is translated if that is 2.0."""
     question, first = task.question, next(iter(task.networks.values()))
     declarations: tuple[Declaration, ...] = (declare(first, version),)
-    if isinstance(question, Ball):
-        specification = _place(folder / "vnnlib", Path("ball.vnnlib"))
-        specification.write_text(write_ball(question, first, version), encoding="utf-8")
+    if isinstance(question, Labelled):
+        specification = _place(folder / "vnnlib", Path(f"{question.key}.vnnlib"))
+        specification.write_text(write_box(question, first, version), encoding="utf-8")
     else:
-        assert isinstance(question, Property)  # `supports` refuses the rest
         specification = _place(folder / "vnnlib", question.path)
         contents, _ = read_hashed(question.path, MAX_FILE_BYTES, question.digest)
         if (question.version, version) == ("1.0", "2.0"):
@@ -115,7 +114,7 @@ def _witnessed(text: str, files: Files) -> Answer:
     except InputError as error:
         return Answer(Verdict.SAT, reason=str(error))
     question = files.task.question
-    witness = ball_point(question, inputs) if isinstance(question, Ball) else inputs
+    witness = box_point(question, inputs) if isinstance(question, Labelled) else inputs
     return Answer(Verdict.SAT, witness, outputs=outputs)
 
 

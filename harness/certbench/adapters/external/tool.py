@@ -32,9 +32,8 @@ from certbench.adapters.external.variables import (
 from certbench.adapters.fingerprint import Fingerprint
 from certbench.errors import InputError
 from certbench.problem.answer import Answer
-from certbench.problem.ball import Ball
 from certbench.problem.formula import Property
-from certbench.problem.task import Task
+from certbench.problem.task import Question, Task
 from certbench.problem.verdict import Verdict
 
 # How CUDA, torch, JAX, Python, Java and C++ say that an allocation failed.
@@ -164,11 +163,12 @@ class Tool(Verifier):
         """
         self._scratch, self._charge, self._hidden = scratch, charge, hidden
 
+    def unlisted(self, question: Question) -> str | None:
+        """A tool is given the whole question in VNN-LIB, so it need not know the kind."""
+        return None
+
     def supports(self, task: Task) -> str | None:
-        question = task.question
-        if isinstance(question, Property) or (
-            isinstance(question, Ball) and question.norm == "linf"
-        ):
+        if isinstance(task.question, Property) or task.question.is_box:
             return None
         return "an external tool takes only VNN-LIB properties and l∞ balls"
 

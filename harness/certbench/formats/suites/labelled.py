@@ -1,6 +1,7 @@
 """Turns a benchmark of images or features into a question about each sample."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from certbench.errors import InputError
@@ -13,12 +14,10 @@ from certbench.formats.listed_files import Finder
 from certbench.formats.onnx_file import read_network
 from certbench.formats.suites.schema import BenchmarkTable
 from certbench.formats.suites.selection import Selection
-from certbench.formats.suites.transform import parse_transform
 from certbench.formats.vnncomp.instances_csv import DEFAULT_TIMEOUT
-from certbench.problem.ball import Ball
-from certbench.problem.geometric import Geometric
+from certbench.problem.kinds import perturbation_of
 from certbench.problem.network import Network
-from certbench.problem.radius import Radius
+from certbench.problem.requirement import CLASS_STAYS
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance
 from certbench.problem.task import Labelled
@@ -42,18 +41,13 @@ def read_labelled(
 ) -> tuple[list[Instance], int]:
     """The selected instances, and the number of samples in the file."""
     source = table.table or table.images
-    assert table.network and source  # noqa: PT018 (the schema checks them)
-    steps = () if table.transform is None else parse_transform(table.transform)
+    kind = perturbation_of(table.model_fields_set)
+    assert table.network and source and kind  # noqa: PT018 (the schema checks them)
+    requirement = getattr(table, "require", CLASS_STAYS)
     network = read_network(finder.file(table.network))
-    check_classifier(network)
+    check_classifier(network, requirement)
     path = finder.file(source) if table.table else finder.file_or_folder(source)
     images = read_samples(table, finder, path, network)
-    clip = not table.table if table.clip is None else table.clip
-    if steps and len(images.shape) == 1:
-        raise InputError(
-            f"{path} holds feature vectors, and a transform needs images; if they are flattened"
-            " images, set image_shape = [channels, height, width]"
-        )
     channels_last = takes_channels_last(path, images.shape, network, table.network_layout)
     mean, std = tuple(table.normalize.mean), tuple(table.normalize.std)
     for key, numbers in (("mean", mean), ("std", std)):
@@ -73,12 +67,8 @@ def read_labelled(
         if isinstance(values := images.values(index), Broken):
             return values
         sample = Sample(values, images.labels[index], mean, std, channels_last)
-        if table.ball:
-            return Ball(sample, table.ball.norm, table.ball.epsilon, clip)
-        if table.radius:
-            return Radius(sample, table.radius, clip)
-        _check_pixels(images.name(index), sample)
-        return Geometric(sample, steps, table.interpolation, table.fill, table.noise)
+        asked = kind.read(table, sample, images.name(index), path)
+        return replace(asked, requirement=requirement)
 
     timeout, networks = table.timeout or DEFAULT_TIMEOUT, {"": network.path}
     instances = [
@@ -111,12 +101,3 @@ def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Net
         ),
     )
     return read_images(path, options, network)
-
-
-def _check_pixels(name: str, sample: Sample) -> None:
-    lowest, highest = sample.values.min(), sample.values.max()
-    if not 0 <= lowest <= highest <= 1:
-        raise InputError(
-            f"{name} has values from {lowest:g} to {highest:g}, but a transform needs pixels in"
-            " [0, 1]; set pixel_max to scale them, and leave normalising to normalize"
-        )

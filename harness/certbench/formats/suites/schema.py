@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from certbench.errors import suggestion
 from certbench.formats.datasets.images import Layout
 from certbench.formats.files import MEBIBYTE
-from certbench.formats.rows import column_name
-from certbench.formats.toml_file import Table, read_toml, validated
-from certbench.problem.ball import Norm
-from certbench.problem.geometric import Interpolation
+from certbench.formats.toml_file import read_toml, validated
+from certbench.problem.keys import SuiteTable
+from certbench.problem.kinds import PERTURBATIONS, REQUIREMENTS, perturbation_of, read_requirement
+from certbench.problem.requirement import CLASS_STAYS, Requirement
 
 MAX_SUITE_BYTES = 16 * MEBIBYTE
 
@@ -26,30 +26,18 @@ Side = Annotated[int, Field(gt=0)]
 Sides = Annotated[list[Side], Field(min_length=1, max_length=2), BeforeValidator(_as_list)]
 Text = Annotated[str, Field(min_length=1)]
 
-_GEOMETRIC_KEYS = ("transform", "interpolation", "fill", "noise")
 _IMAGE_KEYS = (
     *("images", "labels", "arrays", "resize", "crop"),
     *("pixel_max", "image_shape", "image_layout", "network_layout"),
 )
 
 
-class _SuiteTable(Table):
-    @classmethod
-    def spelling(cls, key: str) -> str:
-        return column_name(key)
-
-
-class BallTable(_SuiteTable):
-    norm: Norm
-    epsilon: float = Field(ge=0)
-
-
-class NormalizeTable(_SuiteTable):
+class NormalizeTable(SuiteTable):
     mean: Annotated[list[float], BeforeValidator(_as_list)] = Field([0.0], min_length=1)
     std: Annotated[list[Positive], BeforeValidator(_as_list)] = Field([1.0], min_length=1)
 
 
-class BenchmarkTable(_SuiteTable):
+class _DataKeys(SuiteTable):
     name: Text
     category: Text | None = None
     timeout: Positive | None = None
@@ -67,13 +55,6 @@ class BenchmarkTable(_SuiteTable):
     header: bool | None = None
     label_column: Text | int | None = None
     classes: list[Text | int] | None = None
-    ball: BallTable | None = None
-    radius: Norm | None = None
-    clip: bool | None = None  # by default, images are clipped and tables are not
-    transform: str | None = None
-    interpolation: Interpolation = "bilinear"
-    fill: float = Field(0.0, ge=0, le=1)
-    noise: float = Field(0.0, ge=0, le=1)
     normalize: NormalizeTable = NormalizeTable()
     pixel_max: Positive | None = None
     image_shape: list[Side] | None = Field(None, min_length=3, max_length=3)
@@ -87,6 +68,18 @@ class BenchmarkTable(_SuiteTable):
             raise ValueError(f'write "0:{value}" for the first {value}, or "{value}" for that one')
         return value
 
+
+class _RequireKey(SuiteTable):
+    require: Annotated[Requirement, BeforeValidator(read_requirement)] = CLASS_STAYS
+
+
+_KEYS: list[type] = [*(kind.Keys for kind in PERTURBATIONS), *([_RequireKey] if REQUIREMENTS else [])]
+_QuestionKeys: Any = type("QuestionKeys", tuple(reversed(_KEYS)), {"__module__": __name__})
+
+
+class BenchmarkTable(_QuestionKeys, _DataKeys):  # type: ignore[misc]
+    """A [[benchmark]]. Each kind of question brings its own keys."""
+
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         given = self.model_fields_set - {"name", "category", "timeout", "select", "expected"}
@@ -94,28 +87,30 @@ class BenchmarkTable(_SuiteTable):
             if surplus := sorted(given - {"instances"}):
                 raise ValueError(f"instances cannot be combined with {', '.join(surplus)}")
             return self
-        usual = "transform" if given & {*_GEOMETRIC_KEYS} else "ball"
-        kind = next((key for key in ("ball", "radius") if key in given), usual)
+        asked = self.model_fields_set & _QuestionKeys.model_fields.keys()
+        # Without the key that chooses a kind, the others hint at which one was meant.
+        kind = perturbation_of(asked) or max(
+            PERTURBATIONS, key=lambda kind: len(asked & kind.Keys.model_fields.keys())
+        )
         source = "table" if "table" in given else "images"
-        if missing := [key for key in ("network", source, kind) if key not in given]:
+        if missing := [key for key in ("network", source, kind.key) if key not in given]:
+            *others, last = (kind.key for kind in PERTURBATIONS)
             raise ValueError(
-                "give either instances, or network, images or a table, and a ball, radius or "
-                f"transform ({missing[0]} is missing)"
+                f"give either instances, or network, images or a table, and a {', '.join(others)} "
+                f"or {last} ({missing[0]} is missing)"
             )
         excluded = {
-            "ball": (*_GEOMETRIC_KEYS, "radius"),
-            "radius": (*_GEOMETRIC_KEYS, "expected"),
-            "transform": ("clip", "table"),
+            kind.key: (*asked - {*kind.Keys.model_fields, "require"}, *kind.excludes),
             "table": _IMAGE_KEYS,
             "images": ("table",),
         }
-        for key in (kind, source):
+        for key in (kind.key, source):
             if surplus := sorted(self.model_fields_set.intersection(excluded[key])):
                 raise ValueError(f"{key} cannot be combined with {', '.join(surplus)}")
         return self
 
 
-class SuiteFile(_SuiteTable):
+class SuiteFile(SuiteTable):
     description: str = ""
     benchmark: list[BenchmarkTable] = Field(min_length=1)
     verifier: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies it)

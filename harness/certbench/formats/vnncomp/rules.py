@@ -10,7 +10,8 @@ from pydantic import Field, model_validator
 
 from certbench.errors import InputError, suggestion
 from certbench.formats.files import MEBIBYTE
-from certbench.formats.toml_file import Table, read_toml, validated
+from certbench.formats.toml_file import read_toml, validated
+from certbench.problem.keys import Table
 
 _YEARS = Path(__file__).with_name("years")
 

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from certbench.problem.arrays import Floats
-from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network, Port
 
 _DIGITS = 17
@@ -29,32 +29,31 @@ def declare(network: Network, version: str) -> Declaration:
     return Declaration("N", _renamed(network.inputs, "X"), _renamed(network.outputs, "Y"))
 
 
-def write_ball(ball: Ball, network: Network, version: str) -> str:
-    """A property over the network's own inputs, whose box contains all of an l∞ ball."""
+def write_box(question: Labelled, network: Network, version: str) -> str:
+    """A property over the network's own inputs, whose box contains all of the question's."""
     header, inputs, outputs = _variables(declare(network, version), version)
     lines = [header]
-    limits = zip(inputs, _limits(ball, ROUND_FLOOR), _limits(ball, ROUND_CEILING), strict=True)
+    limits = zip(inputs, _limits(question, False), _limits(question, True), strict=True)
     for name, lower, upper in limits:
         lines += [f"(assert (<= {name} {upper}))", f"(assert (>= {name} {lower}))"]
-    label = outputs.pop(ball.sample.label)
-    rivals = [f"    (and (>= {rival} {label}))" for rival in outputs]
-    if len(rivals) == 1:  # not every reader takes an `or` of one operand
-        return "\n".join([*lines, f"(assert (>= {outputs[0]} {label}))\n"])
-    return "\n".join([*lines, "(assert (or", *rivals, "))\n"])
+    violations = question.requirement.violations(question.sample, outputs)
+    if len(violations) == 1:  # not every reader takes an `or` of one operand
+        return "\n".join([*lines, f"(assert {violations[0]})\n"])
+    return "\n".join([*lines, "(assert (or", *(f"    (and {v})" for v in violations), "))\n"])
 
 
-def ball_point(ball: Ball, inputs: Floats) -> Floats:
-    """The perturbed sample behind a witness of `write_ball`'s property.
+def box_point(question: Labelled, inputs: Floats) -> Floats:
+    """The perturbed sample behind a witness of `write_box`'s property.
 
-    What rounding put outside the ball is moved back. A value that is really outside stays there.
+    What rounding put outside the box is moved back. A value that is really outside stays there.
     """
-    sample = ball.sample
+    sample = question.sample
     normalised = np.empty_like(inputs)
     normalised[sample.network_order()] = inputs
     std = sample.spread(sample.std)
     with np.errstate(all="ignore"):  # replay refuses what is not finite
         point = normalised * std + sample.spread(sample.mean)
-        inside = point.clip(*ball.box())
+        inside = point.clip(*question.box())
         slack = _PRINTING_ERROR * np.abs(std) * np.maximum(1, np.abs(normalised))
         return np.where(np.isfinite(point) & (np.abs(point - inside) <= slack), inside, point)
 
@@ -104,27 +103,23 @@ def _indices(numbers: Sequence[int]) -> str:
     return f"[{','.join(map(str, numbers))}]" if numbers else ""
 
 
-def _limits(ball: Ball, rounding: str) -> Iterator[str]:
+def _limits(question: Labelled, upper: bool) -> Iterator[str]:
     """One side of the normalised box, in the network's order.
 
     Each step increases with its first operand (deviations are positive) and rounds outward, so
     the limit holds in real arithmetic. It also covers the float64 corner that replay accepts.
     """
-    sample, outward = ball.sample, Context(_DIGITS, rounding)
-    upper = rounding == ROUND_CEILING
-    step = Decimal(ball.epsilon if upper else -ball.epsilon)
+    sample, outward = question.sample, Context(_DIGITS, ROUND_CEILING if upper else ROUND_FLOOR)
 
     @cache
-    def limit(centre: float, mean: float, std: float, corner: float) -> str:
-        edge = outward.add(Decimal(centre), step)
-        if ball.clip:
-            edge = min(max(edge, Decimal(0)), Decimal(1))
+    def limit(edge: Decimal, mean: float, std: float, corner: float) -> str:
         exact = outward.divide(outward.subtract(edge, Decimal(mean)), Decimal(std))
         return _plain((max if upper else min)(exact, outward.plus(Decimal(corner))))
 
     order = sample.network_order()
-    columns = sample.values.ravel(), sample.spread(sample.mean), sample.spread(sample.std)
-    corners = sample.network_input(ball.box()[upper])
+    edges = np.fromiter(question.edges(upper, outward), object)
+    columns = edges, sample.spread(sample.mean), sample.spread(sample.std)
+    corners = sample.network_input(question.box()[upper])
     return map(limit, *(column[order].tolist() for column in columns), corners.tolist())
 
 

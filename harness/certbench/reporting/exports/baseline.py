@@ -12,7 +12,7 @@ from certbench.regression.changes import TIMING_NOISE
 from certbench.regression.coverage import unguarded
 from certbench.regression.load import near_limit, work
 from certbench.reporting.exports.reading import read_export
-from certbench.reporting.exports.writing import record
+from certbench.reporting.exports.writing import other_term_fields, record
 from certbench.reporting.files import replace_file
 from certbench.store.reading import Results
 from certbench.store.setups import Setups
@@ -56,7 +56,7 @@ def baseline_lines(results: Results, previous: Sequence[Row] = ()) -> Iterator[s
         values = record(new) | asdict(setups.of(row) or Setup()) | {"statistics.work": work(new)}
         line = {name: values[name] for name in _FIELDS}
         line |= {name: values[name] for name in _OPTIONAL_FIELDS if values[name] not in (None, "")}
-        yield json.dumps(line) + "\n"
+        yield json.dumps(line | other_term_fields(row)) + "\n"
 
 
 def update_baseline(path: Path, results: Results) -> None:

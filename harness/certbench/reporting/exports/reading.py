@@ -76,11 +76,7 @@ def _parse(line: str) -> dict[str, Any]:
 
 def _row(given: Mapping[str, Any]) -> Row:
     values = {name: value for name, value in given.items() if name in _ROW_FIELDS}
-    values["statistics"] = {
-        name.removeprefix("statistics."): value
-        for name, value in given.items()
-        if name.startswith("statistics.")
-    }
+    values |= {"statistics": _under("statistics.", given), "other_terms": _under("terms.", given)}
     if isinstance(networks := given.get("networks"), str):
         values["networks"] = parse_network_cell(networks)
     if "transform" in given:
@@ -88,11 +84,7 @@ def _row(given: Mapping[str, Any]) -> Row:
     if given.get("settings_digest"):
         values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given}
     if "witness_valid" in given:
-        values["replay"] = {
-            name.removeprefix("witness_"): value
-            for name, value in given.items()
-            if name.startswith("witness_")
-        }
+        values["replay"] = _under("witness_", given)
     try:
         row: Row = ROW.validate_python(values)
     except ValidationError as error:
@@ -102,3 +94,7 @@ def _row(given: Mapping[str, Any]) -> Row:
         if not 0 <= (getattr(row, name) or 0) < math.inf:
             raise InputError(f"{name}: it must be finite and not negative")
     return row
+
+
+def _under(prefix: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.removeprefix(prefix): given[name] for name in given if name.startswith(prefix)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TextIO
 
 import numpy as np
@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 def record(row: Row) -> dict[str, object]:
-    """Every row has the same fields in the same order, and then its own statistics."""
+    """Every row has the same fields in the same order, and then its own terms and statistics."""
     return {
         "format": FORMAT,
         "benchmark": row.benchmark,
@@ -70,7 +70,12 @@ def record(row: Row) -> dict[str, object]:
         "rounding_conflict": row.rounding_conflict,
         "witness_rounding_only": row.replay and row.replay.rounding_only,
         "witness_probed": row.replay and row.replay.probed,
+        **other_term_fields(row),
     } | {f"statistics.{name}": row.statistics[name] for name in sorted(row.statistics)}
+
+
+def other_term_fields(row: Row) -> dict[str, object]:
+    return {f"terms.{term}": value for term, value in row.other_terms.items()}
 
 
 def _networks(row: Row) -> str | None:
@@ -85,10 +90,8 @@ def witness_fields(row: Row, witness: Witness | None) -> dict[str, object]:
         "witness_inputs": witness and _numbers(witness.inputs),
         "witness_outputs": witness and _numbers(witness.outputs),
     }
-    if row.geometry:  # any noise follows the parameters
-        named = witness and dict(
-            zip(row.geometry.parameters, _numbers(witness.inputs), strict=False)
-        )
+    if row.parameters:  # other values, such as noise, may follow them
+        named = witness and dict(zip(row.parameters, _numbers(witness.inputs), strict=False))
         found["witness_parameters"] = named
     return found
 
@@ -122,7 +125,8 @@ def export_jsonl(
 
 def export_csv(rows: Sequence[Row], to: TextIO) -> None:
     statistics = {name: 0 for row in rows for name in row.statistics}
-    header = record(Row("", 0, "", "", Verdict.UNKNOWN, statistics=statistics))
+    blank = Row("", 0, "", "", Verdict.UNKNOWN, statistics=statistics)
+    header = record(replace(blank, other_terms={t: 0 for row in rows for t in row.other_terms}))
     write_csv(list(header), map(record, rows), to)
 
 

@@ -61,7 +61,7 @@ def describe_jobs(
         questions |= read_questions(folder)
         for row in part.results.rows:
             origins[part.merged_key(row.key)] = source, row.key
-            if row.geometry and row.replays and row.key in witnesses:
+            if row.parameters and row.replays and row.key in witnesses:
                 violations[row.contents].append(witnesses[row.key].inputs)
     for original, row in zip(stored.rows, shown.rows, strict=True):
         source, key = origins[original.key]
@@ -107,8 +107,8 @@ def _settings(run: Results, row: Row, name: str, censor: Censor) -> dict[str, st
 
 
 def _witness(row: Row, witness: Witness, question: Labelled | None) -> dict[str, str]:
-    if row.geometry:
-        shown = dict(zip(row.geometry.parameters, map(str, witness.inputs.tolist()), strict=False))
+    if row.parameters:
+        shown = {name: str(value) for name, value in row.named(witness.inputs).items()}
     else:
         shown = {"inputs": _vector(witness.inputs)}
         if question:

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from certbench.problem.arrays import Floats
-from certbench.problem.geometric import Geometric
 from certbench.problem.row import Witness
 from certbench.problem.task import Labelled
 
@@ -19,19 +18,15 @@ def pictures(question: Labelled, witness: Witness) -> list[tuple[str, str]]:
     clean = question.sample.values
     if clean.ndim != 3:
         return []
-    if isinstance(question, Geometric):
-        changed = question.render(witness.inputs)
-    else:
-        changed = witness.inputs.reshape(clean.shape)
-    label = question.sample.label
-    rival = np.where(np.arange(witness.outputs.size) == label, -np.inf, witness.outputs).argmax()
+    changed = question.perturbed(witness.inputs).reshape(clean.shape)
+    before, after = question.requirement.captions(question.sample, witness.outputs)
     change = changed - clean
     largest = float(np.abs(change).max())
     # Values that are not clipped may leave [0, 1].
     low, high = min(clean.min(), 0), max(clean.max(), 1)
     return [
-        (f"original\nclass {label}", _png((clean - low) / (high - low))),
-        (f"counterexample\nclass {rival}", _png((changed - low) / (high - low))),
+        (f"original\n{before}", _png((clean - low) / (high - low))),
+        (f"counterexample\n{after}", _png((changed - low) / (high - low))),
         (f"difference\nup to ±{largest:.3g}", _png(0.5 + change / (2 * largest or 1))),
     ]
 

@@ -3,11 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from certbench.formats.suites.transform import format_transform, parameter_names
-from certbench.problem.ball import Ball
-from certbench.problem.geometric import Geometric
-from certbench.problem.radius import Radius
-from certbench.problem.row import Geometry
+from certbench.problem.kinds import terms_of
+from certbench.problem.row import GEOMETRY_TERMS, TERM_FIELDS, Geometry
 from certbench.problem.suite import Instance
 from certbench.problem.task import Labelled
 
@@ -26,20 +23,12 @@ def stated(instance: Instance) -> dict[str, Any]:
     found |= {"labelled": True, "label": int(sample.label)}
     if any(sample.mean) or set(sample.std) != {1}:
         found |= {"mean": tuple(map(float, sample.mean)), "std": tuple(map(float, sample.std))}
-    match question:
-        case Ball(norm=norm, epsilon=epsilon, clip=clip):
-            return found | {"ball_norm": norm, "epsilon": float(epsilon), "clip": clip}
-        case Radius(norm=norm, clip=clip):
-            return found | {"radius_norm": norm, "clip": clip}
-    return found | {"geometry": describe_geometry(instance)}
-
-
-def describe_geometry(instance: Instance) -> Geometry | None:
-    if not isinstance(question := instance.question, Geometric):
-        return None
-    ranges = dict(zip(parameter_names(question.steps), question.ranges, strict=True))
-    transform = format_transform(question.steps)
-    return Geometry(transform, question.interpolation, question.fill, question.noise, ranges)
+    terms, parameters = dict(terms_of(question)), question.parameters
+    found |= {name: terms.pop(term) for term, name in TERM_FIELDS.items() if term in terms}
+    if terms.keys() >= {*GEOMETRY_TERMS}:
+        geometry = {term: terms.pop(term) for term in GEOMETRY_TERMS}
+        found["geometry"], parameters = Geometry(**geometry, parameters=parameters), {}
+    return found | {"other_terms": terms, "other_parameters": parameters}
 
 
 def _listed(instance: Instance) -> tuple[dict[str, str], str]:

@@ -1,7 +1,6 @@
 """Requests and answers as JSON followed by raw arrays. Reading one never runs its sender's code."""
 
 import json
-import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -12,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from certbench.problem.answer import Answer
-from certbench.problem.ball import Ball
-from certbench.problem.geometric import Geometric, Step
+from certbench.problem.codec import decode, encode
+from certbench.problem.kinds import question_records
 from certbench.problem.outcome import Ending, Outcome
-from certbench.problem.radius import Radius
-from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance, VerifierEntry
 from certbench.problem.task import Prepared
 from certbench.problem.verdict import Verdict
@@ -42,23 +39,6 @@ class MalformedError(ValueError):
     """A verifier returned or reported something that the contract does not allow."""
 
 
-# What a request may hold, beside JSON, tuples, paths and arrays.
-_RECORDS = {
-    record.__name__: record
-    for record in (
-        Solve,
-        Prepare,
-        Job,
-        Instance,
-        VerifierEntry,
-        Ball,
-        Geometric,
-        Radius,
-        Step,
-        Sample,
-        Broken,
-    )
-}
 _CLAIMS = frozenset(Verdict) - {Verdict.MISCLASSIFIED, Verdict.REJECTED}
 _LENGTH = struct.Struct("<Q")
 _MAX_TEXT = 2000
@@ -70,7 +50,8 @@ def pack_request(request: Solve | Prepare) -> bytes:
 
 
 def unpack_request(body: bytes) -> Solve | Prepare:
-    request: Solve | Prepare = _unpack(body, _RECORDS)
+    records = Solve, Prepare, Job, Instance, VerifierEntry, Broken, *question_records()
+    request: Solve | Prepare = _unpack(body, *records)
     return request
 
 
@@ -89,7 +70,7 @@ def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
     ending, reason, prepared = Ending(usage.ending), usage.reason, None
     try:
         if result.timely.kind is Kind.PREPARED:
-            prepared = checked_prepared(_unpack(result.timely.body, {}))
+            prepared = checked_prepared(_unpack(result.timely.body))
         timely, bad_input = _read_answer(result.timely)
         answer, _ = _read_answer(result.late)
     except (ValueError, TypeError, LookupError, RecursionError, OverflowError, struct.error):
@@ -112,7 +93,7 @@ def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
 def _read_answer(frame: Frame) -> tuple[Answer | None, bool]:
     if frame.kind not in (Kind.REPORT, Kind.FINAL):
         return None, False
-    parts, bad_input = _unpack(frame.body, {})
+    parts, bad_input = _unpack(frame.body)
     return checked_answer(Answer(*parts)), bad_input is True
 
 
@@ -175,48 +156,11 @@ def _text(text: str) -> str:
 
 
 def _pack(message: object) -> bytes:
-    data = bytearray()
-
-    def plain(value: Any) -> Any:
-        """Every JSON object is a tag and its content, so no user's mapping can pass for one."""
-        if isinstance(value, np.ndarray):
-            place = len(data)
-            data.extend(value.tobytes())
-            return {"array": [value.dtype.str, value.shape, place]}
-        if isinstance(value, np.generic):
-            return value.item()
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        if isinstance(value, tuple):
-            return {"tuple": [plain(item) for item in value]}
-        if isinstance(value, Mapping):
-            return {"mapping": [[key, plain(item)] for key, item in value.items()]}
-        if isinstance(value, Path):
-            return {"path": str(value)}
-        if type(value) in _RECORDS.values():
-            return {type(value).__name__: [plain(getattr(value, f.name)) for f in fields(value)]}
-        return value
-
-    header = json.dumps(plain(message), default=str).encode()
+    plain, data = encode(message)
+    header = json.dumps(plain, default=str).encode()
     return b"".join([_LENGTH.pack(len(header)), header, data])
 
 
-def _unpack(body: bytes, records: Mapping[str, type]) -> Any:
+def _unpack(body: bytes, *records: type) -> Any:
     end = _LENGTH.size + _LENGTH.unpack_from(body)[0]
-
-    def restore(tagged: dict[str, Any]) -> Any:
-        ((tag, content),) = tagged.items()
-        match tag:
-            case "array":
-                element, shape, place = content
-                flat = np.frombuffer(body, np.dtype(element), math.prod(shape), end + place)
-                return flat.reshape(shape).copy()
-            case "tuple":
-                return tuple(content)
-            case "mapping":
-                return dict(content)
-            case "path":
-                return Path(content)
-        return records[tag](*content)
-
-    return json.loads(body[_LENGTH.size : end], object_hook=restore)
+    return decode(json.loads(body[_LENGTH.size : end]), memoryview(body)[end:], records)

@@ -47,7 +47,7 @@ def solve(
 
 
 def _refusal(verifier: Verifier, task: Task) -> Answer | None:
-    reason: object = verifier.supports(task)
+    reason: object = verifier.unlisted(task.question) or verifier.supports(task)
     if isinstance(reason, str):
         return Answer(Verdict.UNSUPPORTED, reason=reason)
     if reason is not None:

@@ -6,8 +6,8 @@ import pytest
 
 from certbench.errors import InputError
 from certbench.formats.suites.reading import read_suite
-from certbench.formats.suites.transform import format_transform
 from certbench.judging.referee import Referee
+from certbench.problem.transform_notation import format_transform
 from tests.locations import REFERENCE_DATA, needs_reference_data
 
 CONFIG = """dataset cifar10

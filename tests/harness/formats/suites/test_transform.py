@@ -6,8 +6,8 @@ import pytest
 from certbench.errors import InputError
 from certbench.formats.digests import Digests
 from certbench.formats.suites.reading import read_suite
-from certbench.formats.suites.transform import format_transform, parameter_names, parse_transform
 from certbench.problem.geometric import Step
+from certbench.problem.transform_notation import format_transform, parameter_names, parse_transform
 from certbench.problem.transformations import TRANSFORMATIONS, Parameter, Transformation
 from tests.harness.images import write_pixel_suite
 

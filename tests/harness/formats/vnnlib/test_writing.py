@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from certbench.formats.vnnlib import read_property
-from certbench.formats.vnnlib.writing import ball_point, upgrade, write_ball
+from certbench.formats.vnnlib.writing import box_point, upgrade, write_box
 from certbench.problem.ball import Ball
 from certbench.problem.network import Network, Port
 from certbench.problem.sample import Sample
@@ -33,7 +33,7 @@ def read(text, folder):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_written_box_covers_the_ball_tightly(seed):
     ball = random_ball(seed)
-    text = write_ball(ball, network((1, 2, 2, 3), 3), "1.0")
+    text = write_box(ball, network((1, 2, 2, 3), 3), "1.0")
     limits = re.findall(r"\(([<>])= X_(\d+) (-?\d+\.\d+)\)", text)
     assert len(limits) == 24
     for side, index, written in limits:
@@ -49,7 +49,7 @@ def test_the_written_box_covers_the_ball_tightly(seed):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_tie_with_any_rival_is_a_violation(tmp_path, version, classes):
     ball = random_ball(0)
-    question = read(write_ball(ball, network((1, 2, 2, 3), classes), version), tmp_path)
+    question = read(write_box(ball, network((1, 2, 2, 3), classes), version), tmp_path)
     assert question.version == version
     for corner in ball.box():
         inputs = ball.sample.network_input(corner)
@@ -61,10 +61,10 @@ def test_a_witness_returns_to_the_ball_only_from_rounding():
     ball = random_ball(1)
     for corner in ball.box():
         inputs = ball.sample.network_input(corner)
-        point = ball_point(ball, inputs.astype(np.float32).astype(float))
+        point = box_point(ball, inputs.astype(np.float32).astype(float))
         assert ball.contains(point)
         assert np.allclose(point, corner, atol=1e-6)
-    assert not ball.contains(ball_point(ball, inputs + 1e-3))
+    assert not ball.contains(box_point(ball, inputs + 1e-3))
 
 
 def test_an_upgrade_keeps_every_number():
