@@ -6,6 +6,7 @@ from certbench.sdk import Answer, Deadline, Report, Task
 from certbench_verifiers.base import GraphVerifier
 from certbench_verifiers.goals.bounding import Method, certify
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.strategies.tuned_bounds import TunedMethod
 
 
 class Crown(GraphVerifier):
@@ -25,4 +26,4 @@ class Crown(GraphVerifier):
             slopes = Slopes.PARALLEL if self.slopes == "parallel" else Slopes.ADAPTIVE
             return certify(task, Method(slopes), deadline)
         steps = self.steps if task.budget is None else min(self.steps, task.budget)
-        return certify(task, Method(Slopes.ADAPTIVE, steps, self.intermediate), deadline)
+        return certify(task, TunedMethod(Slopes.ADAPTIVE, steps, self.intermediate), deadline)

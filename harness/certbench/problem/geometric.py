@@ -81,8 +81,11 @@ class Geometric(Labelled):
     noise: float = 0.0  # l∞
 
     @classmethod
+    def check_keys(cls, keys: Any) -> None:
+        parse_transform(keys.transform)
+
+    @classmethod
     def read(cls, keys: Any, sample: Sample, name: str, source: Path) -> Self:
-        steps = parse_transform(keys.transform)
         if sample.values.ndim == 1:
             raise InputError(
                 f"{source} holds feature vectors, and a transform needs images; if they are"
@@ -94,7 +97,9 @@ class Geometric(Labelled):
                 f"{name} has values from {lowest:g} to {highest:g}, but a transform needs pixels"
                 " in [0, 1]; set pixel_max to scale them, and leave normalising to normalize"
             )
-        return cls(sample, steps, keys.interpolation, keys.fill, keys.noise)
+        return cls(
+            sample, parse_transform(keys.transform), keys.interpolation, keys.fill, keys.noise
+        )
 
     def terms(self) -> Terms:
         rendering = {"interpolation": self.interpolation, "fill": self.fill, "noise": self.noise}

@@ -53,7 +53,11 @@ class Labelled(ABC):
     def box(self) -> tuple[Floats, Floats]:
         """The flat limits of each value of a witness."""
 
-    def check(self, name: str) -> None:  # noqa: B027 (most have nothing to check)
+    @classmethod  # noqa: B027 (most have nothing to check)
+    def check_keys(cls, keys: Any) -> None:
+        """Raise InputError for what `Keys` lets pass. It is called before any data is read."""
+
+    def check(self, name: str) -> None:  # noqa: B027
         """Raise InputError if it does not suit the sample, whose row is then an `error`."""
 
     def perturbed(self, witness: Floats) -> Floats:

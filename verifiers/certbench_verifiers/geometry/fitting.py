@@ -12,6 +12,7 @@ from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
 from certbench_verifiers.geometry.envelope import planes_below
 from certbench_verifiers.geometry.lipschitz import Crossings, greatest
 from certbench_verifiers.geometry.pixels import half_widths, shaded_planes, sources
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 
 
@@ -62,7 +63,7 @@ class Fitting:
         """The planes below and above each pixel's samples. Float32 is enough for a guess."""
         question, points = self.canvas.question, self.points
         sampled = (boxes.centre[:, None] + half_widths(boxes)[:, None] * points).float()
-        chunk = max(1, (2**26 if x.is_cuda else 2**19) // len(points))
+        chunk = BatchSizes(x.device).fitted_pixels(len(points))
         below, above = [], []
         for part in torch.arange(len(box), device=box.device).split(chunk):
             parameters = list(sampled.permute(2, 0, 1)[:, box[part]])

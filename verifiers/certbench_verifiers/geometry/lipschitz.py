@@ -11,6 +11,7 @@ from torch import Tensor
 from certbench.sdk import Deadline
 from certbench_verifiers.geometry.arithmetic import MATHS, SLACK, Jet, Span
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
+from certbench_verifiers.numerics.batches import BatchSizes
 
 # A function with more open boxes, as along a ridge, keeps the bound that it has: sound, but it may
 # be further from the maximum than the tolerance.
@@ -46,7 +47,7 @@ def greatest(canvas: Canvas, crossings: Crossings, tolerance: float, deadline: D
     reached, proved = torch.zeros_like(crossings.sign), torch.full_like(crossings.sign, -math.inf)
     # A function without a spatial part is quick to settle, and stands for many pixels.
     tolerances = torch.where(crossings.level.isnan(), tolerance, tolerance / 32)
-    chunk = 2**22 if owners.is_cuda else 2**14
+    chunk = BatchSizes(owners.device).lipschitz_boxes()
     for rounds in range(_MOST_ROUNDS + 1):
         parts = [
             _bound(canvas, crossings[owner], *box)

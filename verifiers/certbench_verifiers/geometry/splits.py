@@ -16,7 +16,6 @@ from certbench_verifiers.bounds.regions import Box, Planes
 from certbench_verifiers.geometry.pixels import noisy_hull, pixel_planes, with_noise
 from certbench_verifiers.geometry.problem import Problem, grid
 from certbench_verifiers.goals.bounding import Method, bound_regions
-from certbench_verifiers.numerics.batches import coefficient_allowance
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 
@@ -36,8 +35,7 @@ def joined_intervals(problem: Problem, inner_splits: int | None) -> PixelBounds:
 
     def bounds(splits: Interval) -> Box:
         size = len(splits.lower) * problem.question.sample.values.size
-        allowance = coefficient_allowance(problem.on_pixels.precise_graph, splits.lower)
-        chunk = max(1, allowance // (32 * size))
+        chunk = problem.on_pixels.batch_sizes.fitting(32 * size)
         lower, upper = splits.lower.new_ones(()), splits.lower.new_zeros(())
         for start in range(0, math.prod(counts), chunk):
             hull = pixel_planes(problem.canvas, grid(splits, counts, start, start + chunk)).hull
@@ -59,11 +57,7 @@ def certify_splits(
         raise UnsupportedError(f"{total:,} splits are too many")
     run = _Run(problem, pixel_bounds, deadline, refines=splits is None, finest=counts)
     goal = problem.on_pixels
-    most = max(
-        1,
-        coefficient_allowance(goal.precise_graph, goal.boxes.lower)
-        // (4 * goal.precise_graph.total_size),
-    )
+    most = goal.batch_sizes.regions(goal.precise_graph.total_size)
     # A failure tends to show in the very first split, which is at a corner of the range.
     edges = itertools.pairwise(itertools.chain([0], range(1, total, most), [total]))
     certified = all(run.certifies(grid(problem.range, counts, *edge), counts) for edge in edges)

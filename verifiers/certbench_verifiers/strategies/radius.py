@@ -5,18 +5,19 @@ from dataclasses import replace
 
 from certbench.sdk import Answer, Ball, Floats, Radius, Report, Task, Verdict, search_radius
 from certbench_verifiers.attacks.nearest import NearestViolation
-from certbench_verifiers.goals.bounding import Method, certify
+from certbench_verifiers.goals.bounding import certify
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.strategies.portfolio import decide_all
 from certbench_verifiers.strategies.radius_relaxations import l2_improvements, qprel_radius
+from certbench_verifiers.strategies.tuned_bounds import TunedMethod
 
 _TOLERANCE = 1e-3
 _ATTACK_STEPS = 300
 _FIRST_WORK = 4000
-_CROWN = Method(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
+_CROWN = TunedMethod(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
 
 
 class Bracket:
@@ -39,7 +40,7 @@ class Bracket:
         return self._effort.exhausted or self._lower >= (1 - _TOLERANCE) * self._upper
 
     def narrow(self) -> Answer:
-        self._search(Method(Slopes.ADAPTIVE), 0.02)
+        self._search(TunedMethod(Slopes.ADAPTIVE), 0.02)
         # Of a small budget, most is left for the proofs.
         self._nearest.search(max(1, self._effort.affordable(4 * _ATTACK_STEPS) // 4))
         self._learn()
@@ -74,7 +75,7 @@ class Bracket:
             self._nearest.offer(witness)
         self._report(self._answer())
 
-    def _certifies(self, method: Method, ball: Ball) -> bool:
+    def _certifies(self, method: TunedMethod, ball: Ball) -> bool:
         if method.steps and self._tuning.exhausted:
             return False
         method = replace(method, steps=self._tuning.affordable(method.steps))
@@ -84,7 +85,7 @@ class Bracket:
             self._learn(ball.epsilon)
         return answer.claim == Verdict.UNSAT
 
-    def _search(self, method: Method, tolerance: float) -> None:
+    def _search(self, method: TunedMethod, tolerance: float) -> None:
         failed = math.inf
 
         def decide(ball: Ball) -> Answer:

@@ -43,6 +43,7 @@ def read_labelled(
     source = table.table or table.images
     kind = perturbation_of(table.model_fields_set)
     assert table.network and source and kind  # noqa: PT018 (the schema checks them)
+    kind.check_keys(table)
     requirement = getattr(table, "require", CLASS_STAYS)
     network = read_network(finder.file(table.network))
     check_classifier(network, requirement)

@@ -73,7 +73,10 @@ class _RequireKey(SuiteTable):
     require: Annotated[Requirement, BeforeValidator(read_requirement)] = CLASS_STAYS
 
 
-_KEYS: list[type] = [*(kind.Keys for kind in PERTURBATIONS), *([_RequireKey] if REQUIREMENTS else [])]
+_KEYS: list[type] = [
+    *(kind.Keys for kind in PERTURBATIONS),
+    *([_RequireKey] if REQUIREMENTS else []),
+]
 _QuestionKeys: Any = type("QuestionKeys", tuple(reversed(_KEYS)), {"__module__": __name__})
 
 
