@@ -19,6 +19,11 @@ _MOST_HASTY_STEPS = 10  # a first attack that is no longer than this may give up
 _STEPS_FROM_LEADS = 30  # such starts are near a violation, or of no use
 # With so many inputs the best points are near corners. With fewer, all starts would meet there.
 _FEWEST_INPUTS_TO_LEAP = 16
+_LEAK, _LEAKY_SHARE = 0.1, 0.3  # a slope that revives dead ReLUs, and for what share of the steps
+_PLATEAU_LEAK = 0.05  # the same for points with no gradient at all
+_NEW_GRADIENT_SHARE = 0.6  # in the momentum; less would damp zigzags, but turn corners late
+# Long steps reach the corners, and short ones at the end settle into narrow valleys.
+_SHORTEST_STEP, _SLOWING = 0.003, 1.5
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Pace:
 
 
 _CAREFUL = Pace()
+
+
+def step_length(longest: float, progress: float) -> float:
+    return longest * math.pow(_SHORTEST_STEP / longest, progress**_SLOWING)
 
 
 def population(goal: Goal) -> int:
@@ -67,7 +76,7 @@ def attack(
     leaps = restart % 3 < 2 and int((lower[0] < upper[0]).sum()) >= _FEWEST_INPUTS_TO_LEAP
     pace = Pace(
         longest=1.0 if leaps else _CAREFUL.longest,
-        leak=0.1 if restart else 0.0,
+        leak=_LEAK if restart else 0.0,
         is_hasty=not restart and steps <= _MOST_HASTY_STEPS,
     )
     return descend(goal, check, effort, steps, points, Interval(lower, upper), cases, targets, pace)
@@ -94,7 +103,7 @@ def descend(
     targets: Tensor,
     pace: Pace = _CAREFUL,
 ) -> Floats | None:
-    """Move each point within its box towards its target clause, or the nearest if that is −1."""
+    """Move each point (a row) in its box towards its target clause, or for −1 the nearest."""
     sphere, widths = goal.sphere, boxes.upper - boxes.lower
     graph = early_graph = _surrogate(goal, boxes, effort)
     if pace.leak:
@@ -115,7 +124,7 @@ def descend(
         if sphere is not None:
             points = sphere.project(points)
         nearest, aimed = measure(
-            early_graph if step < 0.3 * steps else graph, points.requires_grad_()
+            early_graph if step < _LEAKY_SHARE * steps else graph, points.requires_grad_()
         )
         witness = check.best(goal, points, cases, nearest.detach())
         if witness is not None or step == steps:
@@ -123,14 +132,15 @@ def descend(
         gradient = torch.autograd.grad(aimed.sum(), points)[0].nan_to_num(0.0)
         is_flat = (gradient * widths).abs().amax(1, keepdim=True) == 0
         if 2 * int(is_flat.sum()) > len(points):
-            loss = measure(surrogates.leaking(graph, 0.05 * is_flat.to(points)), points)[1].sum()
-            gradient = torch.autograd.grad(loss, points)[0].nan_to_num(0.0)
+            leaky = surrogates.leaking(graph, _PLATEAU_LEAK * is_flat.to(points))
+            gradient = torch.autograd.grad(measure(leaky, points)[1].sum(), points)[0].nan_to_num(
+                0.0
+            )
         points = points.detach()
         if pace.is_hasty and step and (_promise(gradient, points, boxes, sphere) < aimed / 2).all():
             return None
-        momentum = momentum.lerp(_unit(gradient), 0.6)
-        # Long steps reach the corners, and short ones at the end settle into narrow valleys.
-        length = pace.longest * math.pow(0.003 / pace.longest, (step / steps) ** 1.5)
+        momentum = momentum.lerp(_unit(gradient), _NEW_GRADIENT_SHARE)
+        length = step_length(pace.longest, step / steps)
         if sphere is None:
             points = points.addcmul(widths, momentum.sign(), value=-length)
         else:

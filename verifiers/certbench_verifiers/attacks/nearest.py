@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from certbench.sdk import Floats, Radius, Task
+from certbench_verifiers.attacks.gradient import step_length
 from certbench_verifiers.attacks.surrogates import with_fast_maxima
 from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.goals.witnesses import WitnessCheck
@@ -16,7 +17,12 @@ from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.operations.opaque import evaluated_size
 
-_MOST_RIVALS = 16
+_MOST_RIVALS = 16  # the classes that trail further seldom hold the nearest violation
+_OVERSHOOT, _RADIUS_STEP = 1.05, 0.05  # more would cross the boundary sooner, but further out
+# Until it meets the boundary, a ball grows by at least the first of these and at most the second,
+# or the third in the first few steps.
+_LEAST_GROWTH, _MOST_GROWTH, _EARLY_GROWTH, _EARLY_STEPS = 1.02, 1.05, 1.5, 8
+_PATIENCE = 20  # steps, after which a start that has met nothing tries afresh
 
 
 class NearestViolation:
@@ -53,11 +59,9 @@ class NearestViolation:
                 return
 
     def _norm(self, offsets: Tensor) -> Tensor:
-        return (
-            offsets.norm(dim=1, keepdim=True)
-            if self._question.norm == "l2"
-            else offsets.abs().amax(1, keepdim=True)
-        )
+        if self._question.norm == "linf":
+            return offsets.abs().amax(1, keepdim=True)
+        return offsets.norm(dim=1, keepdim=True)
 
     def _project(self, offsets: Tensor, radii: Tensor) -> Tensor:
         if self._question.clip:
@@ -92,9 +96,7 @@ class NearestViolation:
         self._searches += 1
         spread = (0.1 + float(self._norm(self._centre[None]))) * 10.0 ** min(self._searches - 2, 12)
         if self._searches > 1:
-            radii += (
-                self.distance if self.witness is not None else min(spread, self._question.reach)
-            )
+            radii += min(spread, self._question.reach) if self.witness is None else self.distance
             offsets = self._scattered(offsets, radii)
         best, nearest = offsets.clone(), torch.full_like(radii, math.inf)
         momentum = torch.zeros_like(offsets)
@@ -110,20 +112,22 @@ class NearestViolation:
             best, nearest = offsets.where(is_nearer, best), norms.where(is_nearer, nearest)
             is_found |= aimed <= 0
 
-            pace = math.pow(0.003, (step / steps) ** 1.5)
+            pace = step_length(1.0, step / steps)
             momentum = momentum.lerp(gradient, 0.5 if step else 1.0)
             direction = self._direction(momentum, offsets)
             # Until the boundary is met, go a little past where the tangent puts it.
             descent = -(self._direction(gradient, offsets) * gradient).sum(1, keepdim=True)
-            reach = norms + (1.05 * aimed / descent).nan_to_num(0.0, 0.0, 0.0).clamp(min=0)
+            reach = norms + (_OVERSHOOT * aimed / descent).nan_to_num(0.0, 0.0, 0.0).clamp(min=0)
             if step:
-                reach = reach.minimum((1.5 if step < 8 else 1.05) * radii).maximum(1.02 * radii)
+                growth = _EARLY_GROWTH if step < _EARLY_STEPS else _MOST_GROWTH
+                reach = reach.minimum(growth * radii).maximum(_LEAST_GROWTH * radii)
             # With a witness in hand, only a nearer one is of use.
             reach = reach.clamp(max=0.99 * self.distance)
-            adjusted = radii * torch.where(aimed <= 0, 1 - 0.05 * pace, 1 + 0.05 * pace)
+            change = _RADIUS_STEP * pace
+            adjusted = radii * torch.where(aimed <= 0, 1 - change, 1 + change)
             radii = adjusted.where(is_found, reach)
             offsets = self._project(offsets + pace * radii * direction, radii)
-            if step % 20 == 19 and 2 * step < steps:
+            if (step + 1) % _PATIENCE == 0 and 2 * step < steps:
                 # A start that has met nothing is in a hollow or on a plateau. It tries afresh, no
                 # further out than the best so far, or if there is none, further out than before.
                 spread *= 1.5
@@ -134,9 +138,8 @@ class NearestViolation:
                 offsets = offsets.where(is_found, self._scattered(offsets, radii))
         for number in nearest[:, 0].argsort()[:2]:
             if nearest[number] < math.inf:
-                self.offer(
-                    self._precise_centre + self._to_boundary(best[number]).double().cpu().numpy()
-                )
+                offset = self._to_boundary(best[number]).double().cpu().numpy()
+                self.offer(self._precise_centre + offset)
 
     def _to_boundary(self, offset: Tensor) -> Tensor:
         """The nearest violation among points on the way to this one."""

@@ -9,7 +9,7 @@ from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 
-_REFINED = 4
+_REFINED = 4  # the best samples, which are descended from; others lie in the same few hollows
 
 
 def sample(

@@ -1,5 +1,6 @@
 """Graphs with the same values as a goal's, whose gradients suit an attack better."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -46,24 +47,18 @@ class _Greatest(Operation):
         return values[0].gather(1, positions).view(-1, *self.members.shape).amax(1)
 
 
-def leaking(graph: Graph, leaks: Tensor) -> Graph:
-    def is_relu(operation: Operation | None) -> bool:
-        return isinstance(operation, Rectifier) and not operation.leak
+def _replaced(graph: Graph, surrogate: Callable[[Operation | None], Operation | None]) -> Graph:
+    return Graph(tuple(replace(node, operation=surrogate(node.operation)) for node in graph.nodes))
 
+
+def leaking(graph: Graph, leaks: Tensor) -> Graph:
     leaky = _Leaking(leaks)
-    return Graph(
-        tuple(replace(n, operation=leaky) if is_relu(n.operation) else n for n in graph.nodes)
-    )
+    return _replaced(graph, lambda o: leaky if isinstance(o, Rectifier) and not o.leak else o)
 
 
 def with_fast_maxima(graph: Graph) -> Graph:
-    return Graph(
-        tuple(
-            replace(node, operation=_Greatest(node.operation.windows.T.contiguous()))
-            if isinstance(node.operation, Maximum)
-            else node
-            for node in graph.nodes
-        )
+    return _replaced(
+        graph, lambda o: _Greatest(o.windows.T.contiguous()) if isinstance(o, Maximum) else o
     )
 
 

@@ -46,8 +46,8 @@ class Tuner(ABC):
 class LinearBound:
     """Each row is at least coefficients·x + offset, and so at least `minimum`, on its region."""
 
-    coefficients: Tensor
-    offset: Tensor
+    coefficients: Tensor  # regions × rows × inputs
+    offset: Tensor  # regions × rows, as is the minimum
     minimum: Tensor
     # If asked for: the coefficients that reached each node on the way.
     trace: Mapping[int, Tensor] = field(default_factory=dict)
@@ -99,9 +99,8 @@ class Propagation:
                 if slopes is not None:
                     self.relaxations[index] = self._relax(source, operation, slopes)
                 if self.forms:
-                    self.forms.append(
-                        self.forms[source].through_band(self.relaxations[index].band())
-                    )
+                    band = self.relaxations[index].band()
+                    self.forms.append(self.forms[source].through_band(band))
             if index in known:
                 interval &= known[index]
             self.intervals.append(interval)
@@ -229,7 +228,7 @@ class Propagation:
         return self.substitute(pending, offset, index, tuner, tag, trace)
 
     def weighted_bound(self, weights: Tensor, tuner: Tuner | None = None) -> LinearBound:
-        """A traced bound on one weighted sum of the outputs for each region."""
+        """A traced bound on one weighted sum for each region. The weights are regions × outputs."""
         output, offset = self.graph.output, torch.zeros_like(weights[:, :1])
         return self.substitute({output: Rows(weights[:, None])}, offset, output, tuner, trace=True)
 
@@ -255,9 +254,8 @@ class Propagation:
             if isinstance(node.operation, Affine):
                 offset = offset + dot(rows.values, rows.take(node.operation.bias[None, None]))
                 if current == start or current not in self._prepaid:
-                    offset = offset - dot(
-                        rows.values.abs(), rows.take(self.errors[current][:, None])
-                    )
+                    error = rows.take(self.errors[current][:, None])
+                    offset = offset - dot(rows.values.abs(), error)
                 _hand_on(pending, node.sources, rows.through(node.operation))
             elif self.slopes is None:
                 box = Box(self.intervals[current]).at(rows.take)
@@ -265,9 +263,8 @@ class Propagation:
             else:
                 relaxation = self.relaxations[current]
                 if tuner is not None:
-                    relaxation = tuner.relaxation(
-                        (start, tag, current), relaxation, offset.shape[1]
-                    )
+                    key = start, tag, current
+                    relaxation = tuner.relaxation(key, relaxation, offset.shape[1])
                 elif regions is not None:
                     relaxation = relaxation.at(rows.take)
                 part, constant = relaxation.substitute(rows.values)

@@ -15,6 +15,8 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, inflation, underflow
 from certbench_verifiers.operations.base import Take, dot
 
+_FITTING_ROUNDS = 4  # of fitting a minimiser to its ball; any number is sound, and more gain little
+
 
 class Region(Protocol):
     @property
@@ -22,10 +24,10 @@ class Region(Protocol):
         """A box around each region."""
 
     def minimum(self, coefficients: Tensor, terms: int) -> Tensor:
-        """A lower bound on each row, with slack enough to be one of `terms` summands."""
+        """Bounds regions × rows × inputs from below, with slack to be one of `terms` summands."""
 
     def at(self, take: Take) -> Region:
-        """The region as some groups of rows meet it."""
+        """For each group of rows (see `Rows`), its region on the inputs that it concerns."""
 
     def to(self, dtype: torch.dtype) -> Region:
         """From float64, the region in the type that it is to be bounded in."""
@@ -98,7 +100,7 @@ class BallInBox:
         low, high = (end.detach()[:, None] - centre for end in (self.hull.lower, self.hull.upper))
         tiny = underflow(coefficients.dtype)
         step = self.radius / coefficients.norm(dim=-1, keepdim=True).clamp(min=tiny)
-        for _ in range(4):
+        for _ in range(_FITTING_ROUNDS):
             offset = (-step * coefficients).clamp(low, high)
             step = step * self.radius / offset.norm(dim=-1, keepdim=True).clamp(min=tiny)
         return (-step * coefficients).clamp(low, high), step
@@ -127,9 +129,8 @@ class Planes:
 
     def _slack(self, size: int, terms: int) -> Tensor:
         dtype = self.middle.dtype
-        return dot_slack(
-            size, terms + 2 * self.middle.shape[1], dtype
-        ) * self._magnitude + underflow(dtype)
+        relative = dot_slack(size, terms + 2 * self.middle.shape[1], dtype)
+        return relative * self._magnitude + underflow(dtype)
 
     def form(self) -> Form:
         return Form(self.middle, self.spread.abs().sum(1) + self._slack(0, 0))

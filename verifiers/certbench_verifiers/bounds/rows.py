@@ -55,6 +55,7 @@ class Patch:
 
     @property
     def is_worthwhile(self) -> bool:
+        """Above two thirds of the image, gathering its values costs more than it saves."""
         return 3 * self.shape[1] * self.shape[2] <= 2 * self.image[1] * self.image[2]
 
     @cached_property

@@ -59,10 +59,8 @@ class Sphere:
         """Pull points inside, towards the centre, far enough to survive rounding."""
         centre = self.centre.to(points.dtype)
         offset = points - centre
-        radius = self.radius * (1 - 1e-9)
-        return centre + offset * (radius / offset.norm(dim=-1, keepdim=True)).nan_to_num().clamp(
-            max=1
-        )
+        share = self.radius * (1 - 1e-9) / offset.norm(dim=-1, keepdim=True)
+        return centre + offset * share.nan_to_num().clamp(max=1)
 
     def misses(self, boxes: Interval) -> Tensor:
         """Whether each float64 box surely has no point in the ball."""

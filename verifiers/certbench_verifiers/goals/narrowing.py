@@ -11,11 +11,15 @@ from certbench_verifiers.operations.affine import Blocks, Dense
 from certbench_verifiers.operations.condensing import condensed
 from certbench_verifiers.operations.graph import Graph
 
+# Condensing repays itself on a graph of many tiny nodes. On a larger one, its matrices cost more.
+_FEWEST_NODES, _MOST_VALUES_PER_NODE, _MOST_VALUES = 20, 16, 4096
+
 
 def on_condensed_graph(goal: Goal) -> Goal:
     """The goal itself, unless its nodes cost more to call than to compute."""
     graph, boxes = goal.precise_graph, goal.outer_boxes()
-    if len(graph.nodes) < 20 or graph.total_size > min(16 * len(graph.nodes), 4096):
+    most_values = min(_MOST_VALUES_PER_NODE * len(graph.nodes), _MOST_VALUES)
+    if len(graph.nodes) < _FEWEST_NODES or graph.total_size > most_values:
         return goal
     hull = Interval(boxes.lower.amin(0).cpu(), boxes.upper.amax(0).cpu())
     if (rewritten := condensed(graph, hull)) is None:

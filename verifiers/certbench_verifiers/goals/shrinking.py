@@ -30,7 +30,7 @@ def within_limits(boxes: Interval, linear: LinearBound, limits: Tensor) -> Inter
 def shrink(
     boxes: Interval, is_open: Tensor, linear: LinearBound, condition: Condition, cases: Tensor
 ) -> tuple[Interval, Tensor]:
-    """The hull of where open clauses may still hold, and which those are."""
+    """The hull of where open clauses may still hold, and which those are (boxes × clauses)."""
     parts = within_limits(boxes, linear, condition.limits[cases])
     lowest = parts.lower[:, condition.clauses].amax(2)
     highest = parts.upper[:, condition.clauses].amin(2)

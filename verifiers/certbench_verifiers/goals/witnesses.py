@@ -8,8 +8,8 @@ from torch import Tensor
 from certbench.sdk import Answer, Floats, Runtime, Task, Verdict, replay
 from certbench_verifiers.goals.goal import Goal
 
-_TRIES, _TRIES_IN_GAP = 3, 48
-_MOST_CENTRES = 16
+_TRIES, _TRIES_IN_GAP = 3, 48  # each is a run of onnxruntime
+_MOST_CENTRES = 16  # enough to notice a network whose rounding outweighs its margins
 
 BROKEN_BY_ROUNDING = Answer(
     Verdict.UNKNOWN, reason="it holds in real numbers, but onnxruntime's rounding violates it"
@@ -32,7 +32,7 @@ class WitnessCheck:
         return replay(self._runtimes, self._task.question, witness).valid
 
     def among(self, goal: Goal, points: Tensor, cases: Tensor) -> tuple[Floats | None, Tensor]:
-        """A witness from these points, if one replays, and each point's least margin."""
+        """A witness from these points (one to a row), if one replays, and their least margins."""
         points = points.to(self.dtype)
         margins = goal.condition.margins(goal.graph(self.dtype)(points), cases).amin(1)
         return self.best(goal, points, cases, margins), margins

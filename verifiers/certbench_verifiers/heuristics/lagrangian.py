@@ -18,6 +18,8 @@ from certbench_verifiers.operations.activation import Enclosure, Lines
 from certbench_verifiers.operations.base import Affine, Slopes
 from certbench_verifiers.operations.piecewise import Rectifier
 
+_SNAP = 1e4  # sends an input to the box's end as soon as its anchor can no longer follow it
+
 
 @dataclass(frozen=True, eq=False)
 class Point(Proposal):
@@ -31,7 +33,7 @@ class Point(Proposal):
 
 @dataclass(frozen=True, eq=False)
 class Backward:
-    """The Lagrangian's minimum, and what the pass that found it met."""
+    """The Lagrangian's minimum for each bound, and the coefficients on the way to it."""
 
     value: Tensor
     coefficients: Tensor  # on each undecided activation
@@ -166,7 +168,7 @@ class Lagrangian:
             scale = (back.pull + 1e-30).reciprocal_().neg_()
             wanted = back.inputs * scale
             anchors = wanted.clamp(-1, 1)
-            shares = wanted.sub_(anchors).mul_(1e4).addcmul_(drift, scale).clamp_(-1, 1)
+            shares = wanted.sub_(anchors).mul_(_SNAP).addcmul_(drift, scale).clamp_(-1, 1)
             inputs = first.box.centre.addcmul(shares, first.box.radius)
         values, neurons = {0: inputs}, torch.empty_like(back.coefficients)
         for index in self._path:

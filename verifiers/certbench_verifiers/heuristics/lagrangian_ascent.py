@@ -11,15 +11,20 @@ from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.records import Batched
 
-_TOUCH_STEPS = 5
+_TOUCH_STEPS = 5  # each costs a pass, and the points hardly move after these
+# Adam forgets quickly here, as it has only a few steps. Longer ones overshoot the dual's ridges.
+_MEAN_SHARE, _SQUARE_SHARE, _DECAY = 0.3, 0.05, 0.93
+_SLOPE_RATE, _MULTIPLIER_RATE = 0.15, 0.25  # the second is relative to the neuron's coefficient
+_WEIGHT_RATE, _WEIGHT_DECAY = 0.3, 0.9
+_LEAST_SHARE = 0.2  # of each minimiser in their mean, so that the early ones fade
 
 
 @dataclass(frozen=True, eq=False)
 class Clauses:
     """For each bound, the rows that it may weigh. They count by how far they pass their limits."""
 
-    members: Tensor
-    limits: Tensor
+    members: Tensor  # bounds × rows
+    limits: Tensor  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class BestPoint(Batched):
 
     value: Tensor
     gain: Tensor  # over the start
-    coefficients: Tensor
+    coefficients: Tensor  # bounds × undecided values, as are the neurons
     inputs: Tensor
     neurons: Tensor
 
@@ -93,8 +98,8 @@ def ascend(
             state, best, coefficients = (variables, weights, anchors), value, back.coefficients
             size = coefficients.abs()
             first = value
-            rate = pace * (0.25 * (size + size.mean(1, keepdim=True))).lerp(
-                size.new_tensor(0.15), tunes_slope
+            rate = pace * (_MULTIPLIER_RATE * (size + size.mean(1, keepdim=True))).lerp(
+                size.new_tensor(_SLOPE_RATE), tunes_slope
             )
         else:
             better = (value > best).to(variables.dtype)[:, None]
@@ -110,20 +115,21 @@ def ascend(
         if step == 0:
             inputs, neurons = found.inputs, found.neurons
         else:
-            share = max(1 / (step + 1), 0.2)
+            share = max(1 / (step + 1), _LEAST_SHARE)
             inputs, neurons = inputs.lerp_(found.inputs, share), neurons.lerp_(found.neurons, share)
         # At zero, a multiplier meets the bound on the side that z lies towards.
         slack = found.neurons - bounds.centre
         side = point.multiplier.add(slack, alpha=1e-20).sign_()
         slack.addcmul_(side, bounds.radius, value=-1)
         gradient = slack.lerp_(back.coefficients.relu().mul_(found.neurons), tunes_slope)
-        mean.lerp_(gradient, 0.3)
-        square.lerp_(gradient.square_(), 0.05)
-        length = 0.93**step * (1 - 0.95 ** (step + 1)) ** 0.5 / (1 - 0.7 ** (step + 1))
+        mean.lerp_(gradient, _MEAN_SHARE)
+        square.lerp_(gradient.square_(), _SQUARE_SHARE)
+        filled = [1 - (1 - share) ** (step + 1) for share in (_MEAN_SHARE, _SQUARE_SHARE)]
+        length = _DECAY**step * filled[1] ** 0.5 / filled[0]
         variables = variables.addcmul(mean * rate, inverse_root(square), value=length)
         variables = variables.nan_to_num_(0.0).clamp_(least, most)
         anchors, drift = found.anchors.nan_to_num(0.0), found.drift
         if clauses is not None and is_joint:
-            excess = found.outputs - clauses.limits
-            weights = reweighted(weights, excess, clauses.members, 0.3 * 0.9**step)
+            excess, shift = found.outputs - clauses.limits, _WEIGHT_RATE * _WEIGHT_DECAY**step
+            weights = reweighted(weights, excess, clauses.members, shift)
     return at(*state), BestPoint(best, best - first, coefficients, inputs, neurons)

@@ -21,6 +21,7 @@ _LEAST_WAITING_BYTES, _MOST_WAITING_BYTES = 2**24, 2**30
 _MOST_NEURON_SUBPROBLEMS, _MOST_PARAMETER_BOXES = (512, 8192), 2048
 # So many values cost an attack's step little more than one point does.
 _ATTACK_VALUES, _NEAREST_VALUES = (2**16, 2**22), 2**14
+# Elementwise work on pixels, and rows that are read off a layer, stay within the cache.
 _FITTED_SAMPLES, _LIPSCHITZ_BOXES, _MATRIX_ENTRIES = (2**19, 2**26), (2**14, 2**22), 2**22
 
 

@@ -25,6 +25,11 @@ from certbench_verifiers.operations.rewriting import without_maxima
 
 # With more free inputs than this, it takes fewer splits to settle the neurons.
 _MOST_INPUTS_TO_SPLIT = 12
+# An attack's steps: before any bound, before dear bounds, and between turns of branching.
+_FIRST_STEPS, _EARLY_STEPS, _LATE_STEPS = 10, 40, 60
+_ATTACKS_ON_SIGNS = 3  # bounds on signs are mere intervals, so they can wait for longer attacks
+_NEURONS_PER_SUBPROBLEM = 64  # refining is dear, so first try one subproblem for so many neurons
+_BOXES_PER_TURN = 2000  # turns grow by this, so that attacks take an ever smaller share
 
 
 def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
@@ -42,12 +47,11 @@ def _combined(answers: Iterable[Answer]) -> Answer:
 
 
 def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
-    if (witness := attack(goal, check, effort, steps=10)) is not None:
+    if (witness := attack(goal, check, effort, _FIRST_STEPS)) is not None:
         return Answer(Verdict.SAT, witness)
     search = _Search(goal, check, effort, itertools.count(1))
-    # Bounds on signs are mere intervals, so they can wait for longer attacks.
-    for _ in range(3 if has_signs(goal.precise_graph) else 0):
-        if (answer := search.attack(40)) is not None:
+    for _ in range(_ATTACKS_ON_SIGNS if has_signs(goal.precise_graph) else 0):
+        if (answer := search.attack(_EARLY_STEPS)) is not None:
             return answer
     if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
         return search.with_attacks(InputSplitting(goal, check, effort))
@@ -79,8 +83,8 @@ class _Search:
             return search.split_neurons(search.refined(replace(root, known={})))
         descend = partial(descend_from, goal, check, effort, root.case)
         splitting = NeuronSplitting(goal, root, check, effort, descend)
-        # Refining is dear, so a short search gets the first turn.
-        if answer := splitting.run(boxes=1 + splitting.deep_neurons // 64) or self.attack(40):
+        boxes = 1 + splitting.deep_neurons // _NEURONS_PER_SUBPROBLEM
+        if answer := splitting.run(boxes) or self.attack(_EARLY_STEPS):
             return answer
         if splitting.deep_neurons:
             root = self.refined(replace(root, clauses=splitting.open_clauses()))
@@ -100,7 +104,7 @@ class _Search:
     def with_attacks(self, branching: Branching[Batch]) -> Answer:
         """Ever longer turns of branching, with an attack after each."""
         for turn in itertools.count(1):
-            if answer := branching.run(boxes=2000 * turn) or self.attack(60):
+            if answer := branching.run(boxes=_BOXES_PER_TURN * turn) or self.attack(_LATE_STEPS):
                 return answer
             if self.effort.exhausted:
                 break
