@@ -1,4 +1,4 @@
-"""Hands the clauses that CROWN leaves open to a convex relaxation, one region at a time."""
+"""Hands the clauses that CROWN leaves open to a convex relaxation. Proofs rest on it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -29,9 +29,9 @@ class Domain:
     """
 
     layers: Layers
-    input_lower: Floats
+    input_lower: Floats  # (inputs,)
     input_upper: Floats
-    lower: Floats
+    lower: Floats  # (neurons,)
     upper: Floats
     sphere: Sphere | None = None
 
@@ -45,7 +45,7 @@ class Domain:
         return self.layers.drift(np.maximum(-self.input_lower, self.input_upper))[1]
 
     def row_limits(self, rows: Indices, limits: Floats) -> Floats:
-        """What `layers.rows`·v stays within, wherever the graph's rows are within `limits`."""
+        """Limits on `layers.rows`·v that hold wherever the graph's rows are within `limits`."""
         widened = np.nextafter(limits + self._row_drift[rows], np.inf)
         return np.nextafter(widened - self.layers.row_bias[rows], np.inf)
 
@@ -53,7 +53,7 @@ class Domain:
 @dataclass(frozen=True, eq=False)
 class Outcome:
     refuted: bool  # proved: nowhere in the domain are all the rows within their limits
-    margin: float  # about the relaxation's least greatest row − limit; it proves nothing
+    margin: float  # estimates the least, over the relaxation, of max(row − limit); proves nothing
     point: Floats | None = None  # the input at the relaxation's optimum, if it has one
 
 
@@ -62,7 +62,7 @@ class Relaxation(Protocol):
 
 
 def domain_of(goal: Goal, case: int, layers: Layers) -> Domain:
-    """With CROWN's bounds on the neurons."""
+    """The region of one case, with CROWN's bounds on the neurons."""
     box = goal.outer_boxes()[goal.cases[case : case + 1]]
     propagation = Propagation(goal.graph(torch.float64), goal.region(box), Slopes.ADAPTIVE)
     lower, upper = layers.neuron_bounds(propagation)
@@ -84,7 +84,7 @@ def open_clauses(goal: Goal, effort: Effort) -> dict[int, list[int]]:
 
 
 def clause_of(goal: Goal, case: int, clause: int) -> tuple[Indices, Floats]:
-    """Its rows and their limits."""
+    """The numbers of the clause's distinct rows, and their limits in this case."""
     rows = goal.condition.clauses[clause].unique()
     return rows.cpu().numpy(), goal.condition.limits[case, rows].cpu().numpy()
 

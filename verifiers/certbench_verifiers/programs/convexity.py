@@ -1,21 +1,21 @@
-"""A proof that a quadratic in a network's inputs and neurons is convex.
+"""Tests that a quadratic in a network's inputs and neurons is convex. Proofs rest on it.
 
 No layer reads itself, so the widest one's block D of the Hessian is diagonal. If D is positive, the
 Hessian [[A, B], [Bᵀ, D]] is semidefinite exactly if A − B·D⁻¹·Bᵀ is, which is much smaller.
 """
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
-from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.piecewise import Rectifier
 from certbench_verifiers.programs.definite import is_semidefinite
+from certbench_verifiers.programs.float64 import gamma64
 from certbench_verifiers.programs.layers import count_neurons
 
-MOST_FACTORED = 6_000
+MOST_FACTORED = 6_000  # a dense matrix of this order takes 288 MB, and seconds to factor
+_GRAM_COLUMNS = 512  # more make longer products, but with more zeros in them
 
 
 def proof_size(graph: Graph) -> tuple[int, int]:
@@ -28,7 +28,8 @@ def proof_size(graph: Graph) -> tuple[int, int]:
 def proves_convex(diagonal: Floats, reads: sparse.csr_array, depths: Indices) -> bool:
     """Whether diag(diagonal) − reads − readsᵀ is semidefinite, with a few roundings to spare.
 
-    The diagonal is positive and far from underflow. Each variable reads only those of less depth.
+    The diagonal, (n,), is positive and far from underflow. In `reads`, (n, n), each variable's row
+    is zero except at variables of less depth.
     """
     hessian = sparse.diags_array(diagonal, format="csr") - reads - reads.T
     widest = depths == np.bincount(depths).argmax()
@@ -38,15 +39,15 @@ def proves_convex(diagonal: Floats, reads: sparse.csr_array, depths: Indices) ->
     # For any positive w, xᵀEx ≥ −Σ xᵢ²·(|E|·w)ᵢ/wᵢ. This w evens out the scales of the layers.
     even = diagonal[~widest] ** -0.5
     sums = abs(kept) @ even + abs(border) @ ((abs(border).T @ even) / diagonal[widest])
-    error = gamma(2 * len(diagonal) + 32, torch.float64) * sums / even
-    return bool(is_semidefinite(torch.from_numpy(schur), torch.from_numpy(error)))
+    error = gamma64(2 * len(diagonal) + 32) * sums / even
+    return is_semidefinite(schur, error)
 
 
 def gram(matrix: sparse.csr_array) -> Floats:
     """matrix·matrixᵀ, by dense products on a few columns at a time."""
     columns, product = matrix.tocsc(), np.zeros((matrix.shape[0],) * 2)
-    for start in range(0, matrix.shape[1], 512):
-        part = columns[:, start : start + 512].tocsr()
+    for start in range(0, matrix.shape[1], _GRAM_COLUMNS):
+        part = columns[:, start : start + _GRAM_COLUMNS].tocsr()
         used = np.flatnonzero(np.diff(part.indptr))
         dense = part[used].toarray()
         product[np.ix_(used, used)] += dense @ dense.T

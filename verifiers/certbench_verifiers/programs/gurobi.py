@@ -1,4 +1,4 @@
-"""Gurobi, which is an optional extra and may run under a licence that limits a program's size."""
+"""Starts Gurobi, an extra whose licence may limit a program's size. No proof rests on it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

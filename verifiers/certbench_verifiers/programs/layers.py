@@ -1,6 +1,4 @@
-"""A ReLU network as sparse matrices over its inputs and its neurons."""
-
-from __future__ import annotations
+"""A ReLU network as sparse matrices over its inputs and its neurons. Proofs rest on it."""
 
 import itertools
 from dataclasses import dataclass
@@ -13,12 +11,13 @@ from scipy import sparse
 
 from certbench.sdk import Floats, Indices, UnsupportedError
 from certbench_verifiers.bounds.propagation import Propagation
-from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.operations.base import Affine
 from certbench_verifiers.operations.builder import is_moderate
 from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.piecewise import Rectifier
+from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +35,9 @@ class Layers:
     inputs: int
     edges: tuple[int, ...]  # layer i is the neurons from edges[i] up to edges[i + 1]
     sources: tuple[int, ...]  # for each layer, the graph's node that holds its z
-    weight: sparse.csr_array
+    weight: sparse.csr_array  # (neurons, inputs + neurons)
     bias: Floats
-    rows: sparse.csr_array
+    rows: sparse.csr_array  # (outputs, inputs + neurons)
     row_bias: Floats
     # For z and then the rows, with the bias last: bounds on the true entries' magnitudes, and on
     # the stored ones' errors once multiplied by `relative_error`.
@@ -60,24 +59,21 @@ class Layers:
 
     def stacked(self) -> tuple[sparse.csr_array, Floats]:
         """The matrix and the bias of every z, and then of every row."""
-        return sparse.vstack([self.weight, self.rows], format="csr"), np.r_[
-            self.bias, self.row_bias
-        ]
+        matrix = sparse.vstack([self.weight, self.rows], format="csr")
+        return matrix, np.r_[self.bias, self.row_bias]
 
     def drift(self, input_magnitudes: Floats) -> tuple[Floats, Floats]:
         """How far each z, and each row, can be from the graph's, on inputs no larger than given."""
         size = np.r_[input_magnitudes, np.zeros(self.neurons), 1.0]
-        drift, spare = np.zeros_like(size), 1 + gamma(2 * len(size) + 16, torch.float64)
+        drift, spare = np.zeros_like(size), 1 + gamma64(2 * len(size) + 16)
 
         def error(block: sparse.csr_array) -> Floats:
-            return spare * (block @ (drift + self.relative_error * size)) + 1e-150
+            return spare * (block @ (drift + self.relative_error * size)) + UNDERFLOW
 
         for layer in self.layers:
-            block, own = (
-                self.majorant[layer],
-                slice(self.inputs + layer.start, self.inputs + layer.stop),
-            )
-            drift[own], size[own] = error(block), spare * (block @ size) + 1e-150
+            block = self.majorant[layer]
+            own = slice(self.inputs + layer.start, self.inputs + layer.stop)
+            drift[own], size[own] = error(block), spare * (block @ size) + UNDERFLOW
         if not np.isfinite(size).all():
             raise UnsupportedError("the network's values may overflow")
         return drift[self.inputs : -1], error(self.majorant[self.neurons :])
@@ -102,12 +98,12 @@ def chords(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
     slope[own] = high / (high - low)
     # relu(z) − slope·z is convex, so it peaks at an end, whatever the slope was rounded to.
     peak = np.maximum(-slope[own] * low, (1 - slope[own]) * high)
-    offset[own] = peak * (1 + gamma(8, torch.float64)) + 1e-150
+    offset[own] = peak * (1 + gamma64(8)) + UNDERFLOW
     return slope, offset
 
 
 def count_neurons(graph: Graph) -> int:
-    """Quick, so that a method can refuse a network before it builds anything."""
+    """Refuses other activations. It is quick, so a method can ask before it builds anything."""
     for node in graph.nodes[1:]:
         if not isinstance(node.operation, Affine | Rectifier):
             raise UnsupportedError(
@@ -164,7 +160,7 @@ def layers_of(graph: Graph) -> Layers:
         sparse.vstack([part[i] for i in chosen], format="csr") for part in (values, majorants)
     )
     matrix, bias, neurons = stacked[:, :-1], stacked[:, [width - 1]].toarray()[:, 0], edges[-1]
-    error = gamma(2 * roundings + 8, torch.float64)
+    error = gamma64(2 * roundings + 8)
     return Layers(
         inputs,
         tuple(edges),
@@ -184,11 +180,12 @@ def _check_moderate(numbers: Floats) -> None:
 
 
 def _matrices(operation: Affine, widest: int) -> list[sparse.csr_array]:
-    """The operation's stored matrix for each source. Rows of the identity read it off exactly."""
+    """The exact matrix for each source, (the node's size, the source's size)."""
     if isinstance(operation, Convolution) and len(operation.bias) == prod(operation.output_shape):
         matrices = [_convolution_matrix(operation)]
     else:
-        chunks = torch.arange(len(operation.bias))[None].split(max(1, 2**22 // widest), 1)
+        at_once = BatchSizes(operation.bias.device).matrix_rows(widest)
+        chunks = torch.arange(len(operation.bias))[None].split(at_once, 1)
         parts = [[sparse.csr_array(p[0].numpy()) for p in operation.rows(c)] for c in chunks]
         matrices = [sparse.vstack(column, format="csr") for column in zip(*parts, strict=True)]
     for matrix in matrices:
@@ -197,7 +194,7 @@ def _matrices(operation: Affine, widest: int) -> list[sparse.csr_array]:
 
 
 def _convolution_matrix(operation: Convolution) -> sparse.csr_array:
-    """On one image. Its windows on an image of positions, from 1, say what each weight meets."""
+    """For one image. Unfolding the pixels' numbers (0 is padding) gives each weight's column."""
     size, weight = prod(operation.input_shape), operation.weight.flatten(1)
     positions = torch.arange(1, size + 1, dtype=torch.float64).view(1, *operation.input_shape)
     windows = torch.nn.functional.unfold(positions, *operation.window).long()

@@ -1,4 +1,4 @@
-"""Convex programs run best on one thread."""
+"""Runs a convex program on one thread, which is quickest. No proof rests on it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Certified l2 radii of small ReLU networks, by semidefinite programming."""
+"""Certified l2 radii of small ReLU networks, by semidefinite programming. Proofs rest on it."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.programs.l2_dense.search import Search
 from certbench_verifiers.programs.layers import count_neurons
 
+# A step costs the cube of the neurons, and each output is a program of its own.
 _MOST_NEURONS, _MOST_OUTPUTS, _MOST_INPUTS = 600, 200, 4096
 
 

@@ -1,4 +1,4 @@
-"""A primal-dual interior-point method for `DistanceProgram`. Nothing here has to be trusted.
+"""A primal-dual interior-point method for `DistanceProgram`. No proof rests on it.
 
 It takes Mehrotra's steps in the direction of Helmberg, Kojima and Monteiro. The Lagrangian's matrix
 stays definite, so that every iterate gives a bound. The perturbation d is outside the lifted
@@ -16,19 +16,23 @@ from certbench.sdk import Floats
 from certbench_verifiers.programs import cholesky
 from certbench_verifiers.programs.l2_dense.program import DistanceProgram
 
-_MOST_STEPS = 40
+_MOST_STEPS = 40  # ends only a run that has stalled
 _SIDES = np.array([[1.0], [-1.0]])
 # The start is far inside both cones: from nearer, the steps jam before they become feasible.
 _FIRST_GAP, _FIRST_MULTIPLIER = 3.0, 0.5
-_STEP_SHARE = 0.95
+_STEP_SHARE = 0.95  # of the way to a cone's boundary: more converges sooner, but may jam
+_LEAST_SHRINKAGE = 0.02  # of the gap in one step; aiming lower leaves the central path
+_BACKTRACKING, _LEAST_LENGTH = 0.8, 1e-5  # nearer to 1 finds longer steps, in more factorisations
+_RIDGE = 1e-12  # on the Newton system's diagonal, so that rounding leaves it definite
+_BLOCK = 64  # rows of that system that are built at once, to fit the cache
 
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
     """A point of the method, or a step between two."""
 
-    moments: Floats  # X
-    point: Floats  # d
+    moments: Floats  # X, (width, width), as is the Lagrangian's matrix
+    point: Floats  # d, (inputs,)
     slacks: Floats  # of the non-negative products, and then of the box
     multipliers: Floats  # of the products
     prices: Floats  # the multipliers that go with the slacks
@@ -50,8 +54,8 @@ class Iterate:
 
 
 def iterates(program: DistanceProgram) -> Iterator[Iterate]:
-    """Ever better points, until the arithmetic gives out."""
-    # The box has many sides that each matter little, so it keeps closer to them.
+    """Ever better points, until rounding leaves no step to take."""
+    # The box has many sides that each matter little, so their barriers weigh less.
     sides = 2 * len(program.lifting.low)
     weights = np.r_[
         np.ones(len(program.pairs[0]) - program.equalities),
@@ -64,7 +68,8 @@ def iterates(program: DistanceProgram) -> Iterator[Iterate]:
             guess = newton.step(0.0, 0 * weights, None)
             primal, dual = _lengths(current, guess)
             shrinkage = min(1.0, current.moved(guess, primal, dual).gap / current.gap)
-            target = max(shrinkage**3, 0.02) * current.gap / (program.lifting.width + weights.sum())
+            share = max(shrinkage**3, _LEAST_SHRINKAGE)
+            target = share * current.gap / (program.lifting.width + weights.sum())
             step = newton.step(target, target * weights, guess)
             primal, dual = _lengths(current, step)
             current = current.moved(step, _STEP_SHARE * primal, _STEP_SHARE * dual)
@@ -109,8 +114,8 @@ def _lengths(at: Iterate, step: Iterate) -> tuple[float, float]:
     def longest(matrix: Floats, change: Floats, rates: Floats) -> float:
         length = 1 / max(1.0, -float(rates.min()))
         while not cholesky.is_definite(matrix + length * change):
-            length *= 0.8
-            if length < 1e-5:
+            length *= _BACKTRACKING
+            if length < _LEAST_LENGTH:
                 raise np.linalg.LinAlgError
         return length
 
@@ -138,7 +143,7 @@ class _Newton:
         schur[self.seen, self.seen] += self.woodbury @ gram
         diagonal = np.einsum("ii->i", schur)
         diagonal[program.equalities :] += 1 / ratios[: self.signed]
-        diagonal *= 1 + 1e-12
+        diagonal *= 1 + _RIDGE
         self.solve = cholesky.solver(schur)
 
     def _hadamard(self) -> Floats:
@@ -149,9 +154,9 @@ class _Newton:
         columns = [part.take(side, 1) for part in (primal, dual) for side in (left, right)]
         primal_left, primal_right, dual_left, dual_right = columns
         schur = np.zeros((len(left), len(left)))
-        for start in range(0, len(left), 64):  # in blocks that fit the cache
-            own, other = left[start : start + 64], right[start : start + 64]
-            block = schur[start : start + 64, start:]
+        for start in range(0, len(left), _BLOCK):
+            own, other = left[start : start + _BLOCK], right[start : start + _BLOCK]
+            block = schur[start : start + _BLOCK, start:]
             for one, two in (own, other), (other, own):
                 block += primal_left[one, start:] * dual_right[two, start:]
                 block += primal_right[one, start:] * dual_left[two, start:]

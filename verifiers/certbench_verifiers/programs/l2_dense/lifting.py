@@ -1,30 +1,30 @@
-"""A network on a ball, as affine forms in few variables whose products have known signs."""
+"""A network on a ball, as affine forms whose products have known signs. Proofs rest on it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from certbench.sdk import Floats, Indices, UnsupportedError
-from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.programs.float64 import TINY, gamma64
 from certbench_verifiers.programs.layers import Layers
 
-TINY = 1e-100  # pays for underflow
+_WEAKEST = 1e-12  # against the strongest direction of the inputs; weaker ones count as error
+_LEAST_END = 1e-3  # as a share of a neuron's range: more scales better, but loosens its bounds
 
 
 def slack(roundings: int) -> float:
     """A relative error that covers so many roundings, and those of computing a slack with it."""
-    return gamma(2 * roundings + 32, torch.float64)
+    return gamma64(2 * roundings + 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Forms:
     """Quantities that are each within `error` of a row of matrix·w, where |w| ≤ 1 throughout."""
 
-    matrix: Floats
-    error: Floats
+    matrix: Floats  # (quantities, variables)
+    error: Floats  # (quantities,)
 
     def __getitem__(self, rows: Indices | slice) -> Forms:
         return Forms(self.matrix[rows], self.error[rows])
@@ -73,10 +73,10 @@ class Centred:
 
     layers: Layers
     centre: Floats
-    basis: Floats
-    reading: Floats
-    offset: Floats
-    weight: Floats
+    basis: Floats  # (rank, inputs)
+    reading: Floats  # (neurons + leads, rank)
+    offset: Floats  # (neurons + leads,), as are the errors
+    weight: Floats  # (neurons + leads, neurons)
     offset_error: Floats
     reading_error: Floats  # for each unit of ‖δ‖
 
@@ -98,7 +98,7 @@ def centred(layers: Layers, centre: Floats) -> Centred:
     basis = np.eye(1, layers.inputs)
     if len(directions):
         _, strengths, basis = np.linalg.svd(directions, full_matrices=False)
-        basis = basis[strengths > 1e-12 * strengths[0]]
+        basis = basis[strengths > _WEAKEST * strengths[0]]
     # Gershgorin's theorem bounds the norm. The 1e-9 pays for the division.
     squared_norm = np.abs(basis @ basis.T).sum(1).max() + len(basis) * rounding
     basis = basis / (np.sqrt(squared_norm) + 1e-9)
@@ -131,7 +131,7 @@ class Lifting:
         return int(self.values.matrix.shape[1])
 
     def through(self, layer: slice, lower: Floats, upper: Floats) -> Lifting:
-        """With the next layer too, given bounds on its z."""
+        """This lifting extended by the next layer, given bounds on its z."""
         if not np.isfinite(upper - lower).all():
             raise UnsupportedError("the network's values may overflow")
         own = np.flatnonzero((lower < 0) & (upper > 0))
@@ -140,7 +140,7 @@ class Lifting:
         active = lower >= 0
         after = Forms(before.matrix * active[:, None], before.error * active)
         # Wider bounds hold too, and keep the shares of a barely unstable neuron well scaled.
-        least = 1e-3 * (upper - lower)[own]
+        least = _LEAST_END * (upper - lower)[own]
         after.matrix[own, self.width + np.arange(len(own))] = np.maximum(upper[own], least)
         shares = (after[own] + -before[own]).over(np.maximum(-lower[own], least))
         return Lifting(
@@ -154,7 +154,7 @@ class Lifting:
 
 
 def lift_inputs(network: Centred, radius: float, lower: Floats, upper: Floats) -> Lifting:
-    """No layer yet, on the part of the ball that is within a box."""
+    """The lifting before the first layer, on the part of the ball that is within a box."""
     low, high = ((end - network.centre) / radius for end in (lower, upper))
     spare = 1e-9 * (1 + np.abs(low) + np.abs(high))  # for rounding, and to leave an interior
     matrix = np.c_[network.offset, radius * network.reading]

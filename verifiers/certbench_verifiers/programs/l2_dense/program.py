@@ -1,19 +1,18 @@
-"""The semidefinite relaxation of min ‖d‖² where a goal is non-negative, and its proofs."""
-
-from __future__ import annotations
+"""The semidefinite relaxation of min ‖d‖² where a goal is non-negative. Proofs rest on it."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from certbench.sdk import Floats, Indices
 from certbench_verifiers.programs.definite import is_semidefinite
-from certbench_verifiers.programs.l2_dense.lifting import TINY, Forms, Lifting, slack, stacked
+from certbench_verifiers.programs.float64 import TINY
+from certbench_verifiers.programs.l2_dense.lifting import Forms, Lifting, slack, stacked
 
 NO_CUTS: Indices = np.zeros((0, 2), np.int64)
+_CUT_NOISE = 1e-4  # products this near to zero are the solver's error, and not worth a cut
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class DistanceProgram:
 
     lifting: Lifting
     goal: Forms
-    cuts: Indices  # pairs of `names`
+    cuts: Indices  # (cuts, 2): pairs of `names`
 
     @property
     def rank(self) -> int:
@@ -112,7 +111,7 @@ class DistanceProgram:
         return float(multipliers[0] + seen @ seen - point @ point + least)
 
     def proved(self, multipliers: Floats, point: Floats) -> float:
-        """A number that ‖d‖² − ν·goal is at least, where ν is the goal's multiplier."""
+        """A lower bound on ‖d‖² − ν·goal, where ν is the goal's multiplier, or −inf."""
         if not (np.isfinite(multipliers).all() and (multipliers[self.equalities :] >= 0).all()):
             return -math.inf
         (left, right), lifting = self.pairs, self.lifting
@@ -120,7 +119,7 @@ class DistanceProgram:
         matrix = self.lagrangian(multipliers)
         lift = 1e-9 * np.abs(matrix.diagonal()) + 1e-12
         matrix += np.diag(lift)
-        if not is_semidefinite(torch.from_numpy(matrix), torch.zeros(1, dtype=torch.float64)):
+        if not is_semidefinite(matrix, np.zeros(len(matrix))):
             return -math.inf
         rounding = slack(len(multipliers) + lifting.width + 2 * len(point))
         size, error = self.factors.size, self.factors.error
@@ -138,10 +137,10 @@ class DistanceProgram:
         """The pairs of non-negative factors whose products are most clearly negative."""
         start = 1 + self.rank
         products = self.between_factors(moments)[start:, start:]
-        spread = np.sqrt(np.abs(products.diagonal()) + 1e-4)
+        spread = np.sqrt(np.abs(products.diagonal()) + _CUT_NOISE)
         scores = np.triu(products / np.sqrt(np.outer(spread, spread)), 1)
         left, right = (side[self.rank + 1 :] - start for side in self.pairs)
         scores[left[left >= 0], right[left >= 0]] = 0
         worst = np.argsort(scores, axis=None)[:count]
-        worst = worst[scores.ravel()[worst] < -1e-4]
+        worst = worst[scores.ravel()[worst] < -_CUT_NOISE]
         return self.names[np.column_stack(np.unravel_index(worst, scores.shape))]

@@ -1,6 +1,4 @@
-"""Chooses the balls on which to relax the network, and the rivals and cuts to work on."""
-
-from __future__ import annotations
+"""Chooses the balls, rivals and cuts to work on, and reports radii. Proofs rest on it."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -18,8 +16,15 @@ from certbench_verifiers.programs.l2_dense.tightening import Lifter
 from certbench_verifiers.programs.layers import layers_of
 
 _ACCURACY = Accuracy(enough=1.0, gap=1e-6, relative_gap=0.1)
-_CLOSE = 0.999
-_SMALLEST, _LARGEST = 1e-9, 1e9
+_CLOSE = 0.999  # a radius that is this share of a counterexample's distance is not worth more work
+_REACHED = 1 - 1e-7  # a radius that is this share of its ball lacks only rounding
+_SMALLEST, _LARGEST = 1e-9, 1e9  # balls beyond these are too badly scaled to solve
+_FIRST_SHARE = 0.6  # of the largest ball: a small one is quick, and gives something to report
+_BLIND_GROWTH = 4  # of the ball, while no counterexample shows the scale
+_STAGE_GROWTH = 1.3  # of the radius, for the first ball of a stage that tries harder
+_BISECTION = 0.55  # above a half, since a ball that fails still raises the radius
+_FAR_SHORT = 0.9  # once a rival stays below this share of a ball, the others need not be tried
+_FARTHEST, _HALVINGS = 4.0, 20  # the search along a perturbation: its multiples, to six digits
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class _Stage:
 
     added_cuts: int  # in each round
     most_cuts: int
-    patience: float  # rounds go on while so many more like the last would succeed
+    patience: float  # rounds go on while this many times the last one's gain would be enough
     promising: float  # and while the rival gets to this share of the ball
     widest: int  # see `Lifter.lift`
     growth: float  # of the ball, until one fails
@@ -81,27 +86,27 @@ class Search:
         if self._leads(self._centred.centre).min() <= 0:
             yield self._centred.centre.copy()
             return
-        # A small ball is quick, and gives something to report.
-        start = 0.6 * self._top if self._top < _LARGEST else 1.0
+        start = _FIRST_SHARE * self._top if self._top < _LARGEST else 1.0
         ball = min(max(start, _STAGES[0].growth * self._radius), self._top)
         for stage in _STAGES:
             failed = math.inf
             while ball > _SMALLEST:
-                if self._effort.exhausted or self._radius > self._top * (1 - 1e-7):
+                if self._effort.exhausted or self._radius > self._top * _REACHED:
                     return
                 reached = yield from self._try_ball(ball, stage)
-                if self._radius >= _CLOSE * self._upper and reached < ball * (1 - 1e-7):
-                    return
-                if reached < ball * (1 - 1e-7):
+                if reached < ball * _REACHED:
+                    if self._radius >= _CLOSE * self._upper:
+                        return
                     failed = ball
                 floor, ceiling = max(reached, self._radius), min(failed, self._top)
                 if failed == math.inf:
-                    ball = min((stage.growth if self._top < _LARGEST else 4) * floor, self._top)
+                    growth = stage.growth if self._top < _LARGEST else _BLIND_GROWTH
+                    ball = min(growth * floor, self._top)
                 elif self._radius > stage.closeness * ceiling:
                     break
                 else:
-                    ball = min(floor + 0.55 * (ceiling - floor), ceiling)
-            ball = min(1.3 * self._radius, self._top)
+                    ball = min(floor + _BISECTION * (ceiling - floor), ceiling)
+            ball = min(_STAGE_GROWTH * self._radius, self._top)
 
     def _try_ball(self, ball: float, stage: _Stage) -> Generator[float | Floats, None, float]:
         """Returns the least radius that a rival got to."""
@@ -109,25 +114,25 @@ class Search:
         lifting = self._lifter.lift(goal, stage.widest)
         reached, needed = ball, NO_CUTS  # cuts that one rival needs often serve the next
         for rival in list(self._rivals):
-            if rival.radius >= reached * (1 - 1e-7):
+            if rival.radius >= reached * _REACHED:
                 continue
             if not len(rival.cuts):
                 rival.cuts = needed
             if (yield from self._push(rival, lifting, ball, reached, stage)) > 1:
                 needed = rival.cuts
-            if rival.radius < reached * (1 - 1e-7):
+            if rival.radius < reached * _REACHED:
                 reached = rival.radius
                 # The hardest goes first, so that a ball that is too large is soon given up.
                 self._rivals.remove(rival)
                 self._rivals.insert(0, rival)
-                if reached < 0.9 * ball or reached <= self._reported:
+                if reached < _FAR_SHORT * ball or reached <= self._reported:
                     break
         return reached
 
     def _push(
         self, rival: _Rival, lifting: Lifting, ball: float, wanted: float, stage: _Stage
     ) -> Generator[float | Floats, None, int]:
-        """Rounds of cuts, until the rival is as far as wanted or they stop paying: how many?"""
+        """Adds cuts until the radius is as wanted or stalls. Returns the number of rounds."""
         goal, before = -lifting.values[rival.row : rival.row + 1], -math.inf
         rounds = 0
         while not self._effort.exhausted:
@@ -162,10 +167,10 @@ class Search:
             moved = self._centred.centre + scale * direction
             return moved.clip(0, 1) if self._question.clip else moved
 
-        near, far = 0.0, 4.0
+        near, far = 0.0, _FARTHEST
         if self._leads(point(far)).min() > 0:
             return
-        for _ in range(20):
+        for _ in range(_HALVINGS):
             middle = (near + far) / 2
             near, far = (middle, far) if self._leads(point(middle)).min() > 0 else (near, middle)
         candidate = point(far * (1 + 1e-4))  # so that it survives a replay in float32

@@ -1,6 +1,4 @@
-"""Runs the interior-point method as far as a question needs, and proves what it reaches."""
-
-from __future__ import annotations
+"""Runs the solver as far as needed, and checks the bound that it reaches. Proofs rest on it."""
 
 from dataclasses import dataclass
 

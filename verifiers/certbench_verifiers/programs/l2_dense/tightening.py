@@ -1,6 +1,4 @@
-"""Lifts a whole network on a ball, with the bounds on its neurons that this takes."""
-
-from __future__ import annotations
+"""Lifts a whole network on a ball, and bounds its neurons on the way. Proofs rest on it."""
 
 import numpy as np
 import torch
@@ -11,8 +9,8 @@ from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.programs.float64 import TINY
 from certbench_verifiers.programs.l2_dense.lifting import (
-    TINY,
     Centred,
     Forms,
     Lifting,
@@ -22,7 +20,9 @@ from certbench_verifiers.programs.l2_dense.lifting import (
 from certbench_verifiers.programs.l2_dense.program import NO_CUTS, DistanceProgram
 from certbench_verifiers.programs.l2_dense.solving import Accuracy, solve
 
+# Coarse, since each neuron takes two programs.
 _ACCURACY = Accuracy(enough=1.5, gap=0.05, relative_gap=0.0)
+_ON_BOUND, _ON_CENTRE = 0.85, 0.15  # a neuron's true extreme is expected a little inside its bound
 
 
 class Lifter:
@@ -66,18 +66,18 @@ class Lifter:
     def _narrowed(
         self, lifting: Lifting, neuron: int, lower: float, upper: float
     ) -> tuple[float, float]:
-        """The end nearer to zero goes first: if it crosses, the other one does not matter."""
+        """Tighter bounds. The end nearer to zero goes first: past zero, the neuron is stable."""
         value, at_centre = lifting.values[neuron : neuron + 1], self._at_centre[neuron]
         ends = {1: upper, -1: -lower}
         for sign in sorted(ends, key=ends.__getitem__):
             if all(end > 0 for end in ends.values()) and not self._effort.exhausted:
-                guess = 0.85 * ends[sign] + 0.15 * sign * at_centre
+                guess = _ON_BOUND * ends[sign] + _ON_CENTRE * sign * at_centre
                 bound = self._maximum(lifting, value if sign > 0 else -value, guess)
                 ends[sign] = min(ends[sign], bound)
         return -ends[-1], ends[1]
 
     def _maximum(self, lifting: Lifting, value: Forms, guess: float) -> float:
-        """From ‖d‖² − ν·(value − guess) ≥ bound and ‖d‖ ≤ 1. The nearer the guess, the tighter."""
+        """An upper bound on the value, from ‖d‖² − ν·(value − guess) ≥ bound and ‖d‖ ≤ 1."""
         program = DistanceProgram(lifting, value.shifted(-guess), NO_CUTS)
         solution = solve(program, _ACCURACY, self._effort)
         if solution is None or not (price := solution.iterate.multipliers[program.goal_row]) > 0:

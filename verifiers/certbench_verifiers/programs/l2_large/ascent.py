@@ -1,6 +1,4 @@
-"""Seeks good multipliers, in float32. Nothing here is trusted."""
-
-from __future__ import annotations
+"""Seeks good multipliers, in float32. No proof rests on it."""
 
 import warnings
 
@@ -14,7 +12,7 @@ from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.l2_large.certificate import MARGIN, RadiusDual
 from certbench_verifiers.programs.l2_large.scope import Scope
 
-_PROBES = 32
+_PROBES = 32  # more follow more directions of least convexity, but each costs as much as a rival
 # Step sizes: of the neurons' linear constraints, of the leads, of all of a rival's multipliers at
 # once, of the gap multipliers, and of the rivals' shares in those.
 _DUAL_STEP = 0.2
@@ -28,7 +26,10 @@ _FORCING = 3e-3  # noise that keeps the probes from dying out, relative to the r
 _LEAST_TYPICAL = 0.02
 _LEAST_METRIC = 0.5
 _LEAST_GAP = 0.02
-_TINY = 1e-20
+_LEAST_SHARE, _LEAST_RATIO = 1e-3, 0.3  # so that a far rival keeps a say, and loses it slowly
+_MEASURING_PERIOD = 10  # steps between updates of the step sizes, which cost a backward pass
+_DENSE_SHARE = 0.25  # of entries that are not zero, above which dense products are quicker
+_TINY = 1e-20  # keeps divisors from zero in float32
 
 
 def _tensor(array: Floats) -> Tensor:
@@ -40,7 +41,7 @@ def _column(array: Floats) -> Tensor:
 
 
 def _operator(matrix: sparse.csr_array) -> Tensor:
-    if 4 * matrix.nnz > matrix.shape[0] * matrix.shape[1]:
+    if matrix.nnz > _DENSE_SHARE * matrix.shape[0] * matrix.shape[1]:
         return _tensor(matrix.toarray())
     matrix = matrix.sorted_indices()
     with warnings.catch_warnings(action="ignore"):  # torch calls this layout a beta
@@ -74,6 +75,9 @@ class Ascent:
     state are each rival's minimiser of the Lagrangian. The others are probes: a power iteration
     draws them to the directions in which the Lagrangian is least convex. Each neuron's multiplier
     moves until the gaps of the minimisers balance the negative gaps of the probes.
+
+    The state is (inputs + neurons, rivals + probes), with y and z for the neurons' rows only.
+    The gap multipliers are (neurons, 1), and those of floor, ramp and chord (neurons, rivals).
     """
 
     def __init__(self, scope: Scope, effort: Effort) -> None:
@@ -133,7 +137,7 @@ class Ascent:
         return RadiusDual(gap, *(part.double().numpy() for part in parts))
 
     def _move_gap(self, part: slice, gap: Tensor) -> None:
-        """The signs' multipliers make up for the change, so that the minimisers stay put."""
+        """Floor and ramp make up for the change, so that the minimisers stay where they are."""
         change, z = (gap - self._gap[part]) * self._unstable[part], self._z[part, : self._rivals]
         self._floor[part].addcmul_(change, (-z).relu_()).relu_()
         self._ramp[part].addcmul_(change, z.relu()).relu_()
@@ -154,7 +158,7 @@ class Ascent:
             if effort.exhausted:
                 return
             effort.spent += 1
-            if step % 10 == 0:
+            if step % _MEASURING_PERIOD == 0:
                 self._measure()
             self._descend(tuning)
             self._forward()
@@ -247,5 +251,5 @@ class Ascent:
         self._lead *= 1 + growth
         if tuning:
             squares = (squares + self._lead * self._margins).clamp(min=_TINY)
-            self._shares *= (squares.min() / squares).clamp(min=0.3) ** _SHARE_STEP
-            self._shares = (self._shares / self._shares.sum()).clamp(min=1e-3)
+            self._shares *= (squares.min() / squares).clamp(min=_LEAST_RATIO) ** _SHARE_STEP
+            self._shares = (self._shares / self._shares.sum()).clamp(min=_LEAST_SHARE)

@@ -1,35 +1,32 @@
-"""Turns any multipliers into a proved radius. See docs/methods/l2-large.md."""
-
-from __future__ import annotations
+"""Turns any multipliers into a radius (docs/methods/l2-large.md). Proofs rest on it."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.sparse import linalg
 
 from certbench.sdk import Floats
-from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.convexity import proves_convex
+from certbench_verifiers.programs.float64 import TINY, gamma64
 from certbench_verifiers.programs.l2_large.scope import Scope
 
 # The share of the quadratic's diagonal that is kept back, to pay for an inexact minimiser.
 MARGIN = 5e-4
-_UNDERFLOW = 1e-100
+_MOST_SHRINKINGS = 30  # of the gap multipliers; each costs an eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
 class RadiusDual:
     """Multipliers, and a guess at the Lagrangian's minimiser, with a column for each rival."""
 
-    gap: Floats  # of x·(x − z) = 0, shared by the rivals
-    floor: Floats  # of x ≥ 0
+    gap: Floats  # (neurons,): of x·(x − z) = 0, shared by the rivals
+    floor: Floats  # (neurons, rivals), as are the next two: of x ≥ 0
     ramp: Floats  # of x ≥ z
     chord: Floats  # of x ≤ the chord
-    lead: Floats  # of lead ≤ 0
-    point: Floats  # the inputs, then the neurons
+    lead: Floats  # (rivals,): of lead ≤ 0
+    point: Floats  # (inputs + neurons, rivals)
 
 
 class Certifier:
@@ -53,11 +50,11 @@ class Certifier:
         size = direct_size = abs(direct) @ np.r_[np.maximum(-self.lowest, self.highest), 1]
         for _ in layers.layers:  # each round settles one more layer
             whole = direct + through @ whole[active]
-            size = direct_size + abs(through) @ (size[active] + _UNDERFLOW)
+            size = direct_size + abs(through) @ (size[active] + TINY)
         kept = np.r_[scope.unstable, np.ones(len(layers.row_bias), bool)]
         self.matrix, self.bias = whole[kept][:, :-1], whole[kept][:, [-1]].toarray()
-        self.rounding = gamma(4 * len(layers.edges) * (len(self.free) + 8), torch.float64)
-        self.doubt = (self.rounding * size[kept] + _UNDERFLOW)[:, None]
+        self.rounding = gamma64(4 * len(layers.edges) * (len(self.free) + 8))
+        self.doubt = (self.rounding * size[kept] + TINY)[:, None]
         self.unstable = int(scope.unstable.sum())
         self.doubt[self.unstable :, 0] += layers.drift(scope.input_magnitudes)[1]
 
@@ -73,7 +70,7 @@ class Certifier:
     def convexified(self, gap: Floats) -> Floats:
         """The gap multipliers, shrunk layer by layer until `is_convex` can be expected to pass."""
         gap, start = gap.copy(), np.cos(np.arange(len(self.depths)) ** 2.0)
-        for _ in range(30):
+        for _ in range(_MOST_SHRINKINGS):
             diagonal = self._diagonal(gap)
             reads, scale = self._reads(diagonal), sparse.diags_array(diagonal**-0.5)
             if not reads.count_nonzero():
@@ -134,7 +131,7 @@ class Certifier:
             + (reading_size * (abs(self.matrix) @ reach + np.abs(self.bias))).sum(0)
             + loss.sum(0)
         )
-        slack = 8 * self.rounding * size + 2 * (reading_size * self.doubt).sum(0) + _UNDERFLOW
+        slack = 8 * self.rounding * size + 2 * (reading_size * self.doubt).sum(0) + TINY
         squares = value - loss.sum(0) - slack
         if not np.isfinite(squares).all():
             return 0.0

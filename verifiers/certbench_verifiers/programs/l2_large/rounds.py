@@ -1,4 +1,4 @@
-"""Alternates between seeking multipliers and proving what they give."""
+"""Alternates between seeking multipliers and checking what they give. Proofs rest on it."""
 
 import math
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ from certbench_verifiers.programs.l2_large.certificate import Certifier
 from certbench_verifiers.programs.l2_large.scope import scope_of
 from certbench_verifiers.programs.layers import count_connections, layers_of
 
-_MOST_VARIABLES = 12_000
-_MOST_CONNECTIONS = 5_000_000
-_TUNING_STEPS = (100, 150, 200, 250, 300, *[400] * 15)
-_SETTLING_STEPS = 50
-_LEAST_GAIN = 1.002
+_MOST_VARIABLES, _MOST_CONNECTIONS = 12_000, 5_000_000  # each step passes over them all
+_TUNING_STEPS = (100, 150, 200, 250, 300, *[400] * 15)  # short rounds first, for an early radius
+_SETTLING_STEPS = 50  # for the other multipliers to follow the gap's, once those are convex
+_LEAST_GAIN, _MOST_STALLS = 1.002, 3  # it ends after so many rounds in a row that gain less
+_FIRST_SCOPE = 3  # times the known radius, while no counterexample shows the scale
+_HEADROOM = 1.02  # of the next scope, so that it does not cap a distance that is still growing
 
 
 def suits(graph: Graph) -> bool:
@@ -44,7 +45,7 @@ def raise_radius(
         return
     layers = layers_of(classifier(question.sample, network, "cpu")[0])
     ceiling = upper * (1 + 1e-6)
-    radius = ceiling if math.isfinite(ceiling) else 3 * lower or 1.0
+    radius = ceiling if math.isfinite(ceiling) else _FIRST_SCOPE * lower or 1.0
     scope = scope_of(question.ball(radius), network, layers)
     ascent, best, stalls = Ascent(scope, effort), 0.0, 0
     for number, steps in enumerate(_TUNING_STEPS):
@@ -64,9 +65,9 @@ def raise_radius(
             yield (lower := reached)
         stalls = 0 if reached > best * _LEAST_GAIN else stalls + 1
         best = max(best, reached)
-        if lower > upper or stalls == 3 or effort.exhausted:
+        if lower > upper or stalls == _MOST_STALLS or effort.exhausted:
             return
         # A narrower scope has tighter bounds, so the best is the one that the distance just meets.
-        radius = 1.02 * math.sqrt(scope.radius * max(distance, lower, scope.radius / 4))
+        radius = _HEADROOM * math.sqrt(scope.radius * max(distance, lower, scope.radius / 4))
         scope = scope_of(question.ball(min(radius, 2 * scope.radius, ceiling)), network, layers)
         ascent.focus(scope)

@@ -1,6 +1,4 @@
-"""What is known of a network within one radius of a sample."""
-
-from __future__ import annotations
+"""What is known of a network within one radius of a sample. Proofs rest on it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,10 +17,10 @@ class Scope:
     """Within `radius` of `centre`, the inputs lie in `box` and each z from `lower` to `upper`."""
 
     layers: Layers
-    centre: Floats
+    centre: Floats  # (inputs,), as is each end of the box
     radius: float
     box: tuple[Floats, Floats]
-    lower: Floats
+    lower: Floats  # (neurons,)
     upper: Floats
 
     @cached_property

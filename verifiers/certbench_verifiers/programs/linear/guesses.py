@@ -1,6 +1,4 @@
-"""What a few passes through the network tell of a triangle program. No proof rests on them."""
-
-from __future__ import annotations
+"""What a few passes through the network tell of a triangle program. No proof rests on it."""
 
 from dataclasses import dataclass
 
@@ -10,15 +8,16 @@ from numpy.typing import NDArray
 from certbench.sdk import Floats, Indices
 from certbench_verifiers.programs.clauses import Domain
 
-_ROUNDS = 12
+_ROUNDS = 12  # each costs two passes, and may spare the solver its run
+_BISECTIONS = 32  # of a step's binary exponent, from ±32 to about the solver's tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class Corner:
     """Where CROWN's bound on a row is attained: the side of its triangle that each neuron is on."""
 
-    slope: Floats  # of the bound, on the inputs
-    on_chord: NDArray[np.bool_]
+    slope: Floats  # (inputs,): of the bound
+    on_chord: NDArray[np.bool_]  # (neurons,), as is `on_ramp`, the side h = z
     on_ramp: NDArray[np.bool_]
 
 
@@ -53,10 +52,8 @@ class Guesses:
 
     def _corner(self, coefficients: Floats, is_positive: NDArray[np.bool_]) -> Corner:
         inputs = self._domain.layers.inputs
-        below, on_neurons = (
-            np.where(self._is_undecided, is_positive, self._chord),
-            coefficients[inputs:],
-        )
+        below = np.where(self._is_undecided, is_positive, self._chord)
+        on_neurons = coefficients[inputs:]
         for layer, block in reversed(self._blocks):
             own = on_neurons[layer]
             coefficients += block.T @ (own * np.where(own < 0, self._chord[layer], below[layer]))
@@ -85,7 +82,7 @@ def lowest_point(domain: Domain, slope: Floats) -> Floats:
     low, high = domain.input_lower - centre, domain.input_upper - centre
     direction = -slope * (radius / max(float(np.linalg.norm(slope)), 1e-150))
     exponent = -32.0
-    for change in 32 * 0.5 ** np.arange(32):
+    for change in 32 * 0.5 ** np.arange(_BISECTIONS):
         if np.linalg.norm((2 ** (exponent + change) * direction).clip(low, high)) <= radius:
             exponent += change
     return centre + (2**exponent * direction).clip(low, high)

@@ -1,4 +1,4 @@
-"""HiGHS and Gurobi behind one interface. Both keep their basis from one solve to the next."""
+"""HiGHS and Gurobi, which keep their basis between solves. No proof rests on them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,10 +29,10 @@ class LinearProgram:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Guesses. The reduced cost is cost − matrixᵀ·multipliers."""
+    """What a solver claims, unchecked. The reduced cost is cost − matrixᵀ·multipliers."""
 
     values: Floats | None  # None if the solver finds no feasible point
-    multipliers: Floats  # then, a ray
+    multipliers: Floats  # one for each row; without values, a ray that shows infeasibility
 
 
 @dataclass(frozen=True, eq=False)

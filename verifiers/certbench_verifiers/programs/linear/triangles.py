@@ -1,4 +1,4 @@
-"""The triangle relaxation of a domain, and rigorous bounds from its multipliers."""
+"""The triangle relaxation of a domain, and bounds from its multipliers. Proofs rest on it."""
 
 import math
 from dataclasses import replace
@@ -11,8 +11,8 @@ from certbench.sdk import Floats, Indices
 from certbench_verifiers.bounds.regions import BallInBox, Box, Region
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
-from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
+from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
 from certbench_verifiers.programs.linear.solvers import Backend, Highs, LinearProgram, Vertex
@@ -83,7 +83,7 @@ class Triangles:
         self._add_point(np.zeros(self._inputs))
 
     def refute(self, rows: Indices, limits: Floats) -> Outcome:
-        """As `least_excess`, but a feasible point that shows it to be negative ends the matter."""
+        """As `least_excess`, but skips the solver if a quick search meets all the limits."""
         corner, is_met = Guesses(self._domain).search(rows, self._domain.row_limits(rows, limits))
         if is_met:
             return Outcome(False, -math.inf)
@@ -91,7 +91,7 @@ class Triangles:
         return self.least_excess(rows, limits)
 
     def _start_at(self, corner: Corner, row: int) -> None:
-        """CROWN's bound is the objective at a basis that the dual simplex can go on from."""
+        """Starts the dual simplex from the basis at which the objective is CROWN's bound."""
         domain, is_undecided = self._domain, (self._domain.lower < 0) & (self._domain.upper > 0)
         on_ramp, on_chord = corner.on_ramp[is_undecided], corner.on_chord[is_undecided]
         columns = np.r_[0 * self._kept, np.where(on_ramp | on_chord, 0, -1), 0]
@@ -105,7 +105,7 @@ class Triangles:
         self._solver.start_at(Vertex(columns, rows))
 
     def least_excess(self, rows: Indices, limits: Floats) -> Outcome:
-        """Minimises the excess t. The bound is taken at t = 0, so a positive one is absurd."""
+        """Minimises t ≥ row − limit. A violation has t = 0, so a positive bound refutes it."""
         row_limits = np.full(len(self._domain.layers.row_bias), np.inf)
         row_limits[rows] = self._domain.row_limits(rows, limits)
         bound, point = self._minimise(-1, 1.0, row_limits, sign_only=True)
@@ -166,9 +166,9 @@ class Triangles:
         on_region = float(self._region.minimum(torch.tensor(reduced[None, None, :inputs]), 4))
         on_neurons = np.minimum(reduced * lower, reduced * upper)[inputs:].sum()
         # No term, and no chain of roundings, is larger or longer than in this sum.
-        sizes = (np.abs(cost) + self._magnitudes @ np.abs(y))[:-1] + 1e-150
+        sizes = (np.abs(cost) + self._magnitudes @ np.abs(y))[:-1] + UNDERFLOW
         total = sizes @ np.maximum(-lower, upper) + np.abs(y) @ np.abs(limits)
-        slack = gamma(4 * (len(y) + len(cost)) + 16, torch.float64) * total + 1e-150
+        slack = gamma64(4 * (len(y) + len(cost)) + 16) * total + UNDERFLOW
         bound = float(on_region + on_neurons + y @ limits - slack)
         return bound if math.isfinite(bound) else -math.inf, reduced[:inputs]
 

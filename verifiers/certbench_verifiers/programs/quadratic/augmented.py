@@ -1,4 +1,4 @@
-"""The augmented Lagrangian method, for large networks. It only multiplies by their weights."""
+"""The augmented Lagrangian method, for large networks. No proof rests on it."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,9 @@ import numpy as np
 from certbench.sdk import Floats
 from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticProgram
 
-_MOST_ROUNDS = 100
-_STEPS_IN_A_ROUND = 40
-_FIRST_PENALTY = 30.0
+_MOST_ROUNDS, _STEPS_IN_A_ROUND = 100, 40  # longer rounds update the duals better, but less often
+_LINE_STEPS = 3  # to find a step's length: few rows switch along one line
+_FIRST_PENALTY = 30.0  # a higher one moves the duals faster, but makes each round harder
 # A program that is nearly linear, or nearly infeasible, has large duals to reach.
 _PENALTY_GROWTH = 1.15
 
@@ -53,7 +53,7 @@ def _round(
         bend, turn = objective.expand(step, lifted_step)
         moves = program.rows @ lifted_step
         pushes, slope, length = stiffness * moves, gradient @ lifted_step, 0.0
-        for _ in range(3):  # Newton's method on a piecewise linear derivative
+        for _ in range(_LINE_STEPS):  # Newton's method on a piecewise linear derivative
             pressed = np.maximum(forces + length * pushes, least)
             curvature = 2 * bend + (moves * (pressed > least)) @ pushes
             length -= (slope + 2 * bend * length + moves @ pressed) / curvature

@@ -1,6 +1,4 @@
-"""QPRel's search: which programs to solve, and how far, to certify a ball or a radius."""
-
-from __future__ import annotations
+"""Chooses which programs to solve, and how far, to certify a radius. Proofs rest on it."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -39,9 +37,11 @@ from certbench_verifiers.programs.quadratic.program import (
 
 Solver = Literal["builtin", "piqp", "gurobi"]
 
-_MOST_NEURONS_FOR_NEWTON = 600
-_MOST_DOUBLINGS = 30
-_WORTHWHILE_GAIN = 1e-3
+_MOST_NEURONS_FOR_NEWTON = 600  # a Newton step costs their cube
+_MOST_DOUBLINGS = 30  # or halvings, of the first reach: a factor of 10⁹ either way
+_WORTHWHILE_GAIN = 1e-3  # relative; if a known radius cannot gain so much, the search ends
+# Relative gaps at which solving stops. The first-order method pays dearly for each digit.
+_NEWTON_TOLERANCE, _FIRST_ORDER_TOLERANCE = 1e-7, 1e-3
 
 
 class Certification:
@@ -74,7 +74,7 @@ class Certification:
     def certifies(self, reach: float, *, fully: bool = False) -> bool:
         """Whether no violation lies within reach, its boundary included.
 
-        If not, `fully` goes on to find the least optimum, where one below reach² would do.
+        It stops at the first rival that fails. `fully` goes on, to find the nearest one's radius.
         """
         if self._effort.exhausted:
             return False
@@ -178,7 +178,7 @@ class Certification:
     ) -> tuple[float, Floats | None]:
         """A proved lower bound on the optimum's root. It stops once that reaches the target."""
         proved, optimum = 0.0, None
-        tolerance = 1e-3 if self._is_large else 1e-7
+        tolerance = _FIRST_ORDER_TOLERANCE if self._is_large else _NEWTON_TOLERANCE
         for iterate in self._iterates(program, rival):
             self._latest[rival] = iterate
             bound, guess = program.assess(iterate)

@@ -1,6 +1,4 @@
-"""The constraints of QPRel's programs, without and with bounds on the neurons."""
-
-from __future__ import annotations
+"""QPRel's constraints, without and with bounds on the neurons. Proofs rest on it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -95,6 +93,6 @@ def _group(
     unit: ArrayLike,
     equal: ArrayLike = False,
 ) -> Floats:
-    """Rows of one or two terms (variables, coefficients) that stay within a limit, as columns."""
+    """Rows Σ coefficient·variable ≤ limit with one or two terms, as an array (8, rows)."""
     first, second = [*terms, (terms[0][0], 0)][:2]
     return np.array(np.broadcast_arrays(used, limit, unit, equal, *first, *second), float)

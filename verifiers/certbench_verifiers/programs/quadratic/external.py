@@ -1,4 +1,4 @@
-"""Hands a program to PIQP or Gurobi. Only their point and their duals are used."""
+"""Takes a point and duals from PIQP or Gurobi. No proof rests on it."""
 
 from dataclasses import dataclass
 

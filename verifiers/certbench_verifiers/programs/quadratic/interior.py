@@ -1,17 +1,18 @@
-"""Mehrotra's interior-point method, for networks with few neurons and any number of inputs."""
+"""Mehrotra's interior-point method, for networks with few neurons. No proof rests on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import lapack
 
 from certbench.sdk import Floats
+from certbench_verifiers.programs.cholesky import Solve
 from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticProgram
 
-_MOST_STEPS = 60
+_MOST_STEPS = 60  # ends only a run that has stalled
+_FIRST_SLACK = 0.3  # in each row's units: a start nearer to the boundary takes shorter steps
+_STEP_SHARE = 0.99  # of the way to the boundary: more converges sooner, but may jam
 _SOFTNESS = 1e-10  # of every constraint in a Newton step, which lets equalities count as stiff rows
-
-_Solve = Callable[[Floats], Floats]
 
 
 def interior_point(program: QuadraticProgram) -> Iterator[Iterate]:
@@ -20,7 +21,7 @@ def interior_point(program: QuadraticProgram) -> Iterator[Iterate]:
     softness = _SOFTNESS * program.units**2 / scale
     point = objective.start
     slack = program.limits - program.rows @ objective.lift(point)
-    slack = np.maximum(slack, 0.3 * program.units) * loose
+    slack = np.maximum(slack, _FIRST_SLACK * program.units) * loose
     duals = scale / np.sqrt(loose.sum()) * loose / (slack + program.equal)
     for _ in range(_MOST_STEPS):
         try:
@@ -54,7 +55,7 @@ class _Newton:
         self._inner = np.flatnonzero((self._x_squared.sum(0) == 0) & (self._t == 0))
         self._rows = program.rows[self._inner][:, inputs:] @ np.r_[own, read]
 
-    def factor(self, stiffness: Floats) -> _Solve:
+    def factor(self, stiffness: Floats) -> Solve:
         objective, basis, rank = self._objective, self._basis, len(self._basis)
         inputs = objective.layers.inputs
         yielding = 1 / (2 * objective.squares[0] + self._x_squared @ stiffness)
@@ -117,5 +118,5 @@ def _advance(
     step, slack_step, dual_step, length = direction(
         slack * duals + length * slack_step * dual_step - target
     )
-    length *= 0.99
+    length *= _STEP_SHARE
     return point + length * step, slack + length * slack_step, duals + length * dual_step

@@ -1,4 +1,4 @@
-"""The weights λ of the propagation gap that keep the program convex (the paper's Theorem 1)."""
+"""The weights λ that keep the program convex (the paper's Theorem 1). Proofs rest on it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from certbench_verifiers.programs.layers import Layers, layers_of
 
 # The share of each square in the objective that the proof of convexity leaves unused.
 CURVATURE = 1e-4
-_ACCURACY = 1e-4
-_MOST_VARIABLES = 20_000
+_ACCURACY = 1e-4  # relative, of λ; each halving costs a factorisation
+_MOST_VARIABLES = 20_000  # beyond this, solving takes too long to be of use
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,20 @@
-"""The quadratic program for one rival class, and the rigorous bound from its dual."""
-
-from __future__ import annotations
+"""The quadratic program for one rival class, and the bound from its dual. Proofs rest on it."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from certbench.sdk import Floats, Indices, Radius
-from certbench_verifiers.numerics.rounding import gamma
+from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 from certbench_verifiers.programs.layers import Layers
 from certbench_verifiers.programs.quadratic.multipliers import CURVATURE
+
+_NEARLY_FEASIBLE = 1e-3  # the most, in its units, by which a point that gives a guess breaks a row
+_DENSE_SHARE = 0.2  # of entries that are not zero, above which dense products are quicker
 
 
 def input_weight(question: Radius) -> float:
@@ -68,15 +68,15 @@ class Objective:
 
     @cached_property
     def _operators(self) -> dict[bool, tuple[sparse.csr_array | Floats, ...]]:
-        """The matrix and its transpose, in the faster format, as they are and in magnitude."""
-        is_dense = 5 * self.matrix.nnz > math.prod(self.matrix.shape)
+        """The matrix and its transpose in the faster format. True gives their absolute values."""
+        is_dense = self.matrix.nnz > _DENSE_SHARE * math.prod(self.matrix.shape)
         matrix = self.matrix.toarray() if is_dense else self.matrix
         magnitudes = abs(matrix)
         return {False: (matrix, matrix.T), True: (magnitudes, magnitudes.T)}
 
     @cached_property
     def input_basis(self) -> Floats:
-        """Orthonormal rows that span all that the network reads of x."""
+        """(rank, inputs): orthonormal rows that span all that the network reads of x."""
         reading = self.matrix[:, : self.layers.inputs]
         rows = reading[np.flatnonzero(np.diff(reading.indptr))].toarray()
         return np.ascontiguousarray(linalg.qr(rows.T, mode="economic")[0].T)
@@ -121,7 +121,7 @@ class Objective:
 class Iterate:
     """A solver's guess. Nothing is assumed of it."""
 
-    point: Floats
+    point: Floats  # v, (inputs + neurons + 1,)
     duals: Floats  # one for each slot, so that a program of another reach can start from them
 
 
@@ -136,12 +136,12 @@ class QuadraticProgram:
 
     objective: Objective
     reach: float
-    rows: sparse.csr_array  # the rival's comes last
+    rows: sparse.csr_array  # (constraints, lifted variables); the rival's comes last
     limits: Floats
     equal: NDArray[np.bool_]
     units: Floats  # about how far each row can move within reach, to guide solvers
     slots: Indices  # each row's place among all that a program of this objective could have
-    floor: Floats
+    floor: Floats  # on v, as is the ceiling
     ceiling: Floats
 
     @cached_property
@@ -158,7 +158,7 @@ class QuadraticProgram:
         return Iterate(point, spread)
 
     def signed(self, values: Floats) -> Floats:
-        """Without the negative ones among those of inequalities."""
+        """One value for each row, with the negative ones of inequalities set to zero."""
         return np.where(self.equal, values, np.maximum(values, 0))
 
     def assess(self, iterate: Iterate) -> tuple[float, float]:
@@ -178,13 +178,13 @@ class QuadraticProgram:
         gradient = objective.lower(gradient + self.columns @ duals)
 
         # The same sums over magnitudes bound the rounding. No chain of sums is this long.
-        rounding = gamma(4 * (len(lifted) + len(duals)) + 64, torch.float64)
+        rounding = gamma64(4 * (len(lifted) + len(duals)) + 64)
         rows, columns = self._magnitudes
         sizes = objective.lift(abs(point), magnitudes=True)
         size, steepness = objective.expand(abs(point - objective.centre), sizes, sign=1)
         size += abs(duals) @ (rows @ sizes + abs(self.limits))
         steepness = objective.lower(steepness + columns @ abs(duals), magnitudes=True)
-        doubt = rounding * steepness + 1e-150
+        doubt = rounding * steepness + UNDERFLOW
 
         # For any p, g·d + c·d² ≥ (g − p)·d − p²/4c. Where a limit stops d, p need not be all of g.
         curvature = CURVATURE * objective.squares
@@ -201,6 +201,6 @@ class QuadraticProgram:
         bound -= rounding * (size + abs(losses).sum()) + 1e-90
 
         violation = abs(self.signed(excess))
-        fits = np.all(violation <= 1e-3 * self.units)
+        fits = np.all(violation <= _NEARLY_FEASIBLE * self.units)
         guess = float(value + abs(duals) @ violation) if fits else math.inf
         return float(bound) if math.isfinite(bound) else -math.inf, guess

@@ -1,4 +1,4 @@
-"""Symmetric matrices whose inputs' block is diagonal, so that they look like arrows."""
+"""Symmetric matrices whose inputs' block is diagonal: arrows. No proof rests on it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from certbench_verifiers.programs import cholesky
 
 @dataclass(frozen=True, eq=False)
 class Arrow:
-    rows: Floats  # the first rows, whole
-    diagonal: Floats  # of the others
+    rows: Floats  # (head, head + inputs): the first rows, whole
+    diagonal: Floats  # (inputs,): of the other rows
 
     @property
     def head(self) -> int:
@@ -55,8 +55,8 @@ class Arrow:
 class LowRank:
     """leftᵀ·right, plus a diagonal in the inputs' block."""
 
-    diagonal: Floats
-    left: Floats
+    diagonal: Floats  # (inputs,)
+    left: Floats  # (rank, head + inputs), as is `right`
     right: Floats
 
     @property

@@ -1,15 +1,14 @@
-"""The relaxation's dual, and the check that a point of it refutes a clause."""
+"""The dual, and the check that a point of it refutes a clause. Proofs rest on it."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices
-from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.definite import is_semidefinite
+from certbench_verifiers.programs.float64 import TINY, gamma64
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +25,13 @@ class SemidefiniteDual:
     """
 
     inputs: int
-    pivots: Indices
-    forms: Floats
+    pivots: Indices  # (facts,), as are `limits` and `errors`
+    forms: Floats  # (facts, head + inputs)
     limits: Floats
     errors: Floats  # by how much each fact may fail, because of rounding
     free: int
     rows: int
-    squares: Floats | None
+    squares: Floats | None  # (inputs,)
 
     @property
     def head(self) -> int:
@@ -66,21 +65,21 @@ class SemidefiniteDual:
         return rows
 
     def is_refuted_by(self, point: Floats) -> bool:
-        """A proof, whatever the point."""
+        """True is a proof, wherever the point came from. It has shape (inputs + facts,)."""
         weights, multipliers = point[: self.inputs], point[self.inputs :]
         if not (multipliers[self.free :] >= 0).all():
             return False
-        slack = gamma(4 * len(point) + 16, torch.float64)
+        slack = gamma64(4 * len(point) + 16)
         shared = 0 * weights if self.squares is None else multipliers[self.free] * self.squares
         # What the sphere does not take of an input's weight meets a square of at most 1.
         highest = (weights - shared).clip(0).sum() + multipliers @ self.limits
         sizes = np.abs(multipliers)
         total = np.abs(weights).sum() + shared.sum() + sizes @ np.abs(self.limits)
-        if not highest + 2 * (sizes @ self.errors) + slack * total + 1e-100 < 0:
+        if not highest + 2 * (sizes @ self.errors) + slack * total + TINY < 0:
             return False
         rows, head = self.head_rows(multipliers, self.forms), self.head
         matrix = np.diag(np.r_[np.zeros(head), weights])
         matrix[:, :head] = rows.T
         doubt = slack * self.head_rows(sizes, np.abs(self.forms))
         error = np.r_[doubt.sum(1), doubt[:, head:].sum(0)]
-        return bool(is_semidefinite(torch.from_numpy(matrix), torch.from_numpy(error)))
+        return is_semidefinite(matrix, error)

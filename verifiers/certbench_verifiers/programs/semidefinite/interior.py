@@ -1,8 +1,8 @@
-"""A primal-dual interior-point method that keeps only the arrow of each matrix.
+"""An interior-point method. Proofs rest only on `minimise` asking `is_refuted_by`.
 
-The facts read the lifted matrix X only on the arrow, so the rest of it is filled in by the
+The facts read the lifted matrix X only on the arrow, so only that is kept. The rest is the
 completion of greatest determinant (Fukuda, Kojima, Murota and Nakata, 2001). The steps are
-Mehrotra's, along the HKM direction. Every y is feasible, and nothing here is part of a proof.
+Mehrotra's, along the HKM direction. Every y is feasible.
 """
 
 import itertools
@@ -19,9 +19,12 @@ from certbench_verifiers.programs.clauses import Outcome
 from certbench_verifiers.programs.semidefinite.arrows import Arrow, LowRank
 from certbench_verifiers.programs.semidefinite.dual import SemidefiniteDual
 
-_MOST_STEPS = 100
-_LEAST_GAP = 1e-7  # as a share of the rows' size
+_MOST_STEPS = 100  # ends only a run that has stalled
+_LEAST_GAP = 1e-7  # as a share of the rows' size; below it, further steps only round
 _CAUTION = 0.9  # the share of the way to a cone's boundary that a step goes
+_FEASIBLE = 1e-3  # the infeasibility below which the gap is believed
+_BACKTRACKING, _LEAST_LENGTH = 0.85, 1e-6  # nearer to 1 finds longer steps, in more factorisations
+_RIDGE = 1e-13  # on the Newton system's diagonal, so that rounding leaves it definite
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,8 @@ def minimise(dual: SemidefiniteDual, effort: Effort) -> Outcome:
         if cost < 0 and dual.is_refuted_by(here.point):
             return Outcome(True, -cost)
         # Once X is feasible, the cost cannot fall by more than the gap.
-        is_hopeless = here.infeasibility < 1e-3 and _gap(dual, here) < max(cost, _LEAST_GAP * size)
+        needed = max(cost, _LEAST_GAP * size)
+        is_hopeless = here.infeasibility < _FEASIBLE and _gap(dual, here) < needed
         if is_hopeless or steps == _MOST_STEPS or effort.exhausted:
             break
         effort.spent += 1
@@ -55,7 +59,7 @@ def minimise(dual: SemidefiniteDual, effort: Effort) -> Outcome:
 
 
 def _start(dual: SemidefiniteDual, size: float) -> _Iterate:
-    """Without the equalities M is diagonal but for its first row, which its corner outweighs."""
+    """A y with M definite: diagonal but for its first row and column, and large in its corner."""
     share = size / len(dual.cost)
     multipliers = share / (np.abs(dual.forms).sum(1) + 1e-30)
     if dual.squares is not None:
@@ -133,13 +137,13 @@ def _advance(dual: SemidefiniteDual, here: _Iterate) -> _Iterate | None:
 def _reach(values: Floats, change: Floats, definite: Callable[[float], LowRank | None]) -> float:
     """A step of at most 1 that stays well inside both cones."""
     length = 1 / max(_CAUTION, float((-change / values).max()))
-    while length > 1e-6 and definite(length) is None:
-        length *= 0.85
-    return _CAUTION * length if length > 1e-6 else 0.0
+    while length > _LEAST_LENGTH and definite(length) is None:
+        length *= _BACKTRACKING
+    return _CAUTION * length if length > _LEAST_LENGTH else 0.0
 
 
 def _curvature(dual: SemidefiniteDual, lifted: LowRank, inverse: LowRank, ratios: Floats) -> Floats:
-    """tr(A·X·B·M⁻¹) for each two facts, and the signs' like. Only the upper triangle is right."""
+    """The Newton system's upper triangle: tr(A·X·B·M⁻¹) for facts A and B, plus the signs'."""
     inputs, head, pivots, forms = dual.inputs, dual.head, dual.pivots, dual.forms
     system = np.zeros((len(dual.cost),) * 2)
     np.multiply(lifted.on_inputs(), inverse.on_inputs(), out=system[:inputs, :inputs])
@@ -156,7 +160,7 @@ def _curvature(dual: SemidefiniteDual, lifted: LowRank, inverse: LowRank, ratios
 
 def _newton_solver(dual: SemidefiniteDual, system: Floats) -> cholesky.Solve | None:
     """Solves among the steps that keep the sum of the clause's multipliers."""
-    system.flat[:: len(system) + 1] *= 1 + 1e-13
+    system.flat[:: len(system) + 1] *= 1 + _RIDGE
     try:
         solve_freely = cholesky.solver(system)
     except np.linalg.LinAlgError:

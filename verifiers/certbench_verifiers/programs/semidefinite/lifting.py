@@ -1,17 +1,16 @@
-"""From a domain to the quadratic facts that the relaxation lifts."""
+"""From a domain to the quadratic facts that the relaxation lifts. Proofs rest on it."""
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from certbench.sdk import Floats, Indices, UnsupportedError
 from certbench_verifiers.numerics.effort import Effort
-from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.programs.clauses import Domain, Outcome
+from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 from certbench_verifiers.programs.semidefinite.dual import SemidefiniteDual
 from certbench_verifiers.programs.semidefinite.interior import minimise
 
-_MOST_ROWS = 2_000
+_MOST_ROWS = 2_000  # each adds a row and a column to a dense Newton system
 
 
 class Lifting:
@@ -23,7 +22,7 @@ class Lifting:
 
     def __init__(self, domain: Domain, effort: Effort) -> None:
         self._domain, self._effort, layers = domain, effort, domain.layers
-        self._slack = gamma(4 * (layers.inputs + layers.neurons) + 32, torch.float64)
+        self._slack = gamma64(4 * (layers.inputs + layers.neurons) + 32)
         low, high = domain.input_lower, domain.input_upper
         self._middle = middle = (low + high) / 2
         self._radius = np.maximum(high - middle, middle - low) * (1 + self._slack)
@@ -48,7 +47,7 @@ class Lifting:
         forms[:, self._head :] += on_inputs * self._radius
         sizes = np.r_[np.abs(self._middle) + self._radius, np.abs(self._forms).sum(1)]
         rounding = self._slack * (abs(matrix) @ sizes + np.abs(bias))
-        return forms, (1 + self._slack) * (np.abs(on_neurons) @ self._errors + rounding) + 1e-150
+        return forms, (1 + self._slack) * (np.abs(on_neurons) @ self._errors + rounding) + UNDERFLOW
 
     def dual(self, rows: Indices, limits: Floats) -> SemidefiniteDual:
         domain, head = self._domain, self._head
@@ -68,7 +67,7 @@ class Lifting:
             form = np.r_[np.zeros(head), 2 * offset * self._radius]
             size = ((np.abs(offset) + self._radius) ** 2).sum() + sphere.radius**2
             room = float(sphere.radius**2 - offset @ offset)
-            groups.insert(2, (0, form[None], room, self._slack * size + 1e-150))
+            groups.insert(2, (0, form[None], room, self._slack * size + UNDERFLOW))
 
         def joined(part: int) -> Floats:
             return np.concatenate([np.broadcast_to(g[part], len(g[1])) for g in groups])
