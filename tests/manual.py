@@ -7,7 +7,8 @@ from markdown_it import MarkdownIt
 
 from tests.locations import ROOT
 
-PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+PAGES = ["README.md", "benchmarks/reference/README.md"]
+PAGES += sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
 
 
 @dataclass(frozen=True)

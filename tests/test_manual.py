@@ -8,6 +8,7 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import tomllib
 from collections import Counter
@@ -20,16 +21,22 @@ from typer.main import get_command
 
 from certbench.adapters.discovery import load_verifier, registered
 from certbench.cli import app
+from certbench.formats.loading import load_question
 from certbench.formats.suites.public import is_public_name, public_names, public_sources
 from certbench.formats.suites.reading import bundled_suites, read_suite
 from certbench.formats.suites.schema import SuiteFile
 from certbench.formats.vnncomp.rules import read_rules
+from certbench.problem.suite import VerifierEntry
+from certbench.running.planning.grids import expand_grid
+from certbench.running.process.catalogue import Catalogue
+from certbench.sdk import Task
 from certbench.store.reading import read_run
+from docs.generate import pages
 from tests.locations import ROOT
-from tests.manual import PAGES, blocks, spans, tokens
+from tests.manual import PAGES, Block, blocks, spans, tokens
 
 SHELL = ("sh", "bash", "")
-LANGUAGES = (*SHELL, "python", "toml", "csv", "json", "text", "mermaid")
+LANGUAGES = (*SHELL, "console", "python", "toml", "csv", "json", "text", "mermaid")
 # Its examples train a network first, and have a test of their own. Here they are only parsed.
 RUN_ELSEWHERE = "docs/certify-your-model.md"
 # Python that imports these is only compiled.
@@ -37,10 +44,6 @@ NOT_INSTALLED = {"dask_jobqueue", "maraboupy"}
 # TOML that starts like this is for another program.
 FOREIGN_TOML = ("[project", "# answers.toml")
 
-# What a page's Python takes for granted.
-GIVEN = {
-    "docs/suites.md": "import numpy\nimages, labels = numpy.zeros((2, 1, 4, 4)), [0, 1]",
-}
 # For pages that use the API: like a notebook's kernel, it has imported torch, has a thread and an
 # event loop running, and has no main guard.
 BUSY_HOST = """
@@ -53,6 +56,9 @@ asyncio.run(cell())
 """
 # For a block that is the body of a verifier's `solve`.
 ADAPTER = """
+from certbench.problem.suite import VerifierEntry
+from certbench.running.planning.grids import expand_grid
+from certbench.running.process.catalogue import Catalogue
 from certbench.sdk import *
 
 class Example(Verifier):
@@ -86,6 +92,11 @@ def checkout(tmp_path, monkeypatch):
 
 def test_every_block_is_in_a_language_that_is_checked():
     assert [str(block) for block in every() if block.language not in LANGUAGES] == []
+
+
+@pytest.mark.parametrize(("path", "text"), pages().items(), ids=[path.name for path in pages()])
+def test_a_generated_page_is_current(path, text):
+    assert path.read_text(encoding="utf-8") == text, "run `make docs`"
 
 
 # Commands
@@ -159,11 +170,45 @@ def shortened(command, values):
     return options if values["select"] else [*options, f"--select={first.index}"]
 
 
-@pytest.mark.parametrize("page", having(*SHELL))
+def comparable(output):
+    """Its lines without layout, times, or the digits that depend on a processor's rounding."""
+    lines = re.sub(r"\d+\.\d+ ?s\b|-?\d\.\d{4,}|-{3,}", "#", output).splitlines()
+    return {" ".join(line.split()) for line in lines} - {"", "…"}
+
+
+def check_transcript(block):
+    """Each command runs as written, and prints at least the lines that are shown under it."""
+    program = Path(sysconfig.get_path("scripts")) / "certbench"
+    assert block.text.startswith("$ certbench "), block
+    for step in re.split(r"^\$ certbench ", block.text, flags=re.MULTILINE)[1:]:
+        arguments, _, shown = step.partition("\n")
+        done = subprocess.run(
+            [program, *shlex.split(arguments)],
+            capture_output=True,
+            text=True,
+            env={**os.environ, "COLUMNS": "100"},
+        )
+        printed = f"{done.stderr}\n{done.stdout}"
+        assert done.returncode == ("\nFailed." in shown), printed
+        assert comparable(shown) <= comparable(printed), f"{block}: {printed}"
+
+
+def test_output_that_was_not_printed_is_noticed():
+    with pytest.raises(AssertionError):
+        check_transcript(Block("page", 1, "console", "$ certbench --name\nanother\n"))
+
+
+@pytest.mark.parametrize("page", having(*SHELL, "console"))
 def test_commands(page, checkout):
     """They are run in the order of the page, so one may use what an earlier one made."""
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
-    for block in blocks(page, *SHELL):
+    for block in blocks(page, "toml"):
+        if named := re.match(r"# (\w+\.toml)\n", block.text):
+            Path(named[1]).write_text(block.text, encoding="utf-8")
+    for block in blocks(page, *SHELL, "console"):
+        if block.language == "console":
+            check_transcript(block)
+            continue
         if block.language:
             subprocess.run(["bash", "-n"], input=block.text, text=True, check=True)
         for (program, *arguments), output in commands(block.text):
@@ -227,7 +272,7 @@ def test_python(page, checkout):
         imported = {*re.findall(r"^(?:from|import) (\w+)", block.text, re.MULTILINE)}
         if not (is_method_body(block) or imported & NOT_INSTALLED or page == RUN_ELSEWHERE):
             scripts.append(block.text)
-    script = "\n".join([GIVEN.get(page, ""), "print('began')", *scripts, "print('ended')"])
+    script = "\n".join(["print('began')", *scripts, "print('ended')"])
     Path("examples.py").write_text(script, encoding="utf-8")
     Path("host.py").write_text(BUSY_HOST)
     start = "host.py" if "import certbench\n" in script else "examples.py"
@@ -242,6 +287,13 @@ def test_the_body_of_solve(block, checkout, capsys):
     Path("example.py").write_text(ADAPTER + textwrap.indent(block.text, " " * 8), encoding="utf-8")
     invoke(get_command(app), ["check", "example.py", "--only=radius-linf"])
     assert "answered bounded" in capsys.readouterr().out
+
+
+def test_the_graph_example_counts_the_neurons_of_the_iris_network():
+    (example,) = (b for b in blocks("docs/adding-a-verifier.md", "python") if "graph_of" in b.text)
+    exec(example.text, names := {})
+    task = Task(*load_question(read_suite("iris").instances[0]))
+    assert names["count_neurons"](task) == 3 * 24
 
 
 # Files
@@ -265,7 +317,9 @@ def test_toml(block, tmp_path):
         use, overrides = table.pop("use", name), table.pop("benchmark", {})
         if not use.endswith(".py"):
             for settings in ({}, *overrides.values()):
-                load_verifier(use).model_validate(table | settings)
+                entry = VerifierEntry(name, use, table | settings)
+                for point in expand_grid(entry, lambda use: Catalogue().describe(use, None)):
+                    load_verifier(use).model_validate(point.settings)
 
 
 def test_tables_and_json_are_well_formed():

@@ -23,7 +23,9 @@ def compare(
         Path, typer.Argument(metavar="BASELINE", help="A run's folder or a jsonl export.")
     ],
     current: Annotated[Path, typer.Argument(metavar="DIR", help="The new run, or its export.")],
-    form: Annotated[ComparisonFormat, typer.Option("--format")] = ComparisonFormat.TABLE,
+    form: Annotated[
+        ComparisonFormat, typer.Option("--format", help="How to print it.")
+    ] = ComparisonFormat.TABLE,
     tolerance: Annotated[
         float,
         typer.Option(

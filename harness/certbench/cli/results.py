@@ -38,7 +38,9 @@ RulesName = Annotated[
 
 def leaderboard(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of runs.")],
-    form: Annotated[TableFormat, typer.Option("--format")] = TableFormat.TABLE,
+    form: Annotated[
+        TableFormat, typer.Option("--format", help="How to print it.")
+    ] = TableFormat.TABLE,
     rules: RulesName = None,
     relative_to: Annotated[
         str | None,
@@ -57,7 +59,9 @@ def leaderboard(
 
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
-    form: Annotated[ExportFormat, typer.Option("--format")] = ExportFormat.JSONL,
+    form: Annotated[
+        ExportFormat, typer.Option("--format", help="What to write.")
+    ] = ExportFormat.JSONL,
     witnesses: Annotated[
         bool, typer.Option("--witnesses", help="Add witnesses and unproved boxes (jsonl).")
     ] = False,

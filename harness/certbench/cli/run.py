@@ -32,8 +32,8 @@ def run(
         str,
         typer.Argument(
             metavar="SUITE",
-            help="A TOML file, an instances.csv, DeepG's config.txt, a folder with one, or a "
-            "bundled suite's name.",
+            help="A TOML file, an instances.csv, DeepG's config.txt, a folder with one, or the "
+            "name of a bundled suite or public benchmark.",
         ),
     ],
     verifiers: Annotated[
@@ -51,7 +51,7 @@ def run(
     images: Images = None,
     timeout: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Wall-clock limit, in place of the suite's."),
+        typer.Option(metavar="SECONDS", help="Limit of each job. Default: the suite's."),
     ] = None,
     jobs: Annotated[
         int | None,
