@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -12,12 +12,11 @@ from torch import Tensor
 from certbench.sdk import Answer, Deadline, Task, Verdict
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Region
-from certbench_verifiers.bounds.tuning import Ascent, SlopeTuner
 from certbench_verifiers.goals.goal import Condition, Goal
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 from certbench_verifiers.numerics.interval import Interval
-from certbench_verifiers.operations.base import Nonlinear, Slopes
+from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.graph import Graph
 
 _ROUNDING_FACTOR = 4  # intermediate bounds pay for rounding as well, which the estimate leaves out
@@ -34,7 +33,7 @@ class RowBounds:
         return self.lower + _ROUNDING_FACTOR * self.rounding
 
 
-def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
+def chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
     """The graph's rows, in as many at a time as one traced backward pass should take."""
     graph, interval = propagation.graph, propagation.intervals[-1].lower
     rows = torch.arange(interval.shape[1], device=interval.device).expand_as(interval)
@@ -42,20 +41,12 @@ def _chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
     return rows.split(propagation.batch_sizes.fitting(len(rows) * graph.total_size / 8), 1)
 
 
-def _tuned_bounds(propagation: Propagation, tuner: SlopeTuner) -> Tensor:
-    parts = [
-        propagation.linear_bound(propagation.graph.output, part, tuner=tuner, tag=number).minimum
-        for number, part in enumerate(_chunked_rows(propagation))
-    ]
-    return torch.cat(parts, 1)
-
-
 def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBounds, LinearBound]:
     """The bounds of all rows, and the linear bounds behind them."""
     graph = propagation.graph
     interval = propagation.intervals[graph.output].lower
     parts, costs = [], []
-    for part in _chunked_rows(propagation):
+    for part in chunked_rows(propagation):
         bound = propagation.linear_bound(graph.output, part, trace=True)
         parts.append((bound.coefficients, bound.offset, bound.minimum))
         costs.append(propagation.rounding_cost(bound))
@@ -77,68 +68,16 @@ def doubtful(bounds: RowBounds, condition: Condition, cases: Tensor, is_open: Te
 
 @dataclass(frozen=True)
 class Method:
-    """An incomplete verifier: one choice of slopes, then so many steps of tuning them."""
+    """An incomplete verifier, with one fixed choice of slopes."""
 
     slopes: Slopes | None
-    steps: int = 0
-    tune_intermediate: bool = False
-    widest_substituted: float = math.inf
+    widest_substituted: float = field(default=math.inf, kw_only=True)
 
     def __call__(
         self, graph: Graph, region: Region, condition: Condition, cases: Tensor, deadline: Deadline
     ) -> RowBounds:
         fixed = Propagation(graph, region, self.slopes, widest_substituted=self.widest_substituted)
-        bounds = row_bounds(fixed, condition)[0]
-        stages: list[Callable[[SlopeTuner], Propagation]] = [lambda _: fixed]
-        if self.steps and self.tune_intermediate and _can_tune_jointly(fixed):
-            known = _decided_bounds(fixed)
-            stages.append(lambda tuner: Propagation(graph, region, self.slopes, known, tuner))
-        lower, tuner, best = bounds.lower, SlopeTuner(), fixed.reusable()
-        for stage in stages:
-            ascent = Ascent(rate=0.4, decay=0.95)
-            for _ in range(self.steps):
-                unrefuted = ~condition.refuted(lower, cases)
-                if deadline.expired or not unrefuted.any():
-                    break
-                propagation = stage(tuner)
-                for index, interval in propagation.reusable().items():
-                    best[index] &= Interval(interval.lower.detach(), interval.upper.detach())
-                tuned = _tuned_bounds(propagation, tuner)
-                lower = lower.maximum(tuned.detach())
-                if not tuner.parameters:
-                    break
-                objective = (tuned[:, condition.clauses].sum(2)[unrefuted]).sum()
-                ascent.step(objective, tuner.parameters)
-        return RowBounds(lower, bounds.rounding, best)
-
-
-def _undecided(propagation: Propagation) -> Mapping[int, Tensor]:
-    return {
-        node.sources[0]: node.operation.undecided(propagation.intervals[node.sources[0]])
-        for node in propagation.graph.nodes
-        if isinstance(node.operation, Nonlinear)
-    }
-
-
-def _can_tune_jointly(fixed: Propagation) -> bool:
-    undecided, nodes = _undecided(fixed), fixed.graph.nodes
-    coefficients = sum(
-        2 * int(undecided[index].sum()) * sum(node.size for node in nodes[:index])
-        for index in fixed.reusable()
-    )
-    return coefficients > 0 and fixed.batch_sizes.can_tune(coefficients)
-
-
-def _decided_bounds(fixed: Propagation) -> dict[int, Interval]:
-    """The bounds that tuning can leave alone. The rest are forgotten, as they hide gradients."""
-    undecided = _undecided(fixed)
-    return {
-        index: Interval(
-            interval.lower.masked_fill(undecided[index], -math.inf),
-            interval.upper.masked_fill(undecided[index], math.inf),
-        )
-        for index, interval in fixed.reusable().items()
-    }
+        return replace(row_bounds(fixed, condition)[0], known=fixed.reusable())
 
 
 def bound_regions(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.tuning import inverse_root
+from certbench_verifiers.heuristics.adam import inverse_root
 from certbench_verifiers.heuristics.joint import reweighted
 from certbench_verifiers.heuristics.lagrangian import Lagrangian, Point
 from certbench_verifiers.numerics.interval import Interval
