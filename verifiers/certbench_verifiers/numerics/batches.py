@@ -6,10 +6,8 @@ counts the values that the graph computes for one input, and pairs are for a CPU
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
-from torch import Tensor
 
 _LIBRARIES = 320 * 2**20  # what a job holds before it bounds anything
 _BYTES_PER_COEFFICIENT = 256  # across the nodes of a traced pass, in float64, with temporaries
@@ -85,12 +83,3 @@ class BatchSizes:
 
     def matrix_rows(self, width: int) -> int:
         return max(1, _MATRIX_ENTRIES // width)
-
-
-class _Limited(Protocol):
-    @property
-    def memory(self) -> int | None: ...
-
-
-def coefficient_allowance(graph: _Limited, like: Tensor) -> int:
-    return BatchSizes(like.device, graph.memory).fitting(1)
