@@ -16,9 +16,11 @@ from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
 from certbench.problem.ball import Ball
 from certbench.problem.formula import And, Formula, Inequality, InputBounds, Or, Property
-from certbench.problem.geometric import Geometric, Step
+from certbench.problem.geometric import Geometric, Renderer, Step
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network, Port
 from certbench.problem.radius import Radius
+from certbench.problem.requirement import ClassStays
 from certbench.problem.sample import Sample
 from certbench.problem.task import Prepared, Question, Task
 from certbench.problem.verdict import Verdict
@@ -28,6 +30,7 @@ __all__ = [
     "Answer",
     "Ball",
     "Builder",
+    "ClassStays",
     "Constant",
     "Deadline",
     "Elementwise",
@@ -39,6 +42,7 @@ __all__ = [
     "Inequality",
     "InputBounds",
     "InputError",
+    "Labelled",
     "Network",
     "NoBoundsError",
     "Node",
@@ -49,6 +53,7 @@ __all__ = [
     "Property",
     "Question",
     "Radius",
+    "Renderer",
     "Report",
     "Runtime",
     "Sample",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from certbench.formats.suites.transform import parse_transform
+from certbench.problem.transform_notation import parse_transform
 
 from .architectures import convolutional, dense
 from .augmentation import Augmented

@@ -9,7 +9,8 @@ from certbench.formats.onnx_file import read_network
 from certbench.sdk import Deadline, Radius, Runtime, Sample, Task, UnsupportedError, Verdict, replay
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.quadratic import certification
-from certbench_verifiers.qprel import QPRel, certified_radius
+from certbench_verifiers.qprel import QPRel
+from certbench_verifiers.strategies.radius_relaxations import certified_radius
 from tests.locations import REFERENCE_DATA, needs_reference_data
 from tests.verifiers.exact import layers_of
 from tests.verifiers.exact_radius import exact_radius

@@ -1,5 +1,6 @@
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import ClassVar
 
 from pydantic import PositiveInt
 
@@ -9,10 +10,12 @@ from certbench_verifiers.attacks.nearest import NearestViolation
 from certbench_verifiers.attacks.sampling import sample
 from certbench_verifiers.base import AttackingVerifier
 from certbench_verifiers.geometry.problem import Problem
-from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.goals.posing import POSERS, pose
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.strategies.geometric import search
+
+_RADIUS_STEPS = 3  # times `steps`, since that search must find the boundary and then follow it
 
 
 class Attack(AttackingVerifier):
@@ -28,32 +31,35 @@ class Attack(AttackingVerifier):
     samples: PositiveInt | None = None
     """Geometric: only try so many uniform samples, as the DeepG paper does with 100."""
 
-    def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        return self.solve_lowered(task, deadline, report)
+    def _on_goals(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        check, effort = WitnessCheck(task), Effort(task, deadline)
+        starts = itertools.product(range(self.restarts), pose(task))
+        return _first((attack(goal, check, effort, self.steps, n) for n, goal in starts), effort)
 
-    def solve_lowered(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        effort = Effort(task, deadline)
-        if isinstance(task.question, Radius):
-            nearest = NearestViolation(task, effort)
-            for _ in range(self.restarts):
-                nearest.search(3 * self.steps)
-                if nearest.witness is not None:
-                    report(Answer(Verdict.BOUNDED, nearest.witness))
-            return Answer(
-                Verdict.UNKNOWN if nearest.witness is None else Verdict.BOUNDED, nearest.witness
-            )
-        for witness in self._attempts(task, WitnessCheck(task), effort):
-            if witness is not None:
-                return Answer(Verdict.SAT, witness, statistics={"work": effort.spent})
-        return effort.surrender() if effort.exhausted else Answer(Verdict.UNKNOWN)
+    def _on_geometric(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        check, effort, problem = WitnessCheck(task), Effort(task, deadline), Problem(task)
+        if self.samples is not None:
+            return _first([sample(problem.on_witnesses, check, effort, self.samples)], effort)
+        starts = range(self.restarts)
+        return _first((search(problem, check, effort, self.steps, n) for n in starts), effort)
 
-    def _attempts(self, task: Task, check: WitnessCheck, effort: Effort) -> Iterator[Floats | None]:
-        if not isinstance(task.question, Geometric):
-            for restart, goal in itertools.product(range(self.restarts), pose(task)):
-                yield attack(goal, check, effort, self.steps, restart)
-        elif self.samples is not None:
-            yield sample(Problem(task).on_witnesses, check, effort, self.samples)
-        else:
-            problem = Problem(task)
-            for restart in range(self.restarts):
-                yield search(problem, check, effort, self.steps, restart)
+    def _on_radius(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        nearest, answer = NearestViolation(task, Effort(task, deadline)), Answer(Verdict.UNKNOWN)
+        for _ in range(self.restarts):
+            nearest.search(_RADIUS_STEPS * self.steps)
+            if nearest.witness is not None:
+                report(answer := Answer(Verdict.BOUNDED, nearest.witness))
+        return answer
+
+    question_kinds: ClassVar = {
+        **dict.fromkeys(POSERS, _on_goals),
+        Geometric: _on_geometric,
+        Radius: _on_radius,
+    }
+
+
+def _first(attempts: Iterable[Floats | None], effort: Effort) -> Answer:
+    for witness in attempts:
+        if witness is not None:
+            return Answer(Verdict.SAT, witness, statistics={"work": effort.spent})
+    return effort.surrender() if effort.exhausted else Answer(Verdict.UNKNOWN)

@@ -1,16 +1,19 @@
 from dataclasses import replace
+from typing import ClassVar, cast
 
 from certbench.sdk import Answer, Ball, Deadline, Geometric, Radius, Report, Task, Verdict
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.base import AttackingVerifier
 from certbench_verifiers.geometry.problem import Problem
-from certbench_verifiers.goals.posing import pose
+from certbench_verifiers.goals.posing import POSERS, pose
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.strategies import geometric
 from certbench_verifiers.strategies.portfolio import decide_all
 from certbench_verifiers.strategies.radius import Bracket
 from certbench_verifiers.strategies.radius_relaxations import l2_improvements
+
+_SHORT_TRY = 500  # work that settles an easy l2 ball, and is small beside a relaxation
 
 
 class Auto(AttackingVerifier):
@@ -21,23 +24,40 @@ class Auto(AttackingVerifier):
     def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         return Attack().solve_opaque(task, deadline, report)
 
-    def solve_lowered(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def _on_goals(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         check, effort = WitnessCheck(task), Effort(task, deadline)
-        if isinstance(task.question, Geometric):
-            answer = geometric.decide(Problem(task), check, effort, report)
-        elif isinstance(task.question, Radius):
-            answer = Bracket(task, effort, report).narrow()
-        else:
-            answer = _by_relaxation(task, check, effort) or decide_all(pose(task), check, effort)
-        return replace(answer, statistics={**answer.statistics, "work": effort.spent})
+        return _with_work(decide_all(pose(task), check, effort), effort)
+
+    def _on_ball(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        check, effort = WitnessCheck(task), Effort(task, deadline)
+        answer = _by_relaxation(task, check, effort) or decide_all(pose(task), check, effort)
+        return _with_work(answer, effort)
+
+    def _on_geometric(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        check, effort = WitnessCheck(task), Effort(task, deadline)
+        return _with_work(geometric.decide(Problem(task), check, effort, report), effort)
+
+    def _on_radius(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        effort = Effort(task, deadline)
+        return _with_work(Bracket(task, effort, report).narrow(), effort)
+
+    question_kinds: ClassVar = {
+        **dict.fromkeys(POSERS, _on_goals),
+        Ball: _on_ball,
+        Geometric: _on_geometric,
+        Radius: _on_radius,
+    }
+
+
+def _with_work(answer: Answer, effort: Effort) -> Answer:
+    return replace(answer, statistics={**answer.statistics, "work": effort.spent})
 
 
 def _by_relaxation(task: Task, check: WitnessCheck, effort: Effort) -> Answer | None:
     """Linear bounds suit an l2 ball poorly. After a short try, raise the radius past it instead."""
-    ball = task.question
-    if not isinstance(ball, Ball) or ball.norm != "l2":
+    if (ball := cast(Ball, task.question)).norm != "l2":
         return None
-    with effort.limited(500):
+    with effort.limited(_SHORT_TRY):
         answer = decide_all(pose(task), check, effort)
     if answer.claim in (Verdict.SAT, Verdict.UNSAT):
         return answer

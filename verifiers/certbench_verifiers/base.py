@@ -1,6 +1,7 @@
 """What the built-in verifiers have in common."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -14,12 +15,17 @@ from certbench.sdk import (
     Network,
     NoBoundsError,
     Prepared,
+    Question,
     Report,
     Task,
     UnsupportedError,
     Verdict,
     Verifier,
 )
+from certbench_verifiers.geometry.problem import Problem
+from certbench_verifiers.geometry.splits import PixelBounds, certify_splits
+from certbench_verifiers.goals.bounding import Method, certify
+from certbench_verifiers.goals.posing import POSERS
 from certbench_verifiers.operations.lowering import check_lowering, opaque
 
 
@@ -27,13 +33,25 @@ class GraphVerifier(Verifier):
     """A verifier that works on our graph of the network, and so must know that it is right."""
 
     version: ClassVar[str] = "1"
+    question_kinds: ClassVar[Collection[type[Question]]] = POSERS.keys()
 
     def prepare(self, network: Network) -> Prepared:
         check_lowering(network)
         return {}
 
 
-class AttackingVerifier(GraphVerifier):
+class DispatchingVerifier(GraphVerifier):
+    """One with a method for each kind of question that it takes."""
+
+    question_kinds: ClassVar[Mapping[type[Question], Callable[..., Answer]]]
+
+    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        if reason := self.unlisted(task.question):
+            raise UnsupportedError(reason)
+        return self.question_kinds[type(task.question)](self, task, deadline, report)
+
+
+class AttackingVerifier(DispatchingVerifier):
     """One that still looks for counterexamples in a network that has no bounds."""
 
     answers_radii: ClassVar[bool] = True
@@ -51,7 +69,7 @@ class AttackingVerifier(GraphVerifier):
                 if "no_bounds" in prepared:  # its graph has not been checked, so it is never tried
                     raise NoBoundsError(prepared["no_bounds"].tobytes().decode())
             # This can fail too: a final softmax has no bounds where its values matter.
-            return self.solve_lowered(task, deadline, report)
+            return super().solve(task, deadline, report)
         except NoBoundsError as error:
             networks = {name: _opaque(network, error) for name, network in task.networks.items()}
             cause = str(error)
@@ -60,12 +78,9 @@ class AttackingVerifier(GraphVerifier):
             return answer
         return replace(answer, reason="; ".join(filter(None, [cause, answer.reason])))
 
-    @abstractmethod
-    def solve_lowered(self, task: Task, deadline: Deadline, report: Report) -> Answer: ...
-
-    @abstractmethod
     def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         """The task's networks can be run and differentiated, and no more."""
+        return super().solve(task, deadline, report)
 
 
 def _opaque(network: Network, cause: NoBoundsError) -> Network:
@@ -75,10 +90,11 @@ def _opaque(network: Network, cause: NoBoundsError) -> Network:
         raise UnsupportedError(f"{cause}; {error}") from None
 
 
-class SplittingVerifier(GraphVerifier):
+class SplittingVerifier(DispatchingVerifier):
     """One of the DeepG paper's three methods, which certify a grid of splits one by one."""
 
     takes_nearest: ClassVar[bool] = False
+    method: ClassVar[Method]  # for the questions that are not geometric
 
     splits: PositiveInt | None = None
     """Geometric: parts of each parameter's range. By default they are chosen, and refined."""
@@ -89,3 +105,16 @@ class SplittingVerifier(GraphVerifier):
         if is_nearest and not self.takes_nearest:
             return f"{self.name} needs bilinear interpolation; interval and auto also take nearest"
         return None
+
+    @abstractmethod
+    def pixel_bounds(self, problem: Problem, task: Task, deadline: Deadline) -> PixelBounds: ...
+
+    def _on_goals(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        return certify(task, self.method, deadline)
+
+    def _on_splits(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        problem = Problem(task)
+        pixel_bounds = self.pixel_bounds(problem, task, deadline)
+        return certify_splits(problem, pixel_bounds, self.splits, deadline)
+
+    question_kinds: ClassVar = {**dict.fromkeys(POSERS, _on_goals), Geometric: _on_splits}

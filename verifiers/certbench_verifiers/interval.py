@@ -1,10 +1,10 @@
 from pydantic import PositiveInt
 
-from certbench.sdk import Answer, Deadline, Geometric, Report, Task
+from certbench.sdk import Deadline, Task
 from certbench_verifiers.base import SplittingVerifier
 from certbench_verifiers.geometry.problem import Problem
-from certbench_verifiers.geometry.splits import certify_splits, joined_intervals
-from certbench_verifiers.goals.bounding import Method, certify
+from certbench_verifiers.geometry.splits import PixelBounds, joined_intervals
+from certbench_verifiers.goals.bounding import Method
 
 
 class Interval(SplittingVerifier):
@@ -12,13 +12,10 @@ class Interval(SplittingVerifier):
 
     name = "interval"
     takes_nearest = True
+    method = Method(slopes=None)
 
     inner_splits: PositiveInt | None = None
     """Geometric: parts of each parameter within a split. By default, as slow as deepg."""
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        if isinstance(task.question, Geometric):
-            problem = Problem(task)
-            pixel_bounds = joined_intervals(problem, self.inner_splits)
-            return certify_splits(problem, pixel_bounds, self.splits, deadline)
-        return certify(task, Method(slopes=None), deadline)
+    def pixel_bounds(self, problem: Problem, task: Task, deadline: Deadline) -> PixelBounds:
+        return joined_intervals(problem, self.inner_splits)

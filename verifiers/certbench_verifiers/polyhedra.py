@@ -1,11 +1,11 @@
 from functools import partial
 
-from certbench.sdk import Answer, Deadline, Geometric, Report, Task
+from certbench.sdk import Deadline, Task
 from certbench_verifiers.base import SplittingVerifier
 from certbench_verifiers.geometry.pixels import pixel_planes
 from certbench_verifiers.geometry.problem import Problem
-from certbench_verifiers.geometry.splits import certify_splits
-from certbench_verifiers.goals.bounding import Method, certify
+from certbench_verifiers.geometry.splits import PixelBounds
+from certbench_verifiers.goals.bounding import Method
 from certbench_verifiers.operations.base import Slopes
 
 
@@ -13,10 +13,7 @@ class Polyhedra(SplittingVerifier):
     """DeepPoly: linear bounds substituted back to the input (Singh et al., 2019)."""
 
     name = "polyhedra"
+    method = Method(Slopes.DEEPPOLY)
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        if isinstance(task.question, Geometric):
-            problem = Problem(task)
-            pixel_bounds = partial(pixel_planes, problem.canvas)
-            return certify_splits(problem, pixel_bounds, self.splits, deadline)
-        return certify(task, Method(Slopes.DEEPPOLY), deadline)
+    def pixel_bounds(self, problem: Problem, task: Task, deadline: Deadline) -> PixelBounds:
+        return partial(pixel_planes, problem.canvas)

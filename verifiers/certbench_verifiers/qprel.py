@@ -1,4 +1,5 @@
 import math
+from typing import ClassVar, cast
 
 from pydantic import NonNegativeInt
 
@@ -14,7 +15,7 @@ from certbench.sdk import (
     Task,
     Verdict,
 )
-from certbench_verifiers.base import GraphVerifier
+from certbench_verifiers.base import DispatchingVerifier
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.operations.lowering import lower
@@ -23,11 +24,10 @@ from certbench_verifiers.programs.quadratic.certification import Certification, 
 from certbench_verifiers.programs.quadratic.multipliers import checked_layers, find_multipliers
 from certbench_verifiers.programs.threads import one_thread
 
-_STEPS = 10
-_EXACT_WITHIN = 1e-3
+_EXACT_WITHIN = 1e-3  # the relative width of a bracket that is reported as exact
 
 
-class QPRel(GraphVerifier):
+class QPRel(DispatchingVerifier):
     """Radii from a convex quadratic relaxation (Kuvshinov and Günnemann)."""
 
     name = "qprel"
@@ -35,15 +35,10 @@ class QPRel(GraphVerifier):
 
     bounds: bool = True
     """Whether to add Wong and Kolter's bounds on the neurons, as the paper's Algorithm 1 does."""
-    steps: NonNegativeInt = _STEPS
+    steps: NonNegativeInt = 10
     """Steps of bisection on the radius within which those bounds hold."""
     solver: Solver = "builtin"
     """`piqp` is the reference, and `gurobi` needs the extra of that name."""
-
-    def supports(self, task: Task) -> str | None:
-        if isinstance(task.question, Ball | Radius):
-            return None
-        return "qprel answers only radii and balls around a labelled input"
 
     def prepare(self, network: Network) -> Prepared:
         super().prepare(network)
@@ -51,24 +46,26 @@ class QPRel(GraphVerifier):
         return {"multipliers": found.values, "limits": found.limits}
 
     @one_thread()
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        asked, effort = task.question, Effort(task, deadline)
-        assert isinstance(asked, Ball | Radius)
-        question = Radius(asked.sample, asked.norm, asked.clip)
-        check, centre = WitnessCheck(task), asked.sample.values.ravel()
-        if check.confirms(centre):
-            if isinstance(asked, Ball):
-                return Answer(Verdict.SAT, centre)
+    def _on_ball(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        ball, effort, check = cast(Ball, task.question), Effort(task, deadline), WitnessCheck(task)
+        if check.confirms(centre := ball.sample.values.ravel()):
+            return Answer(Verdict.SAT, centre)
+        question = Radius(ball.sample, ball.norm, ball.clip)
+        search = Certification(task, question, effort, bounds=self.bounds, solver=self.solver)
+        if search.certifies(ball.epsilon, fully=True):
+            return Answer(Verdict.UNSAT)
+        if (witness := _witness(search, check)) is not None:
+            return Answer(Verdict.SAT, witness, statistics=search.statistics())
+        if effort.exhausted:
+            return effort.surrender()
+        return Answer(Verdict.UNKNOWN, statistics=search.statistics())
+
+    @one_thread()
+    def _on_radius(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        question, effort = cast(Radius, task.question), Effort(task, deadline)
+        if (check := WitnessCheck(task)).confirms(centre := question.sample.values.ravel()):
             return Answer(Verdict.BOUNDED, centre, statistics={"exact": True}, radius_lower=0.0)
         search = Certification(task, question, effort, bounds=self.bounds, solver=self.solver)
-        if isinstance(asked, Ball):
-            if search.certifies(asked.epsilon, fully=True):
-                return Answer(Verdict.UNSAT)
-            if (witness := _witness(search, check)) is not None:
-                return Answer(Verdict.SAT, witness, statistics=search.statistics())
-            if effort.exhausted:
-                return effort.surrender()
-            return Answer(Verdict.UNKNOWN, statistics=search.statistics())
         reported = 0.0
         for radius in search.improvements(0.0, self.steps):
             if radius > reported:
@@ -78,17 +75,7 @@ class QPRel(GraphVerifier):
         statistics = {**search.statistics(), "exact": upper <= (1 + _EXACT_WITHIN) * reported}
         return Answer(Verdict.BOUNDED, witness, statistics=statistics, radius_lower=reported)
 
-
-@one_thread()
-def certified_radius(task: Task, effort: Effort, known: float = 0.0) -> float:
-    """Algorithm 1's radius for a `Radius` task, or the proved radius `known` if that is larger.
-
-    It returns after one reach if it cannot beat `known` by a thousandth. The multipliers are
-    computed here unless `task.prepared` holds what `QPRel.prepare` returns.
-    """
-    assert isinstance(task.question, Radius)
-    search = Certification(task, task.question, effort, bounds=True, solver="builtin")
-    return max(search.improvements(known, _STEPS))
+    question_kinds: ClassVar = {Ball: _on_ball, Radius: _on_radius}
 
 
 def _witness(search: Certification, check: WitnessCheck) -> Floats | None:

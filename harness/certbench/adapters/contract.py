@@ -54,14 +54,14 @@ class Verifier(BaseModel):
     answers_radii: ClassVar[bool] = False
     # It is asked no other kinds. These defaults must never grow: an adapter that has not heard of
     # a requirement would prove that the class stays, and so give a false certificate.
-    question_kinds: ClassVar[Collection[type]] = (Property, Ball, Geometric, Radius)
+    question_kinds: ClassVar[Collection[type[Question]]] = (Property, Ball, Geometric, Radius)
     requirement_kinds: ClassVar[Collection[type]] = (ClassStays,)
 
     def unlisted(self, question: Question) -> str | None:
         """The harness asks this before `supports`, which may thus rely on the lists."""
         if type(question) not in self.question_kinds:
-            taken = ", ".join(kind.__name__ for kind in self.question_kinds)
-            return f"{self.name} answers no {type(question).__name__} question, only {taken}"
+            taken = " or ".join(kind.key for kind in self.question_kinds)
+            return f"{self.name} answers only {taken} questions"
         if isinstance(question, Property) or type(question.requirement) in self.requirement_kinds:
             return None
         return f"{self.name} cannot check that {question.requirement.describe()}"

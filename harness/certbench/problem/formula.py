@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -101,6 +102,8 @@ class Declaration:
 @dataclass(frozen=True, eq=False)
 class Property:
     """Is there an input that satisfies the formula? A witness is the flat vector of all inputs."""
+
+    key: ClassVar[str] = "VNN-LIB"
 
     path: Path
     version: str  # "1.0" or "2.0"

@@ -20,7 +20,7 @@ from certbench.problem.transform_notation import format_transform, parameter_nam
 from certbench.problem.transformations import TRANSFORMATIONS, Number, Step, Transformation
 from certbench.text import exact
 
-__all__ = ["Geometric", "Interpolation", "Step"]
+__all__ = ["Geometric", "Interpolation", "Renderer", "Step"]
 
 Interpolation = Literal["bilinear", "nearest"]
 
@@ -42,38 +42,6 @@ class Geometric(Labelled):
         interpolation: Interpolation = "bilinear"
         fill: float = Field(0.0, ge=0, le=1)
         noise: float = Field(0.0, ge=0, le=1)
-
-    @dataclass(eq=False)
-    class Renderer:
-        """The one definition of a transformed pixel, on arrays, tensors or enclosures.
-
-        An enclosure overrides the stages that it can bound better than its arithmetic would.
-        """
-
-        question: "Geometric"
-        maths: Any  # has sin, cos and reciprocal
-        x: Number  # the pixels' positions, from the image's centre
-        y: Number
-        parameters: Sequence[Number]
-        image: Callable[[Number, Number], Number]  # the sample, interpolated at (x, y)
-        noise: Number = None
-
-        def render(self) -> Number:
-            value = self.interpolate(*self.locate())
-            value = self.clip(self.shade(value) if self.question.is_shaded else value)
-            return value if self.noise is None else self.clip(value + self.noise)
-
-        def locate(self) -> tuple[Number, Number]:
-            return self.question.source(self.maths, self.x, self.y, self.parameters)
-
-        def interpolate(self, x: Number, y: Number) -> Number:
-            return self.image(x, y)
-
-        def shade(self, value: Number) -> Number:
-            return self.question.shade(value, self.parameters)
-
-        def clip(self, value: Number) -> Number:
-            return value.clip(0, 1)
 
     steps: tuple[Step, ...]
     interpolation: Interpolation = "bilinear"
@@ -184,7 +152,7 @@ class Geometric(Labelled):
             parameters[axis] = np.float64(self.whole_shift(parameters[axis]))
         y, x = np.indices(image.shape[1:]) - (np.array(image.shape[1:])[:, None, None] - 1) / 2
         noise = witness[count:].reshape(image.shape) if self.noise else None
-        return np.asarray(self.Renderer(self, np, x, y, parameters, self._image, noise).render())
+        return np.asarray(Renderer(self, np, x, y, parameters, self._image, noise).render())
 
     def _image(self, x: Floats, y: Floats) -> Floats:
         _, height, width = self.sample.values.shape
@@ -203,3 +171,33 @@ class Geometric(Labelled):
         above = (1 - right) * pixel(top, left) + right * pixel(top, left + 1)
         below = (1 - right) * pixel(top + 1, left) + right * pixel(top + 1, left + 1)
         return (1 - down) * above + down * below
+
+
+@dataclass(eq=False)
+class Renderer:
+    """The one definition of a transformed pixel, on arrays, tensors or enclosures.
+
+    An enclosure overrides the stages that it can bound better than its arithmetic would.
+    """
+
+    question: Geometric
+    maths: Any  # has sin, cos and reciprocal
+    x: Number  # the pixels' positions, from the image's centre
+    y: Number
+    parameters: Sequence[Number]
+    interpolate: Callable[[Number, Number], Number]  # the sample's value at (x, y)
+    noise: Number = None
+
+    def render(self) -> Number:
+        value = self.interpolate(*self.locate())
+        value = self.clip(self.shade(value) if self.question.is_shaded else value)
+        return value if self.noise is None else self.clip(value + self.noise)
+
+    def locate(self) -> tuple[Number, Number]:
+        return self.question.source(self.maths, self.x, self.y, self.parameters)
+
+    def shade(self, value: Number) -> Number:
+        return self.question.shade(value, self.parameters)
+
+    def clip(self, value: Number) -> Number:
+        return value.clip(0, 1)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from certbench.formats.onnx_file import read_network
-from certbench.formats.suites.transform import parse_transform
+from certbench.problem.transform_notation import parse_transform
 from certbench.sdk import Deadline, Geometric, Radius, Runtime, Sample, Task, replay
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto

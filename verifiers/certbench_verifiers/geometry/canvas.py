@@ -1,10 +1,13 @@
 """An image as a function of the plane, with bounds on it and on its gradient over rectangles."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from certbench.sdk import Geometric
+from certbench.sdk import Geometric, Renderer
 from certbench_verifiers.geometry.arithmetic import SLACK, Linear, Span
 
 # Covers the rounding of a look-up. Its position errs by a few roundings of the table's size, which
@@ -53,6 +56,21 @@ class Canvas:
         # The steps have no gradient, so an attack is given that of the bilinear image.
         steps = self._look_up(self._values, channel, (column + 0.5).floor(), (row + 0.5).floor())
         return smooth + (steps - smooth).detach()
+
+    def render(
+        self,
+        channel: Tensor,
+        x: Tensor,
+        y: Tensor,
+        parameters: Sequence[Tensor],
+        noise: Tensor | None = None,
+    ) -> Tensor:
+        """Transformed pixels, with gradients. All the tensors broadcast together."""
+        interpolate = partial(self.value, channel)
+        pixels: Tensor = Renderer(
+            self.question, torch, x, y, parameters, interpolate, noise
+        ).render()
+        return pixels
 
     def enclose(self, x: Linear, y: Linear) -> tuple[Linear, Limits]:
         """All channels at positions shaped boxes × 1 × pixels: a linear bound, and limits."""

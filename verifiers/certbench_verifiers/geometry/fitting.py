@@ -11,7 +11,7 @@ from certbench_verifiers.geometry.arithmetic import SLACK
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
 from certbench_verifiers.geometry.envelope import planes_below
 from certbench_verifiers.geometry.lipschitz import Crossings, greatest
-from certbench_verifiers.geometry.pixels import half_widths, shaded_planes, sources
+from certbench_verifiers.geometry.pixels import PixelEnclosure, half_widths
 from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 
@@ -25,9 +25,9 @@ class Fitting:
 
     def __call__(self, boxes: Interval) -> Planes:
         canvas = self.canvas
-        value, limits = canvas.enclose(*sources(canvas, boxes))
-        rough = shaded_planes(canvas, boxes, value, limits)
-        lower, upper = (end.flatten() for end in limits)
+        enclosure = PixelEnclosure(canvas, boxes)
+        rough = enclosure.planes()
+        lower, upper = (end.flatten() for end in enclosure.unshaded)
         pixels, area = rough.middle.shape[2], len(canvas.x)
 
         # A pixel that sweeps one value only depends on nothing else, so one stands for all such.
@@ -60,18 +60,15 @@ class Fitting:
     def _fit(
         self, boxes: Interval, box: Tensor, channel: Tensor, x: Tensor, y: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The planes below and above each pixel's samples. Float32 is enough for a guess."""
-        question, points = self.canvas.question, self.points
+        """Planes below and above the samples, pixels × (1 + k). Float32 is enough for a guess."""
+        points = self.points
         sampled = (boxes.centre[:, None] + half_widths(boxes)[:, None] * points).float()
         chunk = BatchSizes(x.device).fitted_pixels(len(points))
         below, above = [], []
         for part in torch.arange(len(box), device=box.device).split(chunk):
             parameters = list(sampled.permute(2, 0, 1)[:, box[part]])
-            source = question.source(
-                torch, x[part, None].float(), y[part, None].float(), parameters
-            )
-            values = question.shade(self.canvas.value(channel[part, None], *source), parameters)
-            values = values.clamp(0, 1).expand(-1, len(points))
+            where = channel[part, None], x[part, None].float(), y[part, None].float()
+            values = self.canvas.render(*where, parameters).expand(-1, len(points))
             low, negated_high = planes_below(points, torch.cat([values, -values])).chunk(2)
             below.append(low)
             above.append(-negated_high)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from certbench.sdk import Deadline
+from certbench.sdk import Deadline, Renderer
 from certbench_verifiers.geometry.arithmetic import MATHS, SLACK, Jet, Span
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas
 from certbench_verifiers.numerics.batches import BatchSizes
@@ -16,7 +17,9 @@ from certbench_verifiers.numerics.batches import BatchSizes
 # A function with more open boxes, as along a ridge, keeps the bound that it has: sound, but it may
 # be further from the maximum than the tolerance.
 _MOST_BOXES, _MOST_ROUNDS = 512, 200
-_EDGE = 1e-7
+_EDGE = 1e-7  # how far past black or white still counts as unclipped; each bound pays for it
+_LEAST_RADIUS = 2.0**-30  # of a box that is still halved, which keeps its halves exact
+_LEVEL_SHARE = 1 / 32  # of the tolerance, for a function that stands for many pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,7 @@ def greatest(canvas: Canvas, crossings: Crossings, tolerance: float, deadline: D
     # Each plane touches a sample, so every maximum is at least about zero.
     reached, proved = torch.zeros_like(crossings.sign), torch.full_like(crossings.sign, -math.inf)
     # A function without a spatial part is quick to settle, and stands for many pixels.
-    tolerances = torch.where(crossings.level.isnan(), tolerance, tolerance / 32)
+    tolerances = torch.where(crossings.level.isnan(), tolerance, _LEVEL_SHARE * tolerance)
     chunk = BatchSizes(owners.device).lipschitz_boxes()
     for rounds in range(_MOST_ROUNDS + 1):
         parts = [
@@ -57,7 +60,7 @@ def greatest(canvas: Canvas, crossings: Crossings, tolerance: float, deadline: D
         ]
         value, bound, slope, doubt = (torch.cat(part, -1) for part in zip(*parts, strict=True))
         reached.scatter_reduce_(0, owners, value.nan_to_num(0.0, 0.0), "amax")
-        is_open = (bound > (reached + tolerances)[owners]) & (radius.amax(0) > 2.0**-30)
+        is_open = (bound > (reached + tolerances)[owners]) & (radius.amax(0) > _LEAST_RADIUS)
         is_open &= (owners[is_open].bincount(minlength=len(proved)) <= _MOST_BOXES)[owners]
         if rounds == _MOST_ROUNDS or deadline.expired:
             is_open.fill_(False)
@@ -80,7 +83,7 @@ def _branch(
     monotone = slope.abs() > doubt
     middle = middle + (slope.sign() * radius).where(monotone, 0.0)
     radius, left = radius.masked_fill(monotone, 0), change.masked_fill(monotone, 0)
-    score = (left + 1e-12 * radius).masked_fill(radius <= 2.0**-30, -1)
+    score = (left + 1e-12 * radius).masked_fill(radius <= _LEAST_RADIUS, -1)
     best, axis = score.max(0, keepdim=True)
     halved = (best[0] > 0) & (2 * left.sum(0) >= change.sum(0))
     # These are multiples of powers of two, so the halves cover the box exactly.
@@ -92,51 +95,78 @@ def _branch(
     return owners, middle, radius
 
 
-def _bound(
-    canvas: Canvas, own: Crossings, middle: Tensor, radius: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The value at each box's middle, a bound on the box, and the gradient's middle and radius."""
-    question, zero = canvas.question, middle.new_zeros(())
-    position = torch.addcmul(own.centre, own.half_width, middle)
-    doubt = SLACK * (own.centre.abs() + own.half_width)
-    points = [Span(*pair) for pair in zip(position, doubt, strict=True)]
-    jets = [
-        Jet(Span(position[axis], doubt[axis] + width * radius[axis]), {axis: Span(width, zero)})
-        for axis, width in enumerate(own.half_width)
-    ]
+class _Pixels(NamedTuple):
+    """Each on its own box."""
 
-    def reach(centre: Span, jet: Jet) -> Span:
+    value: Span  # at the middle
+    jet: Jet  # only its derivatives are used
+    lower: Tensor
+    upper: Tensor
+
+
+class _Gradients(Renderer):
+    """Renders each function's pixel on its box, and beside that at the box's middle."""
+
+    def __init__(self, canvas: Canvas, own: Crossings, middle: Tensor, radius: Tensor) -> None:
+        self._canvas, self._own, self._radius = canvas, own, radius
+        position, zero = torch.addcmul(own.centre, own.half_width, middle), middle.new_zeros(())
+        doubt = SLACK * (own.centre.abs() + own.half_width)
+        self._points = [Span(*pair) for pair in zip(position, doubt, strict=True)]
+        jets = [
+            Jet(Span(position[axis], doubt[axis] + width * radius[axis]), {axis: Span(width, zero)})
+            for axis, width in enumerate(own.half_width)
+        ]
+        x, y = Jet(Span(own.x, zero), {}), Jet(Span(own.y, zero), {})
+        super().__init__(canvas.question, MATHS, x, y, jets, self._interpolate)
+
+    def _reach(self, centre: Span, jet: Jet) -> Span:
         """The mean-value form: the value at the middle, and half-widths times the gradient."""
-        moves = (radius[axis] * partial.magnitude for axis, partial in jet.partials.items())
+        moves = (self._radius[axis] * partial.magnitude for axis, partial in jet.partials.items())
         return Span(centre.middle, sum(moves, start=centre.radius) * (1 + SLACK))
 
-    x, y = Span(own.x, zero), Span(own.y, zero)
-    x_middle, y_middle = question.source(MATHS, x, y, points)
-    x_jet, y_jet = question.source(MATHS, Jet(x, {}), Jet(y, {}), jets)
-    across, down = canvas.gradient(own.channel, reach(x_middle, x_jet), reach(y_middle, y_jet))
-    moves = own.level.isnan()
-    across, down = (Span(s.middle * moves, s.radius * moves) for s in (across, down))
-    # The image changes by at most 1 a pixel along each axis.
-    value = Span(
-        canvas.value(own.channel, x_middle.middle, y_middle.middle).where(moves, own.level),
-        x_middle.radius + y_middle.radius + 16 * LOOK_UP_SLACK,
-    )
-    jet = x_jet.chained(value, across).beside(y_jet.chained(value, down), value)
-    lower, upper = reach(value, jet).limits()
-    lower = lower.clamp(min=canvas.darkest - _EDGE / 4)
-    upper = upper.clamp(max=canvas.brightest + _EDGE / 4)
-    if question.is_shaded:
-        jet = question.shade(Jet(Span.between(lower, upper), jet.partials), jets)
-        value = question.shade(value, points)
-        (lower, upper), (low, high) = jet.value.limits(), reach(value, jet).limits()
-        lower, upper = lower.fmax(low), upper.fmin(high)
+    def _interpolate(self, x_jet: Jet, y_jet: Jet) -> _Pixels:
+        canvas, own, moves = self._canvas, self._own, self._own.level.isnan()
+        x, y = self.question.source(MATHS, self.x.value, self.y.value, self._points)
+        gradient = canvas.gradient(own.channel, self._reach(x, x_jet), self._reach(y, y_jet))
+        across, down = (Span(s.middle * moves, s.radius * moves) for s in gradient)
+        # The image changes by at most 1 a pixel along each axis.
+        value = Span(
+            canvas.value(own.channel, x.middle, y.middle).where(moves, own.level),
+            x.radius + y.radius + 16 * LOOK_UP_SLACK,
+        )
+        jet = x_jet.chained(value, across).beside(y_jet.chained(value, down), value)
+        lower, upper = self._reach(value, jet).limits()
+        lower = lower.clamp(min=canvas.darkest - _EDGE / 4)
+        return _Pixels(value, jet, lower, upper.clamp(max=canvas.brightest + _EDGE / 4))
+
+    def shade(self, pixels: _Pixels) -> _Pixels:
+        jet = super().shade(Jet(Span.between(pixels.lower, pixels.upper), pixels.jet.partials))
+        value = self.question.shade(pixels.value, self._points)
+        (lower, upper), (low, high) = jet.value.limits(), self._reach(value, jet).limits()
+        return _Pixels(value, jet, lower.fmax(low), upper.fmin(high))
+
+    def clip(self, pixels: _Pixels) -> _Pixels:
+        if not self.question.is_shaded:  # in [0, 1] already
+            return pixels
+        value, jet, lower, upper = pixels
         # Clipping has slope 1 inside [0, 1], 0 outside, and anything between across an end. An
         # end that is crossed by less than `_EDGE` is ignored, and paid for here and at the middle.
         least = (lower >= -_EDGE) & (upper <= 1 + _EDGE)
         most = ~((upper <= _EDGE) | (lower >= 1 - _EDGE))
         value = Span(value.middle.clamp(0, 1), value.radius + 2 * _EDGE)
         jet = jet.chained(value, Span((least & most) / 2 + most / 2, (most & ~least) / 2))
+        return _Pixels(value, jet, lower, upper)
 
+
+def _bound(
+    canvas: Canvas, own: Crossings, middle: Tensor, radius: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The value at each box's middle, a bound on the box, and the gradient's middle and radius.
+
+    The boxes and the gradient are k × functions.
+    """
+    value, jet, lower, upper = _Gradients(canvas, own, middle, radius).render()
+    zero = middle.new_zeros(())
     partials = [jet.partials.get(axis, Span(zero, zero)) for axis in range(len(middle))]
     slope = own.plane[1:] - torch.stack([partial.middle.expand_as(own.x) for partial in partials])
     spread = torch.stack([partial.radius.expand_as(own.x) for partial in partials])

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from certbench.sdk import Renderer
 from certbench_verifiers.bounds.regions import Planes
 from certbench_verifiers.geometry.arithmetic import MATHS, SLACK, Linear, Span
 from certbench_verifiers.geometry.canvas import LOOK_UP_SLACK, Canvas, Limits
@@ -16,41 +17,49 @@ def half_widths(boxes: Interval) -> Tensor:
     return reach.where(reach == 0, step_up(reach))
 
 
-def linear_parameters(boxes: Interval) -> list[Linear]:
-    centres, widths = boxes.centre[..., None, None], half_widths(boxes)[..., None, None]
-    zero = centres.new_zeros(())
-    return [Linear(centres[:, i], {i: widths[:, i]}, zero) for i in range(centres.shape[1])]
+class PixelEnclosure(Renderer):
+    """Renders boxes of parameters, before noise. A position is a Linear, boxes × 1 × pixels.
 
+    A value is a Linear and limits, boxes × channels × pixels, each of which may be the tighter.
+    """
 
-def sources(canvas: Canvas, boxes: Interval) -> tuple[Linear, Linear]:
-    """Where each pixel comes from: boxes × 1 × pixels."""
-    shape, zero = (len(boxes.lower), 1, -1), canvas.x.new_zeros(())
-    x, y = (Linear(axis.expand(shape), {}, zero) for axis in (canvas.x, canvas.y))
-    return canvas.question.source(MATHS, x, y, linear_parameters(boxes))
+    unshaded: Limits  # of the interpolated values, once they have been rendered
+
+    def __init__(self, canvas: Canvas, boxes: Interval) -> None:
+        centres, widths = boxes.centre[..., None, None], half_widths(boxes)[..., None, None]
+        zero, axes = centres.new_zeros(()), range(centres.shape[1])
+        parameters = [Linear(centres[:, i], {i: widths[:, i]}, zero) for i in axes]
+        x, y = (Linear(axis.expand(len(centres), 1, -1), {}, zero) for axis in (canvas.x, canvas.y))
+        super().__init__(canvas.question, MATHS, x, y, parameters, canvas.enclose)
+
+    def shade(self, value: tuple[Linear, Limits]) -> tuple[Linear, Limits]:
+        linear, self.unshaded = value
+        spans = [Span(parameter.centre, parameter.radius) for parameter in self.parameters]
+        low, high = self.question.shade(Span.between(*self.unshaded), spans).limits()
+        linear = super().shade(linear)
+        lower, upper = linear.limits()
+        return linear, (lower.fmax(low), upper.fmin(high))
+
+    def clip(self, value: tuple[Linear, Limits]) -> tuple[Linear, Limits]:
+        if self.question.is_shaded:
+            return _clipped(*value), value[1]
+        self.unshaded = value[1]  # in [0, 1] already
+        return value
+
+    def planes(self) -> Planes:
+        """Parallel planes around each pixel, for each box."""
+        value, limits = self.render()
+        zero = torch.zeros_like(value.centre)
+        slopes = (value.slopes.get(axis, zero) + zero for axis in range(len(self.parameters)))
+        middle = torch.stack([value.centre, *slopes], 1).flatten(2)
+        spread = torch.zeros_like(middle)
+        spread[:, 0] = (value.error + zero).flatten(1)
+        hull = Interval.computed(limits[0].flatten(1), limits[1].flatten(1))
+        return Planes(Interval(hull.lower.clamp(0, 1), hull.upper.clamp(0, 1)), middle, spread)
 
 
 def pixel_planes(canvas: Canvas, boxes: Interval) -> Planes:
-    """Parallel planes around each pixel before noise, for each box of parameters."""
-    return shaded_planes(canvas, boxes, *canvas.enclose(*sources(canvas, boxes)))
-
-
-def shaded_planes(canvas: Canvas, boxes: Interval, value: Linear, limits: Limits) -> Planes:
-    """The same, from the canvas's enclosure of the pixels before shading."""
-    if canvas.question.is_shaded:
-        parameters = linear_parameters(boxes)
-        spans = [Span(parameter.centre, parameter.radius) for parameter in parameters]
-        low, high = canvas.question.shade(Span.between(*limits), spans).limits()
-        value = canvas.question.shade(value, parameters)
-        lower, upper = value.limits()
-        limits = lower.fmax(low), upper.fmin(high)
-        value = _clipped(value, limits)
-    zero = torch.zeros_like(value.centre)
-    slopes = (value.slopes.get(axis, zero) + zero for axis in range(boxes.lower.shape[1]))
-    middle = torch.stack([value.centre, *slopes], 1).flatten(2)
-    spread = torch.zeros_like(middle)
-    spread[:, 0] = (value.error + zero).flatten(1)
-    hull = Interval.computed(limits[0].flatten(1), limits[1].flatten(1))
-    return Planes(Interval(hull.lower.clamp(0, 1), hull.upper.clamp(0, 1)), middle, spread)
+    return PixelEnclosure(canvas, boxes).planes()
 
 
 def _clipped(value: Linear, limits: Limits) -> Linear:

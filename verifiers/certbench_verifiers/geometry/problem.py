@@ -12,14 +12,17 @@ from torch import Tensor
 
 from certbench.sdk import Geometric, Task
 from certbench_verifiers.geometry.canvas import Canvas
-from certbench_verifiers.geometry.pixels import sources
+from certbench_verifiers.geometry.pixels import PixelEnclosure
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.goals.posing import margins_of
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph, Node
 
-_MOST_FIRST_BOXES = 256
+_MOST_FIRST_BOXES = 256  # more boxes each stand a better chance, but an easy question pays for all
+_FIRST_STEP = 0.5  # the pixels that one of them sweeps, unless that makes too many
+_PROBED_SHARE = 1e-3  # of a range: so little that a position is linear in it
+_PIXELS_PER_SHADE = 4  # a steep edge runs from black to white in about this many
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +38,8 @@ class Rendering(Operation):
         x, y = (
             axis.to(witnesses.dtype).expand(len(witnesses), 1, -1) for axis in (canvas.x, canvas.y)
         )
-        value = canvas.value(canvas.every_channel, *question.source(torch, x, y, parameters))
-        images = question.shade(value, parameters).clamp(0, 1).flatten(1)
-        return (images + witnesses[:, count:]).clamp(0, 1) if question.noise else images
+        noise = witnesses[:, count:].unflatten(1, (canvas.channels, -1)) if question.noise else None
+        return canvas.render(canvas.every_channel, x, y, parameters, noise).flatten(1)
 
 
 class Problem:
@@ -46,7 +48,7 @@ class Problem:
         self.question = question = task.question
         self.canvas = Canvas(question, task.device)
         (network,) = task.networks.values()
-        graph, condition = classifier(question.sample, network, task.device)
+        graph, condition = margins_of(question, network, task.device)
         lower, upper = (torch.tensor(end[None], device=task.device) for end in question.box())
         order = torch.arange(lower.shape[1], device=task.device)
         # From pixels to margins, for bounds; and from witnesses to margins, for attacks.
@@ -67,17 +69,16 @@ class Problem:
 
         A change of shade counts as the move that would cause it where an image is steep.
         """
-        centre, count = self.range.centre, self.range.lower.shape[1]
-        probes = Interval(centre - 1e-3 * self.range.radius, centre + 1e-3 * self.range.radius)
-        x, y = sources(self.canvas, probes)
+        centre, radius, count = self.range.centre, self.range.radius, self.range.lower.shape[1]
+        probes = Interval(centre - _PROBED_SHARE * radius, centre + _PROBED_SHARE * radius)
+        x, y = PixelEnclosure(self.canvas, probes).locate()
         zero = centre.new_zeros(())
         moves = [x.slopes.get(i, zero).hypot(y.slopes.get(i, zero)) for i in range(count)]
-        ends = centre + torch.cat(
-            [-self.range.radius.diag_embed()[0], self.range.radius.diag_embed()[0]]
-        )
+        ends = centre + torch.cat([-radius.diag_embed()[0], radius.diag_embed()[0]])
         shades = self.question.shade(torch.ones_like(ends[:, 0]), list(ends.T)).view(2, -1)
         return [
-            2e3 * float(move.square().mean().sqrt()) + 4 * abs(float(high - low))
+            2 / _PROBED_SHARE * float(move.square().mean().sqrt())
+            + _PIXELS_PER_SHADE * abs(float(high - low))
             for move, low, high in zip(moves, *shades, strict=True)
         ]
 
@@ -92,7 +93,7 @@ class Problem:
     def first_boxes(self) -> Interval:
         """Boxes that give every image in the range, each small enough to stand a chance."""
         if not self.question.whole_shifts:
-            step = 0.5
+            step = _FIRST_STEP
             while math.prod(counts := self.counts(step)) > _MOST_FIRST_BOXES:
                 step *= 2
             return grid(self.range, counts)

@@ -1,6 +1,6 @@
 """Poses a task as goals: the task is `unsat` exactly if every goal is refuted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -9,10 +9,12 @@ import torch
 
 from certbench.sdk import (
     Ball,
+    ClassStays,
     Constant,
     Floats,
     Indices,
     Inequality,
+    Labelled,
     Network,
     Property,
     Sample,
@@ -32,12 +34,15 @@ _ALWAYS = Inequality((), Fraction(0))
 
 
 def pose(task: Task) -> list[Goal]:
-    networks = list(task.networks.values())
-    if isinstance(task.question, Ball):
-        return [ball_goal(task.question, networks[0], task.device).within(task.memory)]
-    if not isinstance(task.question, Property):
+    if (poser := POSERS.get(type(task.question))) is None:
         raise UnsupportedError("this verifier does not answer this kind of question")
-    return [g.within(task.memory) for g in _property_goals(task.question, networks, task.device)]
+    goals = poser(task.question, list(task.networks.values()), task.device)
+    return [goal.within(task.memory) for goal in goals]
+
+
+def margins_of(question: Labelled, network: Network, device: str) -> tuple[Graph, Condition]:
+    """From a perturbed sample to rows, and the condition on them that is the requirement."""
+    return _MARGINS[type(question.requirement)](question, network, device)
 
 
 def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Condition]:
@@ -59,7 +64,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
 
 
 def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
-    graph, condition = classifier(ball.sample, network, device)
+    graph, condition = margins_of(ball, network, device)
     lower, upper = (torch.tensor(end[None], device=device) for end in ball.box())
     centre = torch.tensor(ball.sample.values.ravel(), device=device)
     sphere = Sphere(centre, ball.epsilon) if ball.norm == "l2" else None
@@ -141,3 +146,13 @@ def _condition(
     is_sole = (matrix != 0).sum(1) == 1
     parts = limits, strict, clauses, np.abs(matrix).argmax(1), matrix.sum(1) * is_sole
     return Condition(*(torch.tensor(part, device=device) for part in parts))
+
+
+# The questions that are boxes of inputs, which every verifier that works on goals then takes.
+POSERS: Mapping[type, Callable[..., Iterable[Goal]]] = {
+    Property: _property_goals,
+    Ball: lambda ball, networks, device: [ball_goal(ball, networks[0], device)],
+}
+_MARGINS: Mapping[type, Callable[..., tuple[Graph, Condition]]] = {
+    ClassStays: lambda question, network, device: classifier(question.sample, network, device),
+}

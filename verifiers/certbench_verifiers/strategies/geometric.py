@@ -12,8 +12,10 @@ from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 
-_SECONDS_BETWEEN_REPORTS = 0.25
-_MOST_BOXES_REPORTED = 10_000
+_SECONDS_BETWEEN_REPORTS = 0.25  # a killed job loses this much progress; each report takes time
+_MOST_BOXES_REPORTED = 10_000  # for the picture; more would make each report slow
+_FIRST_ATTACK = 256  # boxes before the first short attack; each later one waits four times as long
+_SHORT_STEPS, _LAST_STEPS = 10, 100  # of those attacks, and of one when splitting has given up
 
 
 def decide(problem: Problem, check: WitnessCheck, effort: Effort, report: Report) -> Answer:
@@ -27,16 +29,15 @@ def decide(problem: Problem, check: WitnessCheck, effort: Effort, report: Report
         return replace(answer, statistics={"proved_share": share}, unproved=unproved)
 
     # The corners of failing boxes find most counterexamples, so attacks are only for the rest.
-    restarts, next_attack, reported = itertools.count(), 256, time.monotonic()
+    restarts, next_attack, reported = itertools.count(), _FIRST_ATTACK, time.monotonic()
     while not effort.exhausted:
         answer = splitting.run(boxes=1)
         if answer is not None and answer.claim != Verdict.UNKNOWN:
             return with_progress(answer)
         if splitting.abandoned or splitting.boxes >= next_attack:
             next_attack *= 4
-            witness = search(
-                problem, check, effort, 100 if splitting.abandoned else 10, next(restarts)
-            )
+            steps = _LAST_STEPS if splitting.abandoned else _SHORT_STEPS
+            witness = search(problem, check, effort, steps, next(restarts))
             if witness is not None:
                 return Answer(Verdict.SAT, witness)
         if splitting.abandoned:

@@ -14,9 +14,10 @@ from certbench_verifiers.strategies.portfolio import decide_all
 from certbench_verifiers.strategies.radius_relaxations import l2_improvements, qprel_radius
 from certbench_verifiers.strategies.tuned_bounds import TunedMethod
 
-_TOLERANCE = 1e-3
-_ATTACK_STEPS = 300
-_FIRST_WORK = 4000
+_TOLERANCE = 1e-3  # the relative width at which the bracket counts as closed
+_ROUGH_TOLERANCE = 0.02  # of the first lower bound, which dearer methods will pass anyway
+_ATTACK_STEPS = 300  # more find a slightly nearer witness, and delay the proofs
+_FIRST_WORK = 4000  # for one ball. It doubles after each that is left undecided.
 _CROWN = TunedMethod(Slopes.ADAPTIVE, steps=20, tune_intermediate=True)
 
 
@@ -25,9 +26,8 @@ class Bracket:
         assert isinstance(task.question, Radius)
         self._task, self._question = task, task.question
         self._effort, self._report = effort, report
-        self._tuning = Effort(
-            task, effort.deadline
-        )  # its own budget, so as not to starve branching
+        # Tuning has a budget of its own, so as not to starve branching.
+        self._tuning = Effort(task, effort.deadline)
         self._nearest = NearestViolation(task, effort)
         self._lower = 0.0
 
@@ -40,7 +40,7 @@ class Bracket:
         return self._effort.exhausted or self._lower >= (1 - _TOLERANCE) * self._upper
 
     def narrow(self) -> Answer:
-        self._search(TunedMethod(Slopes.ADAPTIVE), 0.02)
+        self._search(TunedMethod(Slopes.ADAPTIVE), _ROUGH_TOLERANCE)
         # Of a small budget, most is left for the proofs.
         self._nearest.search(max(1, self._effort.affordable(4 * _ATTACK_STEPS) // 4))
         self._learn()

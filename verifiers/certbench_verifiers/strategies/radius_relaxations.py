@@ -8,8 +8,10 @@ from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs import l2_dense as dense
 from certbench_verifiers.programs import l2_large as large
+from certbench_verifiers.programs.quadratic.certification import Certification
 from certbench_verifiers.programs.threads import one_thread
-from certbench_verifiers.qprel import certified_radius
+
+_BISECTIONS = 10  # as qprel's default, so that auto's radius is never the smaller
 
 
 def l2_improvements(
@@ -33,3 +35,15 @@ def qprel_radius(task: Task, effort: Effort, known: float) -> float:
         if dense.suits(classifier(task.question.sample, network, "cpu")[0]):
             return certified_radius(task, effort, known)
     return known
+
+
+@one_thread()
+def certified_radius(task: Task, effort: Effort, known: float = 0.0) -> float:
+    """QPRel's radius for a `Radius` task, or the proved radius `known` if that is larger.
+
+    It stops after one trial if that fails a thousandth above `known`. The multipliers are
+    computed here unless `task.prepared` holds what `QPRel.prepare` returns.
+    """
+    assert isinstance(task.question, Radius)
+    search = Certification(task, task.question, effort, bounds=True, solver="builtin")
+    return max(search.improvements(known, _BISECTIONS))
