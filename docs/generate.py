@@ -1,4 +1,4 @@
-"""Writes the pages under docs/reference/ from the code. Run it with `make docs`."""
+"""Writes the reference pages that come from the code. Run it with `make docs`."""
 
 import inspect
 import json

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -16,9 +17,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pytest
 from typer.main import get_command
 
+import certbench
 from certbench.adapters.discovery import load_verifier, registered
 from certbench.cli import app
 from certbench.formats.loading import load_question
@@ -29,16 +32,20 @@ from certbench.formats.vnncomp.rules import read_rules
 from certbench.problem.suite import VerifierEntry
 from certbench.running.planning.grids import expand_grid
 from certbench.running.process.catalogue import Catalogue
-from certbench.sdk import Task
+from certbench.sdk import Runtime, Task
 from certbench.store.reading import read_run
 from docs.generate import pages
 from tests.locations import ROOT
 from tests.manual import PAGES, Block, blocks, spans, tokens
+from tests.verifiers.models import Model
+from tests.verifiers.tasks import write_property
 
 SHELL = ("sh", "bash", "")
-LANGUAGES = (*SHELL, "console", "python", "toml", "csv", "json", "text", "mermaid")
+LANGUAGES = (*SHELL, "console", "diff", "python", "toml", "csv", "json", "text", "mermaid")
 # Its examples train a network first, and have a test of their own. Here they are only parsed.
 RUN_ELSEWHERE = "docs/certify-your-model.md"
+# Its examples are edits of the source, which are made to a copy.
+EXTENDING = "docs/extending.md"
 # Python that imports these is only compiled.
 NOT_INSTALLED = {"dask_jobqueue", "maraboupy"}
 # TOML that starts like this is for another program.
@@ -88,6 +95,23 @@ def checkout(tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def extended(checkout, monkeypatch):
+    """Commands run a copy of the harness that has the edits of the page on extending it."""
+    shutil.copytree(Path(certbench.__file__).parent, "harness/certbench")
+    for block in blocks(EXTENDING, "python", "diff"):
+        first, *lines = block.text.splitlines()
+        path = Path(first.removeprefix("# "))
+        text = path.read_text(encoding="utf-8") if path.exists() else ""
+        if block.language == "diff":
+            old, new = ("\n".join(one[1:] for one in lines if one[0] != sign) for sign in "+-")
+            assert text.count(old) == 1, block
+            path.write_text(text.replace(old, new), encoding="utf-8")
+        else:
+            path.write_text(text + block.text, encoding="utf-8")
+    monkeypatch.setenv("PYTHONPATH", str(checkout / "harness"))
 
 
 def test_every_block_is_in_a_language_that_is_checked():
@@ -199,9 +223,11 @@ def test_output_that_was_not_printed_is_noticed():
 
 
 @pytest.mark.parametrize("page", having(*SHELL, "console"))
-def test_commands(page, checkout):
+def test_commands(page, checkout, request):
     """They are run in the order of the page, so one may use what an earlier one made."""
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    if page == EXTENDING:
+        request.getfixturevalue("extended")
     for block in blocks(page, "toml"):
         if named := re.match(r"# (\w+\.toml)\n", block.text):
             Path(named[1]).write_text(block.text, encoding="utf-8")
@@ -264,7 +290,7 @@ def is_method_body(block):
     return any(isinstance(node, ast.Return) for node in ast.parse(block.text).body)
 
 
-@pytest.mark.parametrize("page", having("python"))
+@pytest.mark.parametrize("page", [page for page in having("python") if page != EXTENDING])
 def test_python(page, checkout):
     """A page's blocks are one script."""
     scripts = []
@@ -296,10 +322,22 @@ def test_the_graph_example_counts_the_neurons_of_the_iris_network():
     assert names["count_neurons"](task) == 3 * 24
 
 
+@pytest.mark.usefixtures("extended")
+@pytest.mark.parametrize(("margin", "verdict"), [(1e-2, "unsat"), (-1e-2, "sat")])
+def test_the_added_operator_is_bounded_closely(margin, verdict):
+    model = Model((1, 2))
+    model.dense(model.Softsign(model.dense("x", 2, 8)), 8, 1)
+    runtime, axis = Runtime(model.save(Path("n.onnx"))), np.linspace(-2, 2, 81)
+    highest = max(runtime(np.array([x, y]))[0] for x in axis for y in axis)
+    write_property(Path("p.vnnlib"), [-2, -2], [2, 2], 1, f"(>= Y_0 {highest + margin})")
+    transcript = f"$ certbench verify p.vnnlib --network n.onnx\n{verdict}\n"
+    check_transcript(Block(EXTENDING, 1, "console", transcript))
+
+
 # Files
 
 
-@pytest.mark.parametrize("block", every("toml"), ids=str)
+@pytest.mark.parametrize("block", [one for one in every("toml") if one.page != EXTENDING], ids=str)
 def test_toml(block, tmp_path):
     document = tomllib.loads(block.text)
     if block.text.startswith(FOREIGN_TOML):
