@@ -6,7 +6,7 @@ from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import locate
-from certbench.formats.rows import folded
+from certbench.text import folded
 
 _MOST_SUGGESTIONS = 5  # each compares a name with a whole folder
 

@@ -18,7 +18,7 @@ import numpy as np
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, read_text
 from certbench.problem.arrays import Floats
-from certbench.text import listed
+from certbench.text import column_name, listed
 
 MAX_LIST_BYTES = 64 * MEBIBYTE  # of a file that lists instances, results or verdicts
 
@@ -165,16 +165,6 @@ class Sheet:
 
 def column_names(line: Line) -> list[str]:
     return [column_name(cell) for cell in line.cells]
-
-
-def column_name(text: str) -> str:
-    """numpy.savetxt puts # before the first."""
-    return re.sub(r"[\s_-]+", "_", folded(text).lstrip("# "))
-
-
-def folded(name: str) -> str:
-    """Equal for names that differ only in letter case, or in how their letters are encoded."""
-    return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
 def unescaped(cell: str) -> str:

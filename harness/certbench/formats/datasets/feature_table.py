@@ -11,10 +11,10 @@ import numpy as np
 from certbench.errors import InputError, suggestion
 from certbench.formats.datasets.samples import Classes, ClassNames, Pins
 from certbench.formats.files import MAX_FILE_BYTES
-from certbench.formats.rows import Line, Sheet, column_name, column_names
+from certbench.formats.rows import Line, Sheet, column_names
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
-from certbench.text import counted, grouped
+from certbench.text import column_name, counted, grouped
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _NAME_THE_COLUMN = "set label_column to its name, or to its number from 0 (-1 is the last)"

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from certbench.errors import InputError, suggestion
 from certbench.formats.layout import Shape
-from certbench.formats.rows import folded
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 from certbench.problem.suite import Broken
-from certbench.text import listed
+from certbench.text import folded, listed
 
 ClassNames = Sequence[str | int]  # in the order of the network's outputs
 # Keys of a suite that give by name what was read by position, so that a new order changes nothing.

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from certbench.errors import InputError, suggestion
-from certbench.formats.rows import Sheet, folded, row_index
+from certbench.formats.rows import Sheet, row_index
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
+from certbench.text import folded
 
 _VERDICTS = {
     "unsat": Verdict.UNSAT,

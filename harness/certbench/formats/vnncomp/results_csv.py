@@ -6,10 +6,11 @@ from collections import Counter
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.formats.rows import Sheet, folded, unescaped
+from certbench.formats.rows import Sheet, unescaped
 from certbench.formats.vnncomp.instances_csv import FILE_NAME, parse_network_cell
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
+from certbench.text import folded
 
 # Organisers' scorers match tools by position, so a row that was never run is written too. They
 # read this word, by its prefix, as no answer.

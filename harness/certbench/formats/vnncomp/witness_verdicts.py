@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.errors import InputError
-from certbench.formats.rows import Sheet, folded, row_index, unescaped
+from certbench.formats.rows import Sheet, row_index, unescaped
 from certbench.formats.vnncomp.instances_csv import FILE_NAME, parse_network_cell
+from certbench.text import folded
 
 COLUMNS = ("benchmark", "index", "rejected_tools")
 FILE_COLUMNS = ("network", "property")
