@@ -147,9 +147,7 @@ def awkward_intervals(function, dtype, seed=0):
 
 def lowest_points(function, source, slope, side):
     """About where side·(f(x) − slope·x) is least, by ever finer grids."""
-    low, high = (
-        end[0].double().numpy().clip(-1e300, 1e300) for end in (source.lower, source.upper)
-    )
+    low, high = (np.nan_to_num(end[0].double().numpy()) for end in (source.lower, source.upper))
     shares, columns = np.linspace(0, 1, 65)[:, None], np.arange(len(low))
     near_zero = (20 * shares - 10).clip(low, high)
     with np.errstate(all="ignore"):
