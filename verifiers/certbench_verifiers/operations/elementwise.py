@@ -1,7 +1,5 @@
 """The activation that bounds each of the harness's elementwise functions."""
 
-from functools import cache
-
 from certbench.sdk import Elementwise
 from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.piecewise import Clip, Rectifier, Sign
@@ -13,10 +11,4 @@ _OWN_RULES = {"rectifier": Rectifier, "clip": Clip, "sign": Sign, "square": Squa
 def activation_of(function: Elementwise) -> Activation:
     if function.name in _OWN_RULES:
         return _OWN_RULES[function.name](*function.parameters)
-    return _named(function.name, Periodic if function.is_wave else Smooth)(function)
-
-
-@cache
-def _named(name: str, rule: type[Smooth]) -> type[Smooth]:
-    """A method that refuses an operation names its class."""
-    return type(name.title(), (rule,), {})
+    return Periodic(function) if function.is_wave else Smooth(function)

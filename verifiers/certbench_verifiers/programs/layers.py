@@ -17,6 +17,7 @@ from certbench_verifiers.operations.builder import is_moderate
 from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.piecewise import Rectifier
+from certbench_verifiers.operations.smooth import Smooth
 from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 
 
@@ -105,9 +106,10 @@ def chords(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
 def count_neurons(graph: Graph) -> int:
     """Refuses other activations. It is quick, so a method can ask before it builds anything."""
     for node in graph.nodes[1:]:
-        if not isinstance(node.operation, Affine | Rectifier):
+        if not isinstance(other := node.operation, Affine | Rectifier):
+            name = other.function.name if isinstance(other, Smooth) else type(other).__name__
             raise UnsupportedError(
-                f"this method takes ReLU and leaky ReLU only, not {type(node.operation).__name__}"
+                f"this method takes ReLU and leaky ReLU only, not {name.title()}"
             )
     return sum(node.size for node in graph.nodes if isinstance(node.operation, Rectifier))
 
