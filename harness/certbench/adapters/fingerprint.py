@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -17,6 +18,8 @@ _LITTER = (
     *(".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".DS_Store"),
     *(".log", ".swp", "~"),
 )
+# The lines of a package's RECORD that depend on where it was installed, or by what.
+_INSTALLERS_OWN = re.compile(r'"?(\.\./|/|_+editable)|[^,]*(\.dist-info/|\.pyc"?,|\.pth"?,)')
 
 
 class Fingerprint:
@@ -25,6 +28,7 @@ class Fingerprint:
     def __init__(self) -> None:
         self._parts: set[str] = set()
         self.stamps: dict[str, str] = {}  # of each file, from before it was read
+        self.named: dict[Path, str] = {}  # the contents of what its settings and scripts name
 
     def add_text(self, *words: str) -> None:
         self._parts.add(repr(words))
@@ -35,10 +39,14 @@ class Fingerprint:
             self.stamps.setdefault(str(file), stamped)
         self.add_text(label, _contents(file, stamped))
 
-    def add_name(self, path: Path) -> None:
-        """For an installed package's record, whose name holds its version."""
-        self.stamps.setdefault(str(path), stamp(path))
-        self.add_text(path.name)
+    def note_named(self, path: Path) -> None:
+        if stamped := stamp(path):
+            self.named[path] = _contents(path, stamped)
+
+    def add_package(self, metadata: Path) -> None:
+        """The name holds an installed package's version, and the RECORD its files' hashes."""
+        self.stamps.setdefault(str(metadata), stamp(metadata))
+        self.add_text(metadata.name, _installed(metadata / "RECORD", stamp(metadata / "RECORD")))
 
     @property
     def digest(self) -> str:
@@ -88,6 +96,13 @@ def is_code(file: Path) -> bool:
 def is_surely_input(file: Path) -> bool:
     """For code that runs unconfined, whose other files may be ones that it wrote itself."""
     return is_code(file) or (file.suffix in (*SETTINGS, *WEIGHTS, ".json") and is_file(file))
+
+
+@cache
+def _installed(record: Path, _stamp: str) -> str:
+    lines = record.read_text(errors="replace").splitlines() if is_file(record) else []
+    own = sorted(line for line in lines if not _INSTALLERS_OWN.match(line))
+    return hashlib.sha256("\n".join(own).encode()).hexdigest()
 
 
 @cache

@@ -1,19 +1,12 @@
 """Finds what a script may import or load, wherever in its text it does so. Nothing is run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
-from certbench.adapters.fingerprint import (
-    CODE,
-    SETTINGS,
-    WEIGHTS,
-    is_code,
-    is_file,
-    is_folder,
-)
+from certbench.adapters.fingerprint import is_file, is_folder, is_litter, walk
 
 _MAX_SCRIPT_BYTES = 4 << 20
 # Several times quicker than parsing. A match in a comment only makes the result larger.
@@ -21,7 +14,13 @@ _IMPORT = re.compile(
     r"\b(?:from[ \t]+([\w.]+)[ \t]+)?import\b[ \t]*(\([^)]*\)|(?:\\\n|[^\n;#])*)"
     r"|(?:(?:import_module|__import__|run_module)\(\s*[\"']|\s-m\s+)([\w.]+)"
 )
-_PATH = re.compile(r"[\w+-][\w./+-]*")
+_PATH = re.compile(r"[\w.+-][\w./+-]*")
+# A path that is plainly only written to, as in `> out` and `open("out", "w")`.
+_WRITTEN = re.compile(
+    r"""(>|\btee\b)[ \t]*["']?[\w./+${}-]+|\bopen\([^\n,]*, *["'][wax]b?["']"""
+    r"""|["'][\w./+-]+["']\)\.(write_|touch|open\(["'][wax]b?["'])"""
+)
+_FOLDER = re.compile(r"""(?:["']|\bcd )([\w.+-]+)(?=["';\n]| &)|([\w.+-]*/[\w./+-]*)""")
 _ON_SEARCH_PATH = re.compile(r"(?:sys\.path|PYTHONPATH).*")
 
 
@@ -57,14 +56,18 @@ def find_module(name: str, folders: Iterable[Path]) -> Iterator[Path]:
 def added_folders(text: str, beside: Path) -> list[Path]:
     """The subfolders that a script puts on Python's search path."""
     words = (word for line in _ON_SEARCH_PATH.findall(text) for word in _PATH.findall(line))
-    return [beside / word for word in words if is_folder(beside / word)]
+    return [beside / word for word in words if ".." not in word and is_folder(beside / word)]
 
 
-def mentioned_files(text: str, beside: Path) -> Iterator[Path]:
-    """The code, settings and weights in or under the folder `beside` that the text names."""
-    for word in sorted(set(_PATH.findall(text))):
-        # "$here/lib.sh" names lib.sh.
-        for name in {word, word.partition("/")[2]} if ".." not in word else ():
-            file = beside / name.lstrip("/")
-            if is_file(file) and (file.suffix in CODE | SETTINGS | WEIGHTS or is_code(file)):
-                yield file
+def mentioned_files(text: str, beside: Path, allowed: Callable[[Path], bool]) -> list[Path]:
+    """The `allowed` files under `beside` that the text names, in one piece or in several.
+
+    A folder counts whole where a path ends at it, as in f"configs/{name}.json".
+    """
+    text = _WRITTEN.sub(" ", text)
+    names = {name for path in set(_PATH.findall(text)) for name in path.split("/")}
+    found = list(walk(beside, lambda p: p.name in names and not is_litter(p) and allowed(p), True))
+    known, ends = {path.name for path in found}, set()
+    for word, path in set(_FOLDER.findall(text)):
+        ends.update([name for name in (word or path).split("/") if name in known][-1:])
+    return [path for path in found if is_file(path) or (path.name in ends and is_folder(path))]

@@ -15,11 +15,27 @@ _BENCHMARK_LABELS = {"name", "category"}
 _ANSWERS = ("expected.csv", "report.html")
 _OUTPUT_FOLDERS = ("results", "logs", "plots")
 _OUTPUTS = (".csv", ".jsonl", ".html", ".tex", ".md", ".svg", ".png", ".pdf", ".out")
+# How our rows and standings begin, in JSON and in CSV.
+_EXPORT = re.compile(rb"\W*(format\W+(\d+\W+)?(benchmark|partial)|benchmark\W.*\Wverdict)\W")
 
 
 def real(path: str | Path) -> Path:
-    """Unlike `resolve`, it raises nothing at a loop of links."""
-    return Path(os.path.realpath(path))
+    """Unlike `resolve`, it raises nothing at a loop of links, or at one that it may not read."""
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:
+        return Path(path).absolute()
+
+
+# The files that the command prints to. A fork server is the command's child.
+_PRINTED_TO = {real(f"/proc/{pid}/fd/{n}") for pid in (os.getpid(), os.getppid()) for n in (1, 2)}
+
+
+def is_export(file: Path) -> bool:
+    if file.suffix in (".json", ".jsonl", ".csv", ".txt") and is_file(file):
+        with suppress(OSError), file.open("rb") as stream:
+            return bool(_EXPORT.match(stream.read(512)))
+    return False
 
 
 class Neighbours:
@@ -34,16 +50,24 @@ class Neighbours:
             with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):  # no suite
                 self._read(file)
 
-    def is_private(self, path: Path) -> bool:
-        """Whether it may hold answers, or is in another way the suite's and not a verifier's."""
+    def is_private(self, path: Path, named: bool = False) -> bool:
+        """Whether it may hold answers, or is in another way the suite's and not a verifier's.
+
+        A table or picture beside the suite is taken for an output, unless a script has `named` it.
+        """
         name = path.name
         if path in self.suites_own or name in _ANSWERS or name.startswith(STORE):
+            return True
+        if path in _PRINTED_TO:
             return True
         if name == ".git":  # its history holds whatever lies beside the suite
             return self.folder.is_relative_to(path.parent)
         if name == "logs" and is_file(path.parent / STORE):
             return True
-        if path.parent == self.folder and (name in _OUTPUT_FOLDERS or name.endswith(_OUTPUTS)):
+        outputs = ".jsonl" if named else _OUTPUTS
+        if path.parent == self.folder and (
+            name in _OUTPUT_FOLDERS or name.endswith(outputs) or is_export(path)
+        ):
             return not is_file(path / "__init__.py")
         return is_file(path / STORE) and not self.folder.is_relative_to(path)
 

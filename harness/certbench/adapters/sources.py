@@ -2,11 +2,12 @@
 
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import packages_distributions, version
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel
 from certbench import network
 from certbench.adapters.contract import Verifier
 from certbench.adapters.discovery import load_verifier
+from certbench.adapters.external.environments import is_environment
 from certbench.adapters.fingerprint import (
     CODE,
     SETTINGS,
@@ -38,6 +40,9 @@ from certbench.formats.files import stamp
 
 _OURS = ("certbench", "certbench_verifiers")
 _SITES = {"site-packages", "dist-packages"}
+_MAY_WRITE = re.compile(
+    r"""["'][wax]b?\+?["']|write|save|dump|touch|copy|connect|logging|subprocess|system|\.to_"""
+)
 
 
 def load_fingerprinted(use: str) -> tuple[type[Verifier], Fingerprint]:
@@ -68,23 +73,32 @@ def _trace(own: list[Path], more: Sequence[Path] = (), follow_imports: bool = Tr
     fingerprint = Fingerprint()
     neighbours = Neighbours(own[0].parent)
     folders = [own[0].parent]
+
+    def may_be_input(path: Path) -> bool:
+        return not neighbours.is_private(real(path), named=True) and not is_environment(path)
+
     waiting, seen = [*own, *more], set()
+    watched: dict[Path, bool] = {}  # for what the code names, whether nothing suggests a cache
     while waiting:
         place = waiting.pop(0)
-        if place in seen or (place not in own and neighbours.is_private(real(place))):
+        if place in seen or (place not in own and neighbours.is_private(real(place), named=True)):
             continue
         seen.add(place)
+        fingerprint.note_named(place)
         inside = walk(place, lambda p: not is_litter(p) and not neighbours.is_private(p), True)
         for file in [place] if is_file(place) else filter(is_surely_input, inside):
             # The verifier's own name is left out, so that its file may be renamed.
             label = file.relative_to(place if place in own else place.parent)
-            # Its other files may be a cache that it writes.
-            fingerprint.add_file(label.as_posix(), file, watched=file.suffix in CODE | SETTINGS)
+            constant = file.suffix in CODE or watched.get(place, file.suffix in SETTINGS)
+            fingerprint.add_file(label.as_posix(), file, constant)
             if file.suffix != ".py" or not follow_imports:
                 continue
             text = script_text(file)
             folders += added_folders(text, file.parent)
-            waiting += mentioned_files(text, file.parent) if file == place else ()
+            for path in mentioned_files(text, file.parent, may_be_input):
+                settings = path.suffix in SETTINGS and path.parent == file.parent
+                watched[path] = settings or not _MAY_WRITE.search(text)
+                waiting += [] if path in own else [path]
             for module_name in set(imported_names(text)):
                 if not _is_library(module_name):
                     waiting += _locate(module_name, [place.parent, *folders], fingerprint)
@@ -106,6 +120,7 @@ def add_named_files(fingerprint: Fingerprint, verifier: BaseModel, folder: Path)
     neighbours = Neighbours(folder)
     for written in paths:
         path = folder / written.expanduser()
+        fingerprint.note_named(path)
         if not is_folder(path):
             fingerprint.add_file(str(written), path)
             continue
@@ -145,27 +160,31 @@ def _is_library(name: str) -> bool:
 
 
 def _locate(name: str, folders: list[Path], fingerprint: Fingerprint) -> Iterator[Path]:
-    """Where the module may come from. An installed package is only noted, by its version."""
+    """Where the module may come from. An installed package is only noted, by its record."""
     top, _, rest = name.partition(".")
     places = list(find_module(name, folders))
     with suppress(ImportError, ValueError):
         if spec := importlib.util.find_spec(top):  # of a top-level name, so nothing is imported
-            packages = [Path(place) for place in spec.submodule_search_locations or ()]
-            if spec.origin:
-                places += packages or [Path(spec.origin)]
-            else:
-                places += find_module(rest, packages)
+            inner = [Path(place) for place in spec.submodule_search_locations or ()]
+            places += (inner or [Path(spec.origin)]) if spec.origin else find_module(rest, inner)
     for place in places:
-        if _SITES & {*place.parts} and (versions := _versions(top, place.parent)):
-            fingerprint.add_text(top, *versions)
-        else:
+        site = next((folder for folder in place.parents if folder.name in _SITES), None)
+        packages = _packages(top, site) if site else []
+        for metadata in packages:
+            fingerprint.add_package(metadata)
+        if not packages:
             yield place
 
 
 @cache
-def _versions(top: str, site: Path) -> list[str]:
-    named_alike = sorted(found.name for found in site.glob(f"{top}-*.dist-info"))
-    return named_alike or sorted(f"{name} {version(name)}" for name in _providers().get(top, ()))
+def _packages(top: str, site: Path) -> list[Path]:
+    """The folders of metadata of the installed packages that provide a module."""
+
+    def of(*names: str) -> list[Path]:
+        pattern = re.compile("|".join(re.sub(r"[\W_]+", ".", name) + "-" for name in names), re.I)
+        return [found for found in site.glob("*-info") if names and pattern.match(found.name)]
+
+    return of(top) or of(*_providers().get(top, ()))
 
 
 _providers = cache(packages_distributions)  # slow: it reads every package's list of files

@@ -48,6 +48,8 @@ class VerifierInfo:
     # The `stamp` that each file behind `source_digest` had before it was hashed, by absolute
     # path, if a job may read the file again. No result is stored once one of them differs.
     stamps: Mapping[str, str] = field(default_factory=dict)
+    # A digest of each file that its settings and scripts name, by path from the suite's folder.
+    named_files: Mapping[str, str] = field(default_factory=dict)
 
 
 IDENTITY = ("name", "version", "settings", "source_digest")

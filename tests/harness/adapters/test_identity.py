@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -29,6 +30,9 @@ UNRELATED = {
     "report.html": "page",
     "baseline.jsonl": "rows",
     "run.log": "said",
+    "run.txt": "said",
+    "board.json": '{\n  "format": 1,\n  "partial": false}',
+    ".env": "TOKEN=fake",
     "net.onnx": "retrained",
     "property.vnnlib": "tightened",
     "instances.csv": "net.onnx,property.vnnlib,60\n",
@@ -108,15 +112,74 @@ def test_an_adapter_is_its_helpers_and_the_files_of_its_settings(adapter):
     assert stamps.keys() == {str(adapter / name) for name in ADAPTER_FILES.keys() - imported}
 
 
-def test_a_library_counts_by_its_version(root, monkeypatch):
-    site = root / "site-packages"
-    write(root, {**ADAPTER_FILES, "site-packages/installed.py": ""})
-    make_suite(root, ADAPTER_TABLE)
+def record(code, place):
+    """As pip writes it."""
+    own = ["installed-1.0.dist-info/direct_url.json", "../../../bin/installed", "installed.pth"]
+    lines = [f"{name},sha256={place},1" for name in own] + [f"__pycache__/installed.{place}.pyc,,"]
+    return "\n".join([f"installed.py,sha256={code},1", *lines])
+
+
+@pytest.mark.parametrize("kind", ["adapter", pytest.param("tool", marks=needs_sandbox)])
+def test_a_library_counts_by_its_version_and_code_but_not_its_place(root, monkeypatch, kind):
+    site = root / "env" / SITE
+    write(root, ADAPTER_FILES)
+    make_environment(root / "env", {"installed.py": ""})
+    tool = "[verifier.mine]\nuse = 'command'\ncommand = ['env/bin/python']"
+    make_suite(root, ADAPTER_TABLE if kind == "adapter" else tool)
     monkeypatch.setenv("PYTHONPATH", str(site))
-    (site / "installed-1.0.dist-info").mkdir()
-    before = describe(root)
+    digests = []
+    for code, place in ("ax", "ay", "by"):
+        write(site, {"installed-1.0.dist-info/RECORD": record(code, place)})
+        digests.append(describe(root).source_digest)
     (site / "installed-1.0.dist-info").rename(site / "installed-1.1.dist-info")
-    assert describe(root).source_digest != before.source_digest
+    assert digests[0] == digests[1] != digests[2] != describe(root).source_digest
+
+
+READER = """
+HERE = Path(__file__).parent
+def read(name):
+    return [HERE / "config.json", HERE / "notes" / "a.txt", HERE / f"sets/{name}.json", "t.csv"]
+"""
+NAMED = dict.fromkeys(["config.json", "notes/a.txt", "sets/b.json", "t.csv"], "")
+
+
+def test_an_adapter_is_the_files_that_its_text_names(adapter):
+    write(adapter, {**NAMED, "mine.py": ADAPTER + READER})
+    stamps = check_digest(adapter, NAMED, describe).stamps
+    assert {str(adapter / name) for name in NAMED} <= stamps.keys()
+
+
+def test_an_adapter_may_write_the_files_that_its_text_names(adapter):
+    writer = "def note():\n    open(HERE / 'calls.txt', 'a').write('')"
+    write(adapter, {**NAMED, "calls.txt": "", "mine.py": ADAPTER + READER + writer})
+    before = describe(adapter)
+    write(adapter, {"calls.txt": "one"})
+    assert describe(adapter).source_digest == before.source_digest
+    assert str(adapter / "config.json") not in before.stamps  # it may be a cache
+
+
+@needs_sandbox
+@pytest.mark.parametrize("folder", ["", "folder = '.'"])
+def test_a_script_reads_and_replaces_the_files_that_it_names(root, executor, quickly, folder):
+    script = "set -e; read word < config.json; mv config.json old; cat .hint >&2; echo $word"
+    write(root, {"run.sh": script, "config.json": "unsat\n", ".hint": "helpful"})
+    make_suite(root, f"[verifier.mine]\nuse = 'command'\ncommand = ['sh', 'run.sh']\n{folder}")
+    answer, log = run(executor, root, root.parent / "log")
+    assert (answer.claim, "helpful" in log) == ("unsat", True)
+    assert (root / "config.json").read_text() == "unsat\n"
+    check_digest(root, ["config.json"], quickly)
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("folder", "output"), [(".", "run.txt"), ("tool", "tool/run.txt")])
+def test_what_a_run_prints_is_no_part_of_the_tool(root, folder, output):
+    write(root / folder, {"run.sh": "grep . run.txt && exit 3; echo unsat"})
+    table = f"[verifier.mine]\nuse = 'command'\ncommand = ['sh', 'run.sh']\nfolder = '{folder}'"
+    make_suite(root, table)
+    command = [sys.executable, "-u", "-m", "certbench", "run", "suite.toml", "--out", "out"]
+    with (root / output).open("w") as printed:
+        subprocess.run(command, cwd=root, stdout=printed, check=True)
+    assert json.loads(certbench(root, "export", "out"))["verdict"] == "unsat"
 
 
 def test_a_job_runs_the_edited_helper_and_not_its_old_bytecode(adapter, monkeypatch):
@@ -148,6 +211,7 @@ def quickly(executor):
     [
         ("command = ['sh', 'run.sh']\nfolder = 'tool'", "tool/run.sh tool/settings.toml tool/a/w"),
         ("command = ['sh', 'run.sh']\nfolder = '.'", "run.sh settings.toml data/w own.onnx"),
+        ("command = ['sh', 'run.sh']\nfolder = '.'", "run.sh any.py a.yaml src/b.py src/w"),
         ("command = ['python3', 'tool/main.py']", "tool/main.py tool/helper.py tool/a/w"),
         ("command = ['python3', 'main.py']", "main.py helper.py package/__init__.py package/w"),
         ("command = ['python3', '-m', 'package']", "package/__init__.py package/w helper.py"),
@@ -160,7 +224,7 @@ def test_a_tool_is_all_that_it_can_see(root, quickly, table, parts):
         "main.py": "def main():\n    import os, helper as h",
         "helper.py": "from package import name",
         "package/__init__.py": "import helper",
-        "run.sh": 'cat "$(dirname "$0")/settings.toml"',
+        "run.sh": 'cat "$(dirname "$0")/settings.toml" "data/$1" own.onnx',
     }
     write(root, {part: texts.get(part, "") for part in parts.split()})
     make_suite(root, f"[verifier.mine]\nuse = 'command'\n{table}")

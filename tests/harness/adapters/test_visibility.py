@@ -36,6 +36,7 @@ find "$TOP" -type f -exec grep -sH '' {} + >&2
 tr '\\0' '\\n' < /proc/1/environ >&2; env >&2
 echo unsat
 """
+SAY_UNSAT = "print('unsat')"
 OTHER = "[verifier.other]\nuse = 'vnncomp'\nfolder = 'tools/other'\n"
 PRIVATE = {
     "tools/other/code.py": "PRIVATE",
@@ -48,6 +49,19 @@ PRIVATE = {
     "baseline.jsonl": "PRIVATE",
     "report.html": "PRIVATE",
     "home/notes.txt": "PRIVATE",
+    ".env": "PRIVATE",
+    "diary.txt": "PRIVATE",
+    "archive/rival/results.csv": "PRIVATE",
+    "package/.env.local": "PRIVATE",
+    "package/old/witness_verdicts.csv": "PRIVATE",
+    "package/old/rival/notes": "PRIVATE",
+    "package/rival/results.csv": "PRIVATE",
+    "package/rival/2025_b/notes": "PRIVATE",
+    "package/a.counterexample": "PRIVATE",
+    "package/1.jsonl": '{"format": 1, "benchmark": "PRIVATE"}',
+    "package/2.jsonl": '{"benchmark": "PRIVATE", "index": 0, "verifier": "a", "verdict": "sat"}',
+    "package/3.csv": "format,partial,benchmark\n1,False,PRIVATE",
+    "package/__init__.py": "",
 }
 
 
@@ -90,6 +104,62 @@ def test_answers_other_tools_and_home_are_out_of_sight(project, attempt, program
     assert f"{program}:echo unsat" in log
     assert "PRIVATE" not in log
     assert "[[benchmark]]" not in log
+
+
+def test_an_editable_install_of_the_project_shows_only_its_modules(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.parent / "home"))
+    lister(project, "tools/mine/run.sh", "folder = 'tools/mine'\nenvironment.PATH = 'env/bin:/bin'")
+    shown = dict.fromkeys(["module.py", "package/table.txt", "spaced/inner.py"], "shown")
+    write(project, {**PRIVATE, **shown, "spaced/notes.txt": "PRIVATE", "keys.toml": "PRIVATE"})
+    make_environment(project / "env", {"project.pth": str(project)})
+    with Executor([]) as executor:
+        log = run(executor, project, project.parent / "log")[1]
+    assert all(f"{name}:shown" in log for name in shown)
+    assert "PRIVATE" not in log
+
+
+def test_a_tool_with_an_interpreter_does_not_get_the_active_environment(project, monkeypatch):
+    make_environment(project / "active", {"library.py": "PRIVATE"})
+    monkeypatch.setenv("PATH", f"{project}/active/bin:/usr/bin:/bin")
+    write(project, {"mine/python3": LISTER})
+    table = f"use = 'command'\ncommand = ['mine/python3']\nenvironment.TOP = '{project}'"
+    make_suite(project, f"[verifier.mine]\n{table}")
+    with Executor([]) as executor:
+        answer, log = run(executor, project, project.parent / "log")
+    assert answer.claim == "unsat"
+    assert "PRIVATE" not in log
+
+
+def test_a_script_gets_nothing_private_by_naming_it(project, attempt):
+    lister(project, "run.sh")
+    names = {*PRIVATE} - {"diary.txt"}
+    write(project, {**PRIVATE, "run.sh": f"{LISTER}cat {' '.join(names)} 'package' 'results'"})
+    assert "PRIVATE" not in attempt()[1]
+
+
+@pytest.mark.parametrize(
+    ("script", "line"),
+    [
+        ("run.sh", "source envs/t/bin/activate"),
+        ("run.sh", 'source "$(dirname "$0")/envs/t/bin/activate"'),
+        ("tools/run.sh", ". envs/t/bin/activate"),
+        ("tools/run.sh", 'source "$HOME/t/bin/activate"'),
+        ("tools/run.sh", "python() { ~/t/bin/python $@; }"),
+    ],
+)
+def test_a_script_gets_the_environment_that_it_activates(project, attempt, script, line):
+    make_environment(project / ("envs/t" if "envs" in line else "home/t"), {"say.py": SAY_UNSAT})
+    write(project, {script: f"#!/bin/bash\nset -e\n{line}\npython -m say"})
+    make_suite(project, f"[verifier.mine]\nuse = 'command'\ncommand = ['./{script}']")
+    answer, log = attempt()
+    assert answer.claim == "unsat", log
+
+
+def test_an_entrant_cannot_activate_a_rivals_environment(project, attempt):
+    lister(project, "tools/mine/run.sh", "folder = 'tools/mine'")
+    make_environment(project / "tools/other/env", {"library.py": "PRIVATE"})
+    write(project, {"tools/mine/run.sh": f"{LISTER}. ../other/env/bin/activate"})
+    assert "PRIVATE" not in attempt()[1]
 
 
 @pytest.mark.parametrize("overlays", [True, False])

@@ -14,7 +14,7 @@ from pathlib import Path
 from certbench.adapters.external import launcher
 from certbench.adapters.external.environments import is_environment
 from certbench.adapters.external.footprint import Footprint
-from certbench.adapters.fingerprint import is_file, is_folder, walk
+from certbench.adapters.fingerprint import is_code, is_file, is_folder, walk
 from certbench.adapters.neighbours import STORE, real
 
 # bubblewrap also sets no_new_privs.
@@ -32,6 +32,8 @@ _SYSTEM_SETTINGS = (
     *("python*", "java*", "perl", "R", "julia", "octave*", "matplotlibrc", "fonts", "OpenCL"),
 )
 _MAX_LINKS = 40  # on the way to one file, as in the kernel
+# A lone file up to this size is copied in, so that a tool may write over it. Copies take memory.
+_MAX_COPY_BYTES = 1 << 20
 LAUNCHER = "/run/certbench/launcher.py"
 # Not a virtual environment's copy, which would need that environment to be shown.
 PYTHON = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
@@ -51,6 +53,7 @@ class Access:
 class View:
     command: Sequence[str]  # runs what follows it inside
     in_memory: Sequence[Path]  # one folder of each file system that takes memory
+    descriptors: Sequence[int]  # for the command to inherit, and the caller to close
 
 
 class _Mount(Enum):
@@ -79,12 +82,16 @@ def make_view(access: Access, work: Path, spare: Path) -> View:
         options += ["--ro-bind-try", setting, setting]
 
     made, overlaid, in_memory = {Path("/"): _Mount.EMPTY}, [], [Path("/"), Path("/dev")]
+    descriptors: list[int] = []
     for place, mount in sorted(wanted.items()):  # parents first
         around = _mount_at(place, made)
         if mount is around or (mount, around) == (_Mount.READABLE, _Mount.WRITABLE):
             continue
         made[place] = mount
-        if mount is _Mount.READABLE:
+        if mount is _Mount.READABLE and _is_small_data(place):
+            descriptors.append(os.open(place, os.O_RDONLY))
+            options += ["--perms", "0600", "--file", str(descriptors[-1]), place]
+        elif mount is _Mount.READABLE:
             options += ["--ro-bind", place, place]
         elif mount is _Mount.EMPTY and is_folder(place):
             options += ["--tmpfs", place]
@@ -106,8 +113,13 @@ def make_view(access: Access, work: Path, spare: Path) -> View:
             )
     options += ["--ro-bind", launcher.__file__, LAUNCHER, "--bind", work, work]
     options += ["--chdir", real(footprint.start), "--as-pid-1"]
-    # The overlays all share one file system.
-    return View([_program(), *_ISOLATION, *map(str, options), "--"], in_memory + overlaid[:1])
+    command = [_program(), *_ISOLATION, *map(str, options), "--"]
+    return View(command, in_memory + overlaid[:1], descriptors)  # overlays share one file system
+
+
+def _is_small_data(place: Path) -> bool:
+    data = is_file(place) and not is_code(place) and os.access(place, os.R_OK)
+    return data and place.stat().st_size <= _MAX_COPY_BYTES
 
 
 def _wanted_mounts(access: Access) -> dict[Path, _Mount]:
@@ -120,7 +132,7 @@ def _wanted_mounts(access: Access) -> dict[Path, _Mount]:
         **dict.fromkeys(footprint.readable, _Mount.READABLE),
         **dict.fromkeys(footprint.writable, _Mount.WRITABLE),
     }
-    needed = (real(footprint.start), footprint.neighbours.folder, *footprint.writable)
+    needed = (real(footprint.start), footprint.around.folder, *footprint.writable)
     for hidden in map(real, access.hidden):
         places = [hidden]
         if any(place.is_relative_to(hidden) for place in needed):  # a run's folder holds the tool

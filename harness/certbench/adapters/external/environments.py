@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from certbench.adapters.fingerprint import is_file, is_folder
@@ -11,6 +11,7 @@ from certbench.adapters.imports import script_text
 # The last is pyenv's, whose programs choose one of several interpreters.
 _MARKS = ("pyvenv.cfg", "conda-meta", "libexec/pyenv")
 _SITES = ("lib/*/site-packages", "versions/*/lib/*/site-packages")
+_HOME = r'\$(HOME\b|\{HOME\})"?'
 
 
 def is_environment(folder: Path) -> bool:
@@ -25,6 +26,14 @@ def environment_of(programs: Path) -> Path | None:
     if programs.name == "bin" and (is_environment(prefix) or any(prefix.glob("lib/python*/os.py"))):
         return prefix
     return None
+
+
+def named_in(text: str, starts: Collection[Path]) -> set[Path]:
+    """The environments whose programs a script names, as in `source "$here/env/bin/activate"`."""
+    names = set()
+    for word in re.findall(r"(?<![\w./~+-])([\w./~+-]*)/bin/\w", re.sub(_HOME, "~", text)):
+        names |= {os.path.expanduser(word), word.partition("/")[2]}  # noqa: PTH111 (never fails)
+    return set(filter(is_environment, (start / name for start in starts for name in names)))
 
 
 def packages(environment: Path) -> list[Path]:

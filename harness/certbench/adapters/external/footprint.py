@@ -3,12 +3,18 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from certbench.adapters.external import environments
 from certbench.adapters.external.scratch import scratch_root
+from certbench.adapters.external.surroundings import (
+    Surroundings,
+    is_module,
+    is_system,
+    is_tool_part,
+)
 from certbench.adapters.fingerprint import (
     SCRIPTS,
     Fingerprint,
@@ -26,21 +32,12 @@ from certbench.adapters.imports import (
     mentioned_files,
     script_text,
 )
-from certbench.adapters.neighbours import Neighbours, real
+from certbench.adapters.neighbours import real
 from certbench.errors import InputError
 
-_SYSTEM = re.compile(r"(/usr(/local)?)?(/s?bin|/lib\w*(/[\w-]+-gnu)?|/share|/src)?/?|/opt|/etc")
 _PACKAGED = re.compile(r"/usr/(lib\w*|games)/?|/(nix|gnu)/store/|/snap/")
-_COMMON = ("/tmp", "/var/tmp", "/home", "/mnt", "/srv", "/var")
-_COMMON_IN_HOME = ("bin", ".local", ".local/bin", "Desktop", "Documents", "Downloads")
-_PROJECT_MARKS = (".git", ".gitmodules", "pyproject.toml", "setup.py", "LICENSE")
 _NO_FILES = {"proc", "sys", "dev"}
 _ENVIRONMENT_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
-
-
-def is_system(folder: Path) -> bool:
-    """Whether it is one of the folders among which the system's programs are spread."""
-    return bool(_SYSTEM.fullmatch(str(folder)))
 
 
 class Footprint:
@@ -48,13 +45,14 @@ class Footprint:
 
     def __init__(self, suite: Path, start: Path, variables: Mapping[str, str]) -> None:
         self.start = start
-        self.home = real(Path.home())
-        self.neighbours = Neighbours(suite)
+        self.around = Surroundings(suite, start)
+        self.home = self.around.home
         self.writable: set[Path] = set()  # folders, of which the tool gets a throwaway copy
         self.readable: set[Path] = set()
         self.routes = {suite, start, Path.home()}  # as written: their links must lead on inside
         self._variables = variables
         self._trees: dict[Path, list[Path]] = {}  # each folder, with the entries that count
+        self._divided: dict[Path, list[Path]] = {}  # each shared folder, with its parts that count
         self._files: set[Path] = set()
         self._environments: set[Path] = set()
         self._private: set[Path] = set()
@@ -64,27 +62,34 @@ class Footprint:
         ]
 
     def add_folder(self, folder: Path, *, writable: bool = False, stated: bool = True) -> None:
-        """All that it holds. Unless it is `stated` to be the tool's, other tools may lie in it."""
+        """All that it holds. Unless it is `stated` to be the tool's, others' may lie in it."""
         self.routes.add(folder)
         root = real(folder)
         if self._covers(root) or is_system(root) or root == self.home:
             return
+        shared = self.around.folder.is_relative_to(root)
+        if shared and writable:
+            self._add_parts(root, is_tool_part, own=True)
+            return
         (self.writable if writable else self.readable).add(root)
-        shared = self.neighbours.folder.is_relative_to(root)
-        foreign = {self.home, scratch_root(), *(self._tools() if shared or not stated else ())}
-        found = []
+        found = [root] * environments.is_environment(root)
+        top = next(filter(root.is_relative_to, self._divided), root)
 
         def wanted(path: Path) -> bool:
-            if path in foreign or self.neighbours.is_private(path):
+            if (
+                path in (self.home, scratch_root())
+                or self.around.is_private(path)
+                or ((shared or not stated) and self.around.is_foreign(path))
+            ):
                 self._private.add(path)
             elif is_folder(path) and environments.is_environment(path):
                 found.append(path)
             else:
-                return not is_litter(path) and not self.neighbours.is_instance(path, root)
+                return not is_litter(path) and not self.around.is_instance(path, top)
             return False
 
         self._trees[root] = list(walk(root, wanted))
-        for environment in found + [root] * environments.is_environment(root):
+        for environment in found:
             self._add_environment(environment)
 
     def add_path(self, path: Path) -> None:
@@ -106,14 +111,14 @@ class Footprint:
         self.routes.add(folder)
         if environment := environments.environment_of(real(folder)):
             self._add_environment(environment)
-        elif is_folder(folder) and not self._is_shared(real(folder)):
+        elif is_folder(folder) and not self.around.is_shared(real(folder)):
             self.add_folder(folder, stated=False)
             for program in filter(is_code, folder.glob("*")):
                 self._add_interpreter(program)
 
     def add_libraries(self, folder: Path) -> None:
         """An inherited entry of LD_LIBRARY_PATH, which counts as part of the system."""
-        if is_folder(folder) and not self._is_shared(real(folder)):
+        if is_folder(folder) and not self.around.is_shared(real(folder)):
             self.routes.add(folder)
             self.readable.add(real(folder))
 
@@ -134,16 +139,17 @@ class Footprint:
             self._add_environment(folder.parent)
         if self._covers(real(file)) or is_system(folder) or _PACKAGED.match(str(folder)):
             pass
-        elif self._is_shared(folder):
+        elif self.around.is_shared(folder):
             self._add_imports(script_text(file), folder)
         else:
-            for place in (self._project(folder), folder):
+            for place in (self.around.project(folder), folder):
                 self.add_folder(place, writable=True, stated=False)
             for link in filter(Path.is_symlink, folder.glob("*")):  # as to a submodule's package
                 if is_file(link / "__init__.py"):
                     self._add_code(link)
         self.add_path(file)
         self._add_interpreter(file)
+        self._add_named_environments(script_text(file), file.parent)
 
     def add_arguments(self, words: Iterable[str]) -> None:
         """What the arguments of a command name."""
@@ -154,7 +160,7 @@ class Footprint:
                 self._add_imports(f"import {word}", self.start)
             elif _NO_FILES & {*real(path).parts[:2]} or is_litter(path):
                 pass
-            elif is_file(path) and real(path) not in self.neighbours.suites_own:
+            elif is_file(path) and real(path) not in self.around.suites_own:
                 self._refuse_escape(path)
                 script = path.suffix in SCRIPTS or is_code(path)
                 self.add_program(path) if script else self.add_path(path)
@@ -167,14 +173,15 @@ class Footprint:
 
     def add_default_python(self) -> None:
         """A tool with no environment of its own has the one that its scripts' `python3` is in."""
-        if not self._environments:
+        chosen = any(re.fullmatch(r"python[\d.]*", script.name) for script in self._scripts)
+        if not self._environments and not chosen:
             self._add_from_path("python3")
 
     def hidden(self) -> set[Path]:
         """What to cover up, where it lies in something that is shown."""
-        hidden = {self.home, scratch_root(), *self._private, *self.neighbours.suites_own}
+        hidden = {self.home, scratch_root(), *self._private, *self.around.suites_own}
         hidden |= {environment / "envs" for environment in self._environments}  # conda's others
-        for place in (self.neighbours.folder, *self._tools()):
+        for place in (self.around.folder, *self.around.other_tools):
             if not any(place.is_relative_to(root) for root in self._trees):
                 hidden.add(place)
         return {place for place in hidden if not is_system(place) or place == Path("/opt")}
@@ -182,7 +189,7 @@ class Footprint:
     def fingerprint(self, confined: bool) -> Fingerprint:
         """A tool that is not `confined` can write in its folders, so only some files count."""
         fingerprint = Fingerprint()
-        for root, entries in self._trees.items():
+        for root, entries in (*self._trees.items(), *self._divided.items()):
             for path in entries:
                 label = path.relative_to(root).as_posix()
                 if not confined:
@@ -194,17 +201,44 @@ class Footprint:
                     fingerprint.add_file(label, path)
         for file in self._files:
             fingerprint.add_file(file.name, file, watched=confined or is_code(file))
+        for path in self._files | self._scripts:
+            fingerprint.note_named(path)
         for environment in self._environments:
             for package in environments.packages(environment):
-                fingerprint.add_name(package)
+                fingerprint.add_package(package)
         return fingerprint
+
+    def _add_parts(self, root: Path, is_part: Callable[[Path], bool], own: bool) -> None:
+        """Of a folder that is shared, only some. If it is the tool's `own`, what they name too."""
+        parts = self._divided[root] = self.around.parts(root, is_part)
+        self.routes.update(parts)  # a link grants nothing, but leads on to what is shown
+        for part in parts:
+            if part.is_symlink():
+                pass
+            elif is_file(part):
+                self.readable.add(part)
+            elif environments.is_environment(part):
+                self._add_environment(part)
+            else:
+                self.add_folder(part, writable=own, stated=False)
+        if own:
+            self._add_imports("\n".join(map(self._text_of, parts)), root)
+
+    def _add_named_environments(self, text: str, beside: Path) -> None:
+        """A tool with a folder of its own has no say over other tools' environments."""
+        others = self.around.other_tools if self.around.start in self._trees else ()
+        for environment in environments.named_in(text, (beside, self.start)):
+            if not any(map(real(environment).is_relative_to, others)):
+                self._add_environment(environment)
 
     def _add_environment(self, prefix: Path) -> None:
         self.routes.add(prefix)
         if (root := real(prefix)) in self._environments or is_system(root):
             return
         self._environments.add(root)
-        parts = [root / part for part in _ENVIRONMENT_PARTS] if self._is_shared(root) else [root]
+        parts = (
+            [root / part for part in _ENVIRONMENT_PARTS] if self.around.is_shared(root) else [root]
+        )
         self.routes.update(parts)
         self.readable.update(parts)
         if is_folder(root / "shims") and is_file(choice := self.start / ".python-version"):
@@ -214,20 +248,25 @@ class Footprint:
             if base := environments.environment_of(real(interpreter).parent):
                 self._add_base(base, root)
         # One that came in a tool's folder has no say over other tools' folders.
-        others = self._tools() if any(map(root.is_relative_to, self.writable)) else set()
+        others = self.around.other_tools if any(map(root.is_relative_to, self.writable)) else set()
         for path in environments.editable_installs(root):
             place = real(path)
-            if not any(map(place.is_relative_to, (root, *others))) and (
-                not self.home.is_relative_to(place)
-            ):
-                self.add_folder(path) if is_folder(path) else self.add_path(path)
+            if any(map(place.is_relative_to, (root, *others))) or self.home.is_relative_to(place):
+                continue
+            self.routes.add(path)
+            if not is_folder(path):
+                self.add_path(path)
+            elif self.around.is_shared(place) and not is_system(place):
+                self._add_parts(place, is_module, own=False)
+            else:
+                self.add_folder(path, stated=False)
 
     def _refuse_escape(self, path: Path) -> None:
         """A link in a tool's own folder is its author's doing, and so grants nothing."""
         own, target = real(self.start), real(path)
         if (
             own in self._trees
-            and not self._is_shared(own)
+            and not self.around.is_shared(own)
             and Path(os.path.normpath(path)).is_relative_to(os.path.normpath(self.start))
             and not (self._covers(target) or target in self.readable or is_system(target.parent))
             and not target.is_relative_to(own)
@@ -260,51 +299,31 @@ class Footprint:
         """For a script in a folder that is not its own, such as the suite's."""
         folders = [beside, *self._python_path, *added_folders(text, beside)]
         places = [place for name in imported_names(text) for place in find_module(name, folders)]
-        for place in (*places, *mentioned_files(text, beside)):
+        for place in (*places, *mentioned_files(text, beside, self.around.may_be_named)):
             self._add_code(place)
+        self._add_named_environments(text, beside)
 
     def _add_code(self, place: Path) -> None:
-        if self.neighbours.is_private(real(place)):
+        target = real(place)
+        if self.around.is_private(target, named=True) or place in self._scripts:
             return
-        if is_file(place):
-            self.add_program(place) if is_code(place) else self.add_path(place)
-        elif not self._is_shared(real(place)) and place not in self._scripts:
+        if is_code(place):
+            self.add_program(place)
+        elif is_file(place) or environments.is_environment(place):
+            self.add_path(place)
+        elif not self.around.is_shared(target):
             self._scripts.add(place)
             self.add_folder(place, writable=True, stated=False)
-            if self._is_shared(beside := real(place).parent):  # it may import what lies beside it
-                for file in self._trees.get(real(place), ()):
-                    for name in imported_names(script_text(file)) if file.suffix == ".py" else ():
-                        for module in find_module(name, [beside]):
-                            self._add_code(module)
+            # It may use what lies beside it, unless it is a tool's own folder.
+            if self.around.is_shared(target.parent) and target != self.around.start:
+                self._add_imports(self._text_of(target), target.parent)
+
+    def _text_of(self, folder: Path) -> str:
+        scripts = filter(is_code, self._trees.get(folder, ()))
+        return "\n".join(script_text(file) for file in scripts if not file.is_symlink())
 
     def _covers(self, path: Path) -> bool:
         roots = [root for root in (*self._trees, *self._environments) if path.is_relative_to(root)]
         roots = [root for root in roots if root in self.readable | self.writable]
         gaps = [gap for gap in self._private if path.is_relative_to(gap)]
         return any(not any(gap.is_relative_to(root) for gap in gaps) for root in roots)
-
-    def _is_shared(self, folder: Path) -> bool:
-        """Whether it holds much besides any one tool."""
-        common = [*map(real, _COMMON), *(self.home / name for name in _COMMON_IN_HOME)]
-        holds = (self.neighbours.folder, self.home, scratch_root())
-        return is_system(folder) or folder in common or any(p.is_relative_to(folder) for p in holds)
-
-    def _project(self, folder: Path) -> Path:
-        """The checkout or installation that a program's folder is part of."""
-        for place in (folder, *folder.parents):
-            if self._is_shared(place):
-                break
-            if any(os.path.lexists(place / mark) for mark in _PROJECT_MARKS):
-                return place
-        installed = folder.name == "bin" and not self._is_shared(folder.parent)
-        return folder.parent if installed else folder
-
-    def _tools(self) -> set[Path]:
-        """Where the suite's tools are. This one's own places are shown all the same."""
-        places = set()
-        for path in self.neighbours.tools:
-            folder = real(path if is_folder(path) else path.parent)
-            if not self._is_shared(folder):
-                project = folder if is_folder(path) else self._project(folder)
-                places.add(environments.environment_of(folder) or project)
-        return places - {real(self.start)}

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,10 @@ class Sandbox:
             (self.work / "home").mkdir()
             self._variables["HOME"] = str(self.work / "home")
         self._channel, theirs = socket.socketpair()
-        with theirs:
+        files = view.descriptors if view else ()
+        with theirs, ExitStack() as opened:
+            for file in files:
+                opened.callback(os.close, file)
             script = bubblewrap.LAUNCHER if view else launcher.__file__
             start = [bubblewrap.PYTHON, "-I", "-S", script, str(theirs.fileno())]
             self._process = subprocess.Popen(
@@ -63,7 +66,7 @@ class Sandbox:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *files],
                 process_group=0,
             )
         if (started := self._wait()).status:

@@ -100,6 +100,10 @@ class Catalogue:
             answers_radii=verifier.answers_radii,
             sandbox=sandbox,
             stamps=fingerprint.stamps,
+            named_files={
+                str(path).removeprefix(f"{Path(folder).absolute()}/"): contents[:12]
+                for path, contents in fingerprint.named.items()
+            },
         )
 
 
