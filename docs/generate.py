@@ -1,10 +1,13 @@
 """Writes the reference pages that come from the code. Run it with `make docs`."""
 
+import ast
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from typer.main import get_command
 from certbench.adapters.discovery import load_verifier, registered
 from certbench.cli import app
 from certbench.cli.supports import CAPABILITIES
+from certbench.formats.suites.schema import BenchmarkTable
 from certbench.network.operators import GROUPS
 
 FOLDER = Path(__file__).parent / "reference"
@@ -111,16 +115,42 @@ def kind(schema: Mapping[str, Any]) -> str:
     return TYPE_NAMES.get(schema.get("type", ""), "table")
 
 
+def docstrings(model: type[BaseModel]) -> Iterator[tuple[str, str]]:
+    """The text under each field. pydantic could read it too, but at a cost to every command."""
+    for base in reversed(model.__mro__):
+        if issubclass(base, BaseModel) and base is not BaseModel and inspect.get_annotations(base):
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+            assert isinstance(definition, ast.ClassDef)
+            for pair in pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        yield name, text
+
+
 def fields(model: type[BaseModel]) -> list[tuple[str, str, str, str]]:
     """A row for each field: its name, type, default and description."""
-    rows, schemas = [], model.model_json_schema()["properties"]
+    rows, schemas, texts = [], model.model_json_schema()["properties"], dict(docstrings(model))
     for name, field in model.model_fields.items():
-        assert field.description, f"{model.__name__}.{name} needs a docstring"
-        value = schemas[name].get("default")
-        shown = "" if value in (None, "", [], {}) else f"`{json.dumps(value)}`"
-        default = "required" if field.is_required() else shown
-        rows.append((f"`{name}`", kind(schemas[name]), default, field.description))
+        assert name in texts, f"{model.__name__}.{name} needs a docstring"
+        meaning, _, default = texts[name].partition(" Default: ")
+        if field.is_required():
+            default = "required"
+        elif not default and not isinstance(field.default, BaseModel):
+            value = schemas[name].get("default")
+            default = "" if value in (None, [], {}) else f"`{json.dumps(value)}`"
+        rows.append((f"`{name}`", kind(schemas[name]), default.removesuffix("."), meaning))
     return rows
+
+
+def suite_keys() -> Iterator[str]:
+    yield "# Suite keys"
+    yield (
+        "A [suite](../suites.md) has `[[benchmark]]` tables with these keys. It may also have a "
+        "`description`, and [`[verifier.NAME]` tables](../suites.md#choose-verifiers). Letter case "
+        "does not matter in keys and their choices. [Input files](input-files.md) describes the "
+        "files."
+    )
+    yield table(["Key", "Type", "Default", "Meaning"], fields(BenchmarkTable))
 
 
 def settings() -> Iterator[str]:
@@ -156,7 +186,12 @@ def operators() -> Iterator[str]:
 
 
 def pages() -> dict[Path, str]:
-    parts = {"commands": commands(), "settings": settings(), "operators": operators()}
+    parts = {
+        "commands": commands(),
+        "suite-keys": suite_keys(),
+        "settings": settings(),
+        "operators": operators(),
+    }
     texts = {name: "\n\n".join([NOTICE, *paragraphs]) for name, paragraphs in parts.items()}
     return {FOLDER / f"{name}.md": f"{text}\n" for name, text in texts.items()}
 

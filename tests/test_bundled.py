@@ -14,7 +14,9 @@ import pytest
 import torch
 
 from certbench.formats.loading import load_question
+from certbench.formats.suites.public import public_names, public_sources
 from certbench.formats.suites.reading import read_suite
+from certbench.formats.suites.schema import read_suite_file
 from certbench.problem.geometric import Geometric
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
@@ -74,6 +76,15 @@ def test_the_verifiers_accept_a_suites_settings(name):
         for point in expand_grid(entry, lambda use: catalogue.describe(use, None)):
             configured = catalogue.configure(point.use, point.settings)
             assert configured.model_fields_set == set(entry.settings)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("benchmarks/reference/*.toml")), ids=lambda path: path.stem
+)
+def test_a_reference_suite_names_public_benchmarks_or_files_that_the_reader_supplies(path):
+    for table in read_suite_file(path).benchmark:
+        for name in filter(None, (table.instances, table.network, table.images)):
+            assert name in public_names(public_sources()) or name.startswith("data/")
 
 
 @pytest.mark.parametrize(("table", "rows"), [(1, 7), (2, 3), (3, 1), (4, 6)])

@@ -29,7 +29,8 @@ class BallTable(SuiteTable):
 
 
 class ClipKey(SuiteTable):
-    clip: bool | None = None  # by default, images are clipped and tables are not
+    clip: bool | None = None
+    """Whether a ball or radius stays in [0, 1], as its input must. Default: only for images."""
 
 
 def is_clipped(keys: Any) -> bool:
@@ -49,6 +50,7 @@ class Ball(Labelled):
 
     class Keys(ClipKey):
         ball: BallTable | None = None
+        """`norm`, `"linf"` or `"l2"`, and `epsilon`, on the [0, 1] scale or in a table's units."""
 
     norm: Norm
     epsilon: float

@@ -39,9 +39,13 @@ class Geometric(Labelled):
 
     class Keys(SuiteTable):
         transform: str | None = None
+        """The steps of a geometric question, such as `"Sc(5), R(30)"`."""
         interpolation: Interpolation = "bilinear"
+        """How a transformed image is sampled."""
         fill: float = Field(0.0, ge=0, le=1)
+        """The value outside a transformed image, in [0, 1]."""
         noise: float = Field(0.0, ge=0, le=1)
+        """l∞ noise added to a transformed image, on the [0, 1] scale."""
 
     steps: tuple[Step, ...]
     interpolation: Interpolation = "bilinear"

@@ -29,6 +29,7 @@ class Radius(Labelled):
 
     class Keys(ClipKey):
         radius: Norm | None = None
+        """The norm in which to bound each input's radius."""
 
     norm: Norm
     clip: bool  # whether perturbed values stay in [0, 1]

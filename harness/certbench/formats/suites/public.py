@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ from platformdirs import user_cache_path
 from certbench.errors import InputError
 from certbench.formats.vnncomp.instances_csv import read_instances
 from certbench.problem.suite import Broken
+from certbench.text import printable_lines
 
 _NAME = re.compile(r"vnncomp[0-9]{4}(/[\w-]*)?/?", re.IGNORECASE)
 # Results are keyed by content, so the user's own git settings must not rewrite any file.
@@ -72,6 +74,13 @@ def fetch_benchmark(
             f" {source.url}/tree/{source.commit}; put them under {folder}\n{broken[0].reason}"
         )
     return table
+
+
+def fetch_if_public(name: str, folder: Path) -> Path | None:
+    """The instances.csv of a public benchmark, unless something in `folder` has that name."""
+    if not is_public_name(name) or os.path.lexists(folder / name):
+        return None
+    return fetch_benchmark(name, lambda news: print(printable_lines(news), file=sys.stderr))
 
 
 def _look_up(name: str, sources: Mapping[str, Source]) -> tuple[str, Source, str]:

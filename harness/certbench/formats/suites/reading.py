@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -12,15 +11,9 @@ from pathlib import Path
 from certbench.errors import InputError
 from certbench.formats.files import locate
 from certbench.formats.listed_files import Finder
-from certbench.formats.suites.public import (
-    fetch_benchmark,
-    is_public_name,
-    public_names,
-    public_sources,
-)
+from certbench.formats.suites.public import fetch_if_public, public_names, public_sources
 from certbench.formats.vnncomp.instances_csv import read_instances
 from certbench.problem.suite import Suite
-from certbench.text import printable_lines
 
 _PACKAGE = Path(__file__).parents[2]
 _DEEPG_CONFIG = "config.txt"
@@ -71,8 +64,8 @@ def _read(path: Path, network: Path | None, images: Path | None) -> Suite:
 
 def _find_suite(source: str | Path) -> Path:
     path = Path(source)
-    if isinstance(source, str) and is_public_name(source) and not os.path.lexists(path):
-        return fetch_benchmark(source, lambda news: print(printable_lines(news), file=sys.stderr))
+    if isinstance(source, str) and (fetched := fetch_if_public(source, Path())):
+        return fetched
     bundled = bundled_suites()
     try:
         if str(source) in bundled or os.path.lexists(path):

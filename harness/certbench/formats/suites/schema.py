@@ -39,27 +39,49 @@ class NormalizeTable(SuiteTable):
 
 class _DataKeys(SuiteTable):
     name: Text
+    """The benchmark's name, unique in the suite."""
     category: Text | None = None
+    """Passed to verifiers. Default: the name."""
     timeout: Positive | None = None
+    """Seconds for each job. Default: that in instances.csv, or else 60."""
     select: str = ":"
+    """Which rows or images, from 0: `"0:100"`, `"3,7,10:20"`, `"::2"`. Default: all."""
     expected: Text | None = None
+    """A CSV file of expected verdicts."""
     instances: Text | None = None
+    """An instances.csv or a public benchmark's name, in place of `network`."""
     network: Text | None = None
+    """An ONNX classifier. It needs `images` or `table`, and a question."""
     images: Text | None = None
+    """A folder or file of labelled images."""
     labels: Text | None = None
+    """The file of labels, for .npy or IDX images."""
     arrays: list[Text] | None = Field(None, min_length=2, max_length=2)
+    """The names of the images and the labels in an .npz file."""
     resize: Sides | None = None
+    """For a folder: the shorter side, or `[height, width]`."""
     crop: Sides | None = None
+    """For a folder: a centred square's side, or `[height, width]`, cut after `resize`."""
     table: Text | None = None
+    """A CSV file of features and labels."""
     features: list[Text] | None = Field(None, min_length=1)
+    """The columns that the network takes, in its order. Default: all but the label."""
     header: bool | None = None
+    """Whether a CSV file's first row names the columns. Default: detected."""
     label_column: Text | int | None = None
+    """The label's column: a name, a number from 0, or -1 for the last. Default: detected."""
     classes: list[Text | int] | None = None
+    """The labels in the order of the outputs, in any case. Default: 0, 1, … or sorted folders."""
     normalize: NormalizeTable = NormalizeTable()
+    """`mean` and `std`, for all or each channel or feature. Applied after the perturbation."""
     pixel_max: Positive | None = None
+    """The stored value that stands for 1. Default: 255 for uint8, and 1 for floats."""
     image_shape: list[Side] | None = Field(None, min_length=3, max_length=3)
+    """`[channels, height, width]` of images stored flat. Default: for CSV, the network's."""
     image_layout: Layout | None = None
+    """The order of axes in the file of images. Default: from the shape."""
     network_layout: Layout | None = None
+    """The order of axes in the network's input. Default: from the shape."""
 
     @field_validator("select", mode="before")
     @classmethod

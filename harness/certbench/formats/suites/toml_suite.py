@@ -8,6 +8,7 @@ from certbench.errors import InputError, UnsupportedError
 from certbench.formats.listed_files import Finder
 from certbench.formats.suites.expected import with_expected
 from certbench.formats.suites.labelled import read_labelled
+from certbench.formats.suites.public import fetch_if_public
 from certbench.formats.suites.schema import BenchmarkTable, read_suite_file
 from certbench.formats.suites.selection import parse_selection
 from certbench.formats.vnncomp.instances_csv import read_instances
@@ -40,7 +41,8 @@ def read_benchmark(table: BenchmarkTable, folder: Path) -> list[Instance]:
     finder, selection = Finder(folder), parse_selection(table.select)
     category = table.category or table.name
     if table.instances:
-        rows = read_instances(finder.file(table.instances), table.name, category, table.timeout)
+        listing = fetch_if_public(table.instances, folder) or finder.file(table.instances)
+        rows = read_instances(listing, table.name, category, table.timeout)
         instances = [instance for instance in rows if instance.index in selection]
         count = len(rows)
     else:

@@ -210,3 +210,15 @@ def test_the_command_lists_names_or_prints_only_paths(sources, monkeypatch, caps
     output = capsys.readouterr()
     assert output.out.splitlines() == [str(fetch_benchmark(name)) for name in (SMALL, LARGE)]
     assert "huge.onnx" in output.err
+
+
+def test_a_suite_names_one_unless_a_file_beside_it_has_that_name(sources, monkeypatch, tmp_path):
+    monkeypatch.setattr(public, "public_sources", lambda: sources)
+    suite = tmp_path / "suite.toml"
+    suite.write_text(f'[[benchmark]]\nname = "mine"\ninstances = "{SMALL}"\n')
+    (instance,) = read_suite(suite).instances
+    assert (instance.benchmark, instance.question.read_bytes()) == ("mine", b"pinned\n")
+
+    (tmp_path / SMALL).parent.mkdir()
+    (tmp_path / SMALL).write_text("a.onnx,p.vnnlib,10\n" * 2)
+    assert len(read_suite(suite).instances) == 2

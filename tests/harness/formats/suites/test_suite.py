@@ -243,7 +243,7 @@ def test_bad_settings_for_one_benchmark(folder, tables, message):
 def test_a_public_name_is_fetched_unless_it_is_a_local_path(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setattr(
-        "certbench.formats.suites.reading.fetch_benchmark", lambda *_: folder / "instances.csv"
+        "certbench.formats.suites.public.fetch_benchmark", lambda *_: folder / "instances.csv"
     )
     assert len(read_suite("vnncomp2021/acasxu").instances) == 4
     write(folder / "vnncomp2021/acasxu/instances.csv", "n.onnx,q.vnnlib,5")
