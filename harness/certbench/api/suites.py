@@ -119,4 +119,8 @@ def open_request(
         names = {name: [point.name for point in grid] for name, grid in grids.items()}
         words = as_names(given.get("rerun", ()))
         redone = [name for word in words for name in names.get(word, [word])]
-        yield Request(instances, entries, options, folder, redone, suite), executor
+        overridden = bool(settings)
+        yield (
+            Request(instances, entries, options, folder, redone, suite, part, overridden),
+            executor,
+        )

@@ -24,25 +24,23 @@ def mark_wrong(
     rows: Iterable[Row],
     falsifiers: Mapping[Contents, str],
     nearest: Mapping[Contents, Nearest],
-    rounding: Mapping[Contents, str] = MappingProxyType({}),
+    rounding: Mapping[Contents, Nearest] = MappingProxyType({}),
 ) -> list[Row]:
     """Mark each `unsat` for which some verifier gave a valid witness, and each bound above one.
 
-    `rounding` names those whose witness works only through the runtime's rounding. It takes away
-    the certificate, but shows no fault in a proof about real numbers.
+    `rounding` has the witnesses that work only through the runtime's rounding, at distance 0 unless
+    they are for a radius. They take away a certificate, but show no fault in a proof about reals.
     """
 
     def marked(row: Row) -> Row:
         contents = row.contents
         if contents in falsifiers and row.verdict is Verdict.UNSAT:
             return replace(row, contradicted_by=falsifiers[contents])
-        if contents in rounding and _proved(row):
-            return replace(row, rounding_conflict=rounding[contents])
-        best = nearest.get(contents)
-        if best and (row.radius_lower or 0) > best.distance:
-            if rounding.get(contents) == best.verifier:
-                return replace(row, rounding_conflict=best.verifier)
-            return replace(row, contradicted_by=best.verifier)
+        bound = row.radius_lower or 0
+        if (real := nearest.get(contents)) and bound > real.distance:
+            return replace(row, contradicted_by=real.verifier)
+        if (rounded := rounding.get(contents)) and (_proved(row) or bound > rounded.distance):
+            return replace(row, rounding_conflict=rounded.verifier)
         return row
 
     return list(map(marked, rows))

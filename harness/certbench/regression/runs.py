@@ -63,21 +63,18 @@ def compare_results(
 def _refuted(rows: Sequence[Row], baseline: Sequence[Row]) -> list[Row]:
     """The baseline's witnesses still refute, even if no verifier finds them any more."""
     falsifiers: dict[Contents, str] = {}
-    rounding: dict[Contents, str] = {}
     real: list[tuple[Contents, Nearest]] = []
     rounded: list[tuple[Contents, Nearest]] = []
     for row in baseline:
         if row.replay and row.replay.valid and all(row.contents):
-            name, only_rounding = f"the baseline's {row.verifier}", row.replay.rounding_only
-            if row.radius_upper is not None:
-                found = row.contents, Nearest(row.radius_upper, name)
-                (rounded if only_rounding else real).append(found)
-            elif not row.radius_norm:
-                (rounding if only_rounding else falsifiers).setdefault(row.contents, name)
-    rounding |= {contents: found.verifier for contents, found in nearest_of(rounded).items()}
-    # In two steps, so that a nearer witness of the weaker kind cannot hide a real one.
-    marked = mark_wrong(rows, {}, nearest_of(rounded), rounding)
-    return mark_wrong(marked, falsifiers, nearest_of(real))
+            found = Nearest(row.radius_upper or 0.0, f"the baseline's {row.verifier}")
+            if row.radius_norm and row.radius_upper is None:
+                continue
+            if row.replay.rounding_only or row.radius_norm:
+                (rounded if row.replay.rounding_only else real).append((row.contents, found))
+            else:
+                falsifiers.setdefault(row.contents, found.verifier)
+    return mark_wrong(rows, falsifiers, nearest_of(real), nearest_of(rounded))
 
 
 def _strictly(check: _Check) -> _Check:

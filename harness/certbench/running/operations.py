@@ -4,8 +4,9 @@ Each takes an executor that is already starting, since importing this module tak
 """
 
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +22,7 @@ from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
 from certbench.running.job import identity
 from certbench.running.options import Options
-from certbench.running.planning.folders import former_benchmarks, suite_record
+from certbench.running.planning.folders import former_names, shard_record, suite_record
 from certbench.running.planning.outdating import Scope
 from certbench.running.planning.plan import (
     Plan,
@@ -31,6 +32,8 @@ from certbench.running.planning.plan import (
     describe_variants,
     make_plan,
 )
+from certbench.running.planning.shards import Shard
+from certbench.running.planning.succession import Verifiers
 from certbench.running.process.executor import Executor
 from certbench.running.progress import Observer
 from certbench.running.recording import Recorder
@@ -52,6 +55,8 @@ class Request:
     folder: Path
     rerun: Collection[str] = ()
     suite: Suite | None = None  # that the instances were chosen from, if they are not all of it
+    shard: Shard | None = None
+    overridden: bool = False  # whether --set has changed any setting
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,14 @@ def run_suite(request: Request, executor: Executor, observer: Observer) -> Resul
     variants = describe_variants(request.instances, request.entries, executor.describe)
     check_rerun(request.rerun, request.instances, request.entries)
     with _runner(request, executor, observer) as runner, open_run(request.folder) as writer:
-        plan = _plan(request, variants, read_run(request.folder), executor)
+        digests = Digests()
+        plan = _plan(request, variants, read_run(request.folder), executor, digests)
         record = provenance() | runner.hardware() | {"verifiers": _verifiers(request, variants)}
-        secret = [request.folder]
+        record["overridden"], secret = request.overridden, [request.folder]
         if request.suite:
-            record["suite"] = suite_record(request.suite, request.folder)
+            record["suite"] = about = suite_record(request.suite, request.folder)
+            if request.shard:
+                about["shard"] = shard_record(request.suite, request.shard, digests)
             secret += request.suite.answer_files
         hidden = tuple(str(path.resolve()) for path in secret)
         jobs = [replace(one, job=replace(one.job, hidden=hidden)) for one in plan.assignments]
@@ -95,16 +103,28 @@ def run_suite(request: Request, executor: Executor, observer: Observer) -> Resul
     return read_run(request.folder)
 
 
-def _plan(request: Request, variants: Variants, stored: Results, executor: Executor) -> Plan:
-    entries, suite = {entry.name: entry for entry in request.entries}, request.suite
-
-    def identify(verifier: str, benchmark: str) -> dict[str, object] | None:
-        entry = entries.get(verifier)
-        return None if entry is None else identity(executor.describe(entry.on(benchmark)))
-
-    former = former_benchmarks(suite, request.folder, stored.invocations) if suite else []
-    scope = Scope((suite or request).instances, variants.keys(), identify, former)
-    return make_plan(request.instances, variants, request.options, stored, request.rerun, scope)
+def _plan(
+    request: Request, variants: Variants, stored: Results, executor: Executor, digests: Digests
+) -> Plan:
+    suite = request.suite or Suite("", tuple(request.instances), {})
+    benchmarks, tables = former_names(suite, request.folder, stored)
+    running = {entry.name: entry for entry in request.entries}
+    with ExitStack() as stack:
+        # A server of their own, or jobs would carry what other verifiers import.
+        other = cache(lambda: stack.enter_context(Executor()))
+        verifiers = Verifiers(
+            stored,
+            running,
+            variants,
+            request.overridden,
+            suite.verifiers,
+            tables,
+            executor.describe,
+            lambda entry: other().describe(entry),
+        )
+        scope = Scope(suite.instances, verifiers.superseded, benchmarks)
+        options, rerun = request.options, request.rerun
+        return make_plan(request.instances, variants, options, stored, rerun, scope, digests)
 
 
 def _runner(
@@ -137,7 +157,7 @@ def rehearse(request: Request, executor: Executor) -> Rehearsal:
     check_rerun(request.rerun, request.instances, request.entries)
     variants = describe_variants(request.instances, request.entries, executor.describe)
     stored = read_run(request.folder) if is_run(request.folder) else Results()
-    plan = _plan(request, variants, stored, executor)
+    plan = _plan(request, variants, stored, executor, Digests())
     referee = Referee()
     unrunnable = [
         (instance, *settled)

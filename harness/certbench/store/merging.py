@@ -1,8 +1,9 @@
 """Reads several runs as one, in which rows share an index exactly when they share an instance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 from certbench.garbage_collection import collector_paused
@@ -12,6 +13,7 @@ from certbench.judging.instances.numbering import Number, renumber
 from certbench.problem.row import Contents, Key, Row
 from certbench.store.importing import with_rulings_realigned
 from certbench.store.reading import Results, read_refutations, read_run
+from certbench.store.shards import reconciled
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def read_runs(folders: Sequence[Path]) -> Results:
 @collector_paused()
 def read_parts(folders: Sequence[Path]) -> list[Part]:
     distinct = {folder.resolve(): folder for folder in folders}.values()
-    runs = {folder: with_rulings_realigned(read_run(folder)) for folder in distinct}
+    runs = reconciled({folder: with_rulings_realigned(read_run(folder)) for folder in distinct})
     numbers = _numbers(runs)
     parts = [Part(folder, run, {}, numbers[folder]) for folder, run in runs.items()]
     if len(parts) == 1:
@@ -71,8 +73,6 @@ def _merged(parts: Sequence[Part]) -> Results:
     outdated: list[Row] = []
     pending: dict[Key, str] = {}
     falsifiers: dict[Contents, str] = {}
-    rounding: dict[Contents, str] = {}
-    distances = []
     for part in parts:
         run, names, numbers = part.results, part.names, part.numbers
         own = (numbers[row.key].given_to(row) if row.key in numbers else row for row in run.rows)
@@ -81,15 +81,7 @@ def _merged(parts: Sequence[Part]) -> Results:
         outdated += _renamed(run.outdated, names)
         pending |= {part.merged_key(key): mark for key, mark in run.pending.items()}
         falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
-        for contents, (distance, verifier) in run.nearest.items():
-            distances.append((contents, Nearest(distance, names.get(verifier, verifier))))
-    nearest = nearest_of(distances)
-    for part in parts:
-        for contents, verifier in part.results.rounding.items():
-            # For a radius, only the nearest witness decides.
-            best = part.results.nearest.get(contents)
-            if best is None or best.distance == nearest[contents].distance:
-                rounding[contents] = part.names.get(verifier, verifier)
+    nearest, rounding = (_nearest(parts, attrgetter(kind)) for kind in ("nearest", "rounding"))
     unmarked = (
         replace(row, rounding_conflict="") if row.rounding_conflict else row for row in rows
     )
@@ -102,13 +94,23 @@ def _merged(parts: Sequence[Part]) -> Results:
         {
             key: found
             for part in parts
-            for key, found in read_refutations(part.folder, rows, nearest).items()
+            for key, found in read_refutations(part.folder, rows, nearest, rounding).items()
         },
         probes,
         frozenset(limit for part in parts for limit in part.results.time_limits),
         nearest,
         outdated=outdated,
         rounding=rounding,
+    )
+
+
+def _nearest(
+    parts: Sequence[Part], kind: Callable[[Results], Mapping[Contents, Nearest]]
+) -> dict[Contents, Nearest]:
+    return nearest_of(
+        (contents, Nearest(distance, part.names.get(verifier, verifier)))
+        for part in parts
+        for contents, (distance, verifier) in kind(part.results).items()
     )
 
 

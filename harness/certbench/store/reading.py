@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +52,14 @@ class Results:
     nearest: Mapping[Contents, Nearest] = field(default_factory=dict)  # for each radius
     # Rows whose instance or verifier has since changed or gone. They are in no count.
     outdated: Sequence[Row] = ()
-    # As `falsifiers`, for witnesses that work only through the runtime's rounding.
-    rounding: Mapping[Contents, str] = field(default_factory=dict)
+    # Witnesses that work only through the runtime's rounding. They are in neither of the above.
+    rounding: Mapping[Contents, Nearest] = field(default_factory=dict)
+
+    @cached_property
+    def upper_bounds(self) -> Mapping[Contents, Nearest]:
+        """For each radius, the nearest witness of either kind."""
+        either = (*self.nearest.items(), *self.rounding.items())
+        return nearest_of(one for one in either if one[1].distance)
 
     def refutation(self, row: Row) -> Witness | None:
         """The witness that shows this row to be wrong, or that breaks it through rounding."""
@@ -85,14 +92,9 @@ def read_run(folder: Path) -> Results:
         rows = [ROW.validator.validate_json(record) for (record,) in records]
         pending = {(b, i, v): mark for b, i, v, mark in database.execute("SELECT * FROM pending")}
         outdated = _outdated(database, rows, pending)
-        falsifiers = _finders(database, REAL)
-        nearest = _nearest(database, REAL)
-        # For a radius, only the nearest witness decides.
-        rounding = _finders(database, ROUNDING_ONLY)
-        for contents, found in _nearest(database, ROUNDING_ONLY).items():
-            rounding[contents] = found.verifier
-            if found != nearest[contents]:
-                del rounding[contents]
+        real, rounding = (_finders(database, validity) for validity in (REAL, ROUNDING_ONLY))
+        falsifiers = {contents: found.verifier for contents, found in real.items()}
+        nearest = {contents: found for contents, found in real.items() if found.distance}
         invocations = _invocations(database, folder)
     marked = mark_wrong((row for row in rows if row.index >= 0), falsifiers, nearest, rounding)
     current = [row for row in marked if row.key not in outdated] if outdated else marked
@@ -102,7 +104,7 @@ def read_run(folder: Path) -> Results:
         pending,
         falsifiers,
         list(invocations.values()),
-        read_refutations(folder, marked, nearest),
+        read_refutations(folder, marked, nearest, rounding),
         [row for row in rows if row.index < 0],
         frozenset(invocations[number].get("limits", {}).get("timeout") for number in used),
         nearest,
@@ -131,12 +133,19 @@ def _outdated(
     return {row.key for row in rows if pending.get(row.key, row.fingerprint) != row.fingerprint}
 
 
-def _finders(database: sqlite3.Connection, validity: int) -> dict[Contents, str]:
+def _finders(database: sqlite3.Connection, validity: int) -> dict[Contents, Nearest]:
+    """Each instance's nearest witness. The distance is 0 unless it is for a radius."""
     query = (
-        "SELECT network_digest, question_digest, min(verifier) FROM witnesses "
-        "WHERE valid = ? GROUP BY network_digest, question_digest"
+        f"SELECT network_digest, question_digest, {_distance(database)}, verifier "
+        "FROM witnesses WHERE valid = ?"
     )
-    return {(network, asked): name for network, asked, name in database.execute(query, [validity])}
+    found = database.execute(query, [validity])
+    return nearest_of(((network, question), Nearest(*rest)) for network, question, *rest in found)
+
+
+def _distance(database: sqlite3.Connection) -> str:
+    measured = "(SELECT distance FROM distances WHERE distances.id = witnesses.id)"
+    return f"coalesce({measured if has_table(database, 'distances') else 'NULL'}, 0.0)"
 
 
 def read_witnesses(folder: Path) -> dict[Key, Witness]:
@@ -170,37 +179,27 @@ def read_questions(folder: Path) -> dict[str, Labelled]:
         return select_questions(database) if database else {}
 
 
-def _nearest(database: sqlite3.Connection, least_validity: int) -> dict[Contents, Nearest]:
-    query = (
-        "SELECT network_digest, question_digest, distance, verifier "
-        "FROM distances JOIN witnesses USING (id) WHERE valid >= ?"
-    )
-    found = database.execute(query, [least_validity]) if has_table(database, "distances") else ()
-    return nearest_of(((network, question), Nearest(*rest)) for network, question, *rest in found)
-
-
 def read_refutations(
-    folder: Path, rows: Sequence[Row], nearest: Mapping[Contents, Nearest]
+    folder: Path,
+    rows: Sequence[Row],
+    nearest: Mapping[Contents, Nearest],
+    rounding: Mapping[Contents, Nearest],
 ) -> dict[Contents, Witness]:
-    """Those of the witnesses against these rows that the folder holds."""
+    """Those of the witnesses against these rows that the folder holds. A real one comes first."""
+    wanted = {row.contents: (ROUNDING_ONLY, rounding) for row in rows if row.rounding_conflict}
+    wanted |= {row.contents: (REAL, nearest) for row in rows if row.contradicted_by}
     with _snapshot(folder, "witness") as database:
         if database is None:
             return {}
-        found = {}
-        broken = (row for row in rows if row.contradicted_by or row.rounding_conflict)
-        for contents, real in {row.contents: bool(row.contradicted_by) for row in broken}.items():
-            best = nearest.get(contents)
-            if best and not has_table(database, "distances"):
-                continue
-            near = "AND id IN (SELECT id FROM distances WHERE distance = ?)" if best else ""
-            for vectors in database.execute(
-                f"SELECT {_vectors(database)} FROM witnesses "
-                f"WHERE valid = {REAL if real else ROUNDING_ONLY} "
-                f"AND (network_digest, question_digest) = (?, ?) {near} ORDER BY verifier LIMIT 1",
-                (*contents, best.distance) if best else contents,
-            ):
-                found[contents] = _witness(*vectors)
-        return found
+        query = (
+            f"SELECT {_vectors(database)} FROM witnesses WHERE (valid, network_digest, "
+            f"question_digest, {_distance(database)}) = (?, ?, ?, ?) ORDER BY verifier LIMIT 1"
+        )
+        return {
+            at: _witness(*vectors)
+            for at, (validity, best) in wanted.items()
+            for vectors in database.execute(query, (validity, *at, best.get(at, (0.0,))[0]))
+        }
 
 
 def _vectors(database: sqlite3.Connection) -> str:

@@ -212,6 +212,43 @@ def test_a_benchmark_that_leaves_its_suite_is_not_counted_but_another_suites_is(
         assert list(board()) == ["bench", *names]
 
 
+def test_a_verifier_that_has_changed_or_gone_is_not_counted_though_it_is_not_run(
+    workspace, bench, certbench
+):
+    def counted(arguments="", **tables):
+        write_suite(bench, "first", "second")
+        with (bench / "suite.toml").open("a") as suite:
+            suite.writelines(f'[verifier.{n}]\nuse = "../{n}.py"\n{x}\n' for n, x in tables.items())
+        certbench(f"run bench/suite.toml --out out {arguments}")
+        return sorted(
+            {f"{row.verifier} {row.benchmark}" for row in read_run(workspace / "out").rows}
+        )
+
+    for name in "xyz":
+        shutil.copy(workspace / "shifting.py", workspace / f"{name}.py")
+    assert len(counted(x="", y="", z="")) == 6
+    (workspace / "y.py").write_text((workspace / "y.py").read_text() + "# edited\n")
+    assert counted("-v x", x="", y="") == ["x first", "x second"]
+    assert counted("--benchmark first --set x.seconds=0.01", x="") == ["x first", "x second"]
+    assert counted("--benchmark first", x="by_path = true") == ["x first"]
+
+
+def test_shards_that_ran_on_other_files_or_share_rows_count_each_instance_once(
+    bench, certbench, board
+):
+    def run_shards(*numbers):
+        for number in numbers:
+            certbench(f"run bench -v shifting.py --shard {number}/2")
+        return board("results/runs/bench-1-of-2 results/runs/bench-2-of-2")
+
+    assert run_shards(1, 2) == {"bench": (4, 4, 0)}
+    threshold_property(bench / "new.vnnlib", 50)
+    list_instances(bench, ["new", *range(COUNT)])
+    assert run_shards(1, 2) == {"bench": (5, 5, 0)}
+    write_network(bench / "net.onnx", UNSAFE)
+    assert run_shards(1) == {"bench": (3, 0, 3)}
+
+
 def test_suites_of_one_name_get_a_folder_each(workspace, bench, certbench, board):
     for name, shift in (("a", SAFE), ("b", UNSAFE)):
         write_suite(write_benchmark(workspace / name, shift), "net")
@@ -224,7 +261,9 @@ def test_suites_of_one_name_get_a_folder_each(workspace, bench, certbench, board
     assert board("results/runs/b-suite") == {"net": (COUNT, 0, COUNT)}
 
     (workspace / "a").rename(workspace / "moved")
-    write_suite(write_benchmark(workspace / "c", 1.5), "net")
+    write_suite(write_benchmark(workspace / "c"), "net")
+    threshold_property(workspace / "c/other.vnnlib", 50)
+    list_instances(workspace / "c", ["other"])
     assert "runs/c-suite\n" in certbench("run c/suite.toml -v shifting.py")[1]
     assert certbench("run moved/suite.toml -v shifting.py")[1].startswith("0 jobs")
 

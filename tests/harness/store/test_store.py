@@ -157,7 +157,7 @@ def test_a_witness_through_rounding_takes_the_certificate_and_blames_nobody(tmp_
         make_row(3, "a", "bounded", radius_lower=0.5),
         make_row(3, "b", "bounded", replay=replace(rounded, distance=0.4)),
         make_row(4, "a", "bounded", radius_lower=0.5),
-        make_row(4, "b", "bounded", replay=replace(rounded, distance=0.6)),
+        make_row(4, "b", "bounded", replay=replace(rounded, distance=0.3)),
         make_row(4, "c", "bounded", replay=Replay(True, distance=0.4)),
     )
     results = read_run(tmp_path)

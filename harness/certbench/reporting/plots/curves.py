@@ -92,7 +92,7 @@ def _certified(rows: Iterable[Row]) -> list[float]:
 
 
 def _nearest(results: Results, row: Row) -> float:
-    found = results.nearest.get(row.contents)
+    found = results.upper_bounds.get(row.contents)
     return found.distance if found else math.inf
 
 

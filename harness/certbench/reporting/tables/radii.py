@@ -74,7 +74,9 @@ def _standing(
     apart = (Verdict.BOUNDED, Verdict.UNKNOWN, Verdict.TIMEOUT, Verdict.MISCLASSIFIED)
     lowers = [(r.contents, r.proved_radius) for r in rows if r.verdict is not Verdict.MISCLASSIFIED]
     uppers = [row.radius_upper for row in rows if row.radius_upper is not None]
-    brackets = [(low, results.nearest[at].distance) for at, low in lowers if at in results.nearest]
+    brackets = [
+        (low, results.upper_bounds[at].distance) for at, low in lowers if at in results.upper_bounds
+    ]
     best_uppers = sum(upper for _, upper in brackets)
     differences = [_relative(low, reference[at]) for at, low in lowers if at in reference]
     difference = median(differences) if differences else math.inf

@@ -1,17 +1,20 @@
 """Gives each suite a run's folder of its own, and remembers which suite a folder serves."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import count
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
-from certbench.formats.digests import Digests
+from certbench.formats.digests import Digests, hash_of
 from certbench.formats.suites.reading import bundled_suites
 from certbench.problem.suite import Suite
-from certbench.store.reading import is_run, read_invocations, read_run
+from certbench.running.planning.shards import Shard
+from certbench.store.reading import Results, is_run, read_invocations, read_run
 from certbench.store.writing import folder_name
+from certbench.text import grouped
 
 RUNS = Path("results", "runs")
 _BUNDLED = "bundled:"
@@ -34,17 +37,42 @@ def default_folder(suite: Suite, suffix: str = "") -> Path:
 def suite_record(suite: Suite, folder: Path) -> dict[str, object]:
     """The suite's part of an invocation's record."""
     benchmarks = dict.fromkeys(instance.benchmark for instance in suite.instances)
-    return {"origin": _origin(suite, folder), "benchmarks": list(benchmarks)}
+    return {
+        "origin": _origin(suite, folder),
+        "benchmarks": list(benchmarks),
+        "verifiers": list(suite.verifiers),
+    }
 
 
-def former_benchmarks(
-    suite: Suite, folder: Path, invocations: Sequence[Mapping[str, Any]]
-) -> list[str]:
-    """Those that were last seen in this suite. Other suites may share the folder, by --out."""
-    records = [record["suite"] for record in invocations if "suite" in record]
-    origins = {name: record["origin"] for record in records for name in record["benchmarks"]}
-    origin = _origin(suite, folder)
-    return [name for name, last in origins.items() if last == origin]
+def shard_record(suite: Suite, shard: Shard, digests: Digests) -> dict[str, object]:
+    """By this, a join sees whether its shards ran on the same files."""
+    benchmarks = grouped(suite.instances, lambda instance: instance.benchmark)
+    contents = {
+        name: hash_of([(one.index, digests.of(one)) for one in own])
+        for name, own in benchmarks.items()
+    }
+    return asdict(shard) | {"time": time.time(), "benchmarks": contents}
+
+
+def former_names(suite: Suite, folder: Path, stored: Results) -> tuple[set[str], set[str]]:
+    """The benchmarks and the verifiers' tables that were last seen in this suite.
+
+    Other suites may share the folder, by --out.
+    """
+    rows = grouped((*stored.rows, *stored.outdated), lambda row: row.invocation)
+    benchmarks: dict[str, str] = {}
+    tables: dict[str, str] = {}
+    for number, record in enumerate(stored.invocations, 1):
+        origin, known = _recorded_origin(record, suite, folder), record.get("suite", {})
+        names = known.get("benchmarks") or (row.benchmark for row in rows.get(number, ()))
+        benchmarks |= dict.fromkeys(names, origin)
+        # One that was last run from outside the suite, by -v, stays.
+        tables |= dict.fromkeys(record.get("verifiers", ()), "")
+        tables |= dict.fromkeys(known.get("verifiers", ()), origin)
+    ours = _origin(suite, folder)
+    return {n for n in benchmarks if benchmarks[n] == ours}, {
+        n for n in tables if tables[n] == ours
+    }
 
 
 def _names(suite: Suite) -> Iterator[str]:
@@ -64,26 +92,28 @@ def _origin(suite: Suite, folder: Path) -> str:
 
 
 def _serves(folder: Path, suite: Suite) -> bool:
-    origins = {
-        origin
-        for record in read_invocations(folder)
-        if (origin := record.get("suite", {}).get("origin") or _as_typed(record, suite, folder))
+    origins = {_recorded_origin(record, suite, folder) for record in read_invocations(folder)} - {
+        ""
     }
-    if not origins or _origin(suite, folder) in origins:
+    if _origin(suite, folder) in origins:
         return True
     if any(one.startswith(_BUNDLED) or (folder / one).exists() for one in origins):
         return False
-    # Its suite has gone. This is the same one in another place, if it has one of its networks.
     stored, digests = read_run(folder), Digests()
-    networks = {row.network_digest for row in (*stored.rows, *stored.outdated)}
-    return any(digests.of(instance)[0] in networks for instance in suite.instances)
+    held = {row.contents for row in (*stored.rows, *stored.outdated)}
+    if origins:  # its suite has gone, so this may be the same one in another place
+        return any(digests.of(instance) in held for instance in suite.instances)
+    # Nothing says whose it is, and the network may have been retrained since.
+    parts = {digest for contents in held for digest in contents}
+    return not held or any(parts.intersection(digests.of(one)) for one in suite.instances)
 
 
-def _as_typed(record: Mapping[str, Any], suite: Suite, folder: Path) -> str:
+def _recorded_origin(record: Mapping[str, Any], suite: Suite, folder: Path) -> str:
     """A record with no `suite` still has the command line, which names the file or its folder."""
-    for word in record.get("command", [])[2:]:
-        typed = Path(record.get("directory", ""), word)
-        for path in (typed, typed / suite.path.name):
+    if "suite" in record:
+        return str(record["suite"]["origin"])
+    for start, word in product((record.get("directory", ""), ""), record.get("command", [])[2:]):
+        for path in (Path(start, word), Path(start, word, suite.path.name)):
             if path.name == suite.path.name and os.path.isfile(path):  # noqa: PTH113 (no error)
                 return _origin(replace(suite, path=path), folder)
     return ""

@@ -8,13 +8,11 @@ from functools import cache
 from certbench.formats.digests import Digests
 from certbench.problem.row import Contents, Key, Place, Row
 from certbench.problem.suite import Broken, Instance
-from certbench.running.job import IDENTITY
 from certbench.running.planning.statement import stated
 from certbench.store.reading import Results
-from certbench.store.setups import configuration
 
-# A verifier's identity on a benchmark, by their names. None if the command does not run it.
-Identify = Callable[[str, str], Mapping[str, object] | None]
+# Whether a row's verifier has changed or gone, given its invocation, verifier and benchmark.
+Superseded = Callable[[int, str, str], bool]
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,7 @@ class Scope:
     """What a command knows of the present."""
 
     instances: Sequence[Instance]  # all of the suite's
-    covered: Collection[str]  # the benchmarks of which it runs some part
-    identify: Identify
+    superseded: Superseded = lambda *_: False
     former: Collection[str] = ()  # benchmarks that this suite has had before
 
 
@@ -47,21 +44,12 @@ def review(stored: Results, scope: Scope, digests: Digests) -> Review:
         if row.contents == contents(row.place):
             return True
         # Nothing shows that a file which has gone was different.
-        if isinstance(instance.question, Broken) and instance.name == row.instance:
+        gone = isinstance(instance.question, Broken) and not row.labelled
+        if gone and instance.name == row.instance:
             return not instance.networks or row.network_digest == contents(row.place)[0]
         return False
 
-    @cache
-    def verifier_changed(invocation: int, verifier: str, benchmark: str) -> bool:
-        then = configuration(stored, invocation, verifier, benchmark)[0]
-        now = scope.identify(verifier, benchmark)
-        if not then or now is None:
-            return False
-        # --set may give each benchmark other settings, in a command of its own.
-        if benchmark not in scope.covered and then.get("settings") != now["settings"]:
-            return False
-        return any(then.get(part) != now[part] for part in IDENTITY)
-
+    superseded = cache(scope.superseded)
     checked = [key for key, row in rows.items() if row.benchmark in ours and not row.imported]
     strays = [rows[key] for key in checked if not answers_its_place(rows[key])]
     for key, index in _new_places(strays, rows.keys(), present, contents).items():
@@ -73,7 +61,7 @@ def review(stored: Results, scope: Scope, digests: Digests) -> Review:
         row = rows[key]
         if row.departed == (row.place in present):
             row = rows[key] = replace(row, departed=not row.departed)
-        if not answers_its_place(row) or verifier_changed(row.invocation, key[2], key[0]):
+        if not answers_its_place(row) or superseded(row.invocation, key[2], key[0]):
             outdated.add(row.key)
         elif row.contents == contents(row.place):
             rows[key] = replace(row, **statement(row.place))

@@ -81,13 +81,14 @@ def make_plan(
     stored: Results,
     rerun: Collection[str] = (),
     scope: Scope | None = None,
+    digests: Digests | None = None,
 ) -> Plan:
     """`rerun` names verifiers, benchmarks and verdicts. A row that has any of them is redone.
 
     Without a `scope`, the instances are the whole suite.
     """
-    digests = Digests()
-    reviewed = review(stored, scope or Scope(instances, variants, lambda *_: None), digests)
+    digests = digests or Digests()
+    reviewed = review(stored, scope or Scope(instances), digests)
     rows = {row.key: (row, stored.pending.get(key)) for key, row in reviewed.rows.items()}
     logs = {row.log: row.key for row in reviewed.rows.values()}
     assignments, reused = [], []
