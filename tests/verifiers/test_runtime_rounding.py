@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto
 from scipy.special import expit
 
 from certbench.problem.geometric import Step
@@ -146,3 +147,15 @@ def test_a_classifier_with_ordinary_logits_keeps_its_radius(last):
     networks = {"": ending_in(last, [3, -1, -200], [-4, 4, 0]).network()}  # they cross at 0.5
     task = Task(networks, Radius(Sample(np.zeros(1), 0), "linf", True))
     assert 0.498 < answer_of(Auto(), task).radius_lower < 0.5
+
+
+@pytest.mark.parametrize("function", ["Sigmoid", "Tanh"])
+def test_a_float64_function_saturates_in_its_cast_to_float32(tmp_path, function):
+    model = Model((1, 1))
+    peak = model.Gemm(model.Abs(model.Sub("x", 0.3)), np.array([[-200.0]]), np.array([19.0]))
+    logit = model.Mul(peak, 1.0 if function == "Sigmoid" else 0.5)
+    wide = getattr(model, function)(model.Cast(logit, to=TensorProto.DOUBLE))
+    model.Cast(wide, to=TensorProto.FLOAT)
+    task = property_task(tmp_path, model, "(>= Y_0 1)")
+    assert Runtime(task.networks[""])(np.array([0.3])) == 1
+    assert "unsat" not in claims([*PROVERS, Auto()], task)

@@ -67,7 +67,7 @@ def append_network(
         types[port.name] = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.element_type))
         start += port.size
 
-    opset = _opset(model)
+    opset, narrows = _opset(model), any(map(_may_narrow, model.graph.node))
     for number, node in enumerate(model.graph.node):
         try:
             if skipped is not None and node.output[0] == skipped.output[0]:
@@ -77,12 +77,18 @@ def append_network(
                 continue
             element_type = _element_type(node, types)
             types |= dict.fromkeys(node.output, element_type)
-            results = _lower_node(builder, node, values, opset, element_type)
+            results = _lower_node(builder, node, values, opset, element_type, narrows)
             values |= zip(node.output, results, strict=False)
         except UnsupportedError as error:
             name = repr(node.name) if node.name else str(number)
             raise NoBoundsError(f"{node.op_type} at node {name}: {error}") from None
     return builder.flat([_look_up(values, port.name) for port in network.outputs])
+
+
+def _may_narrow(node: onnx.NodeProto) -> bool:
+    return node.op_type == "CastLike" or (
+        node.op_type == "Cast" and _element_type(node, {}) == onnx.TensorProto.FLOAT
+    )
 
 
 def _look_up(values: dict[str, Value], name: str) -> Value:
@@ -106,7 +112,12 @@ def _element_type(node: onnx.NodeProto, types: dict[str, int]) -> int:
 
 
 def _lower_node(
-    builder: Builder, node: onnx.NodeProto, values: dict[str, Value], opset: int, element_type: int
+    builder: Builder,
+    node: onnx.NodeProto,
+    values: dict[str, Value],
+    opset: int,
+    element_type: int,
+    narrows: bool,
 ) -> list[Value]:
     if node.op_type in _SOFTMAXES:
         raise UnsupportedError(
@@ -117,7 +128,8 @@ def _lower_node(
         raise UnsupportedError("there are no bounds for this operator")
     inputs = [_look_up(values, name) if name else None for name in node.input]
     attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-    call = Call(builder, inputs, opset, element_type, attributes, sum(map(bool, node.output)))
+    outputs = sum(map(bool, node.output))
+    call = Call(builder, inputs, opset, element_type, attributes, outputs, narrows)
     result = OPERATORS[node.op_type](call)
     if call.attributes:
         raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")

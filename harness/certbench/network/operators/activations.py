@@ -15,7 +15,10 @@ from certbench.network.operators.call import Call, Rule
 
 
 def activate(function: Elementwise, call: Call) -> Variable:
-    return call.builder.activate(function.as_run(call.element_type), call.variable())
+    # A float64 sigmoid saturates as a float32 one does, once its result is cast.
+    is_narrowed = call.narrows and call.element_type == onnx.TensorProto.DOUBLE
+    as_run = function.as_run(onnx.TensorProto.FLOAT if is_narrowed else call.element_type)
+    return call.builder.activate(as_run, call.variable())
 
 
 def elementwise(function: Elementwise, **defaults: object) -> Rule:

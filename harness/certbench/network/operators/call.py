@@ -18,6 +18,7 @@ class Call:
     # Rules take attributes out as they read them. One that is left over is not understood.
     attributes: dict[str, Any]
     output_count: int
+    narrows: bool = False  # whether the network may cast a float64 result to float32
 
     def take(self, name: str, default: Any = None) -> Any:
         value = self.attributes.pop(name, default)
