@@ -159,3 +159,18 @@ def test_a_float64_function_saturates_in_its_cast_to_float32(tmp_path, function)
     task = property_task(tmp_path, model, "(>= Y_0 1)")
     assert Runtime(task.networks[""])(np.array([0.3])) == 1
     assert "unsat" not in claims([*PROVERS, Auto()], task)
+
+
+def test_scores_that_may_underflow_do_not_hide_a_witness(tmp_path):
+    model = ending_in("Softmax", [80, 0, 0.1], [15, 0, -5])
+    assert answer_of(Auto(), property_task(tmp_path, model, "(>= Y_2 Y_1)")).claim == "sat"
+
+
+def test_a_radius_closes_where_a_softmax_leads_by_little():
+    """The logits 0.01 − x + 0.3y and x − 0.3y meet at an l∞ distance of 0.01 / 2.6."""
+    model = Model((1, 2))
+    model.Softmax(model.Gemm("x", np.array([[-1.0, 1.0], [0.3, -0.3]]), np.array([0.01, 0.0])))
+    question = Radius(Sample(np.zeros(2), 0), "linf", False)
+    answer = answer_of(Auto(), Task({"": model.network()}, question, budget=3000))
+    assert answer.radius_lower == pytest.approx(0.01 / 2.6, rel=2e-3)
+    assert answer.statistics["work"] < 1000

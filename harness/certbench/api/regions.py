@@ -18,8 +18,8 @@ from certbench.formats.suites.toml_suite import read_benchmark
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Norm
 from certbench.problem.geometric import Interpolation
+from certbench.problem.labelled import Labelled
 from certbench.problem.suite import Instance
-from certbench.problem.task import Labelled
 
 
 class Preprocessing(TypedDict, total=False):

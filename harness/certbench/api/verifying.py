@@ -107,7 +107,7 @@ class Engine:
     def verify(self, network: Networks, question: AnyPath | Region) -> Result:
         """`question` is a VNN-LIB file, or what `ball`, `geometric` or `radius` returns."""
         from certbench.api.regions import Region
-        from certbench.problem.task import Labelled
+        from certbench.problem.labelled import Labelled
         from certbench.reporting.exports.writing import record
 
         done = self.carry_out(self.instance(network, question))

@@ -25,9 +25,9 @@ from certbench.errors import InputError, suggestion
 from certbench.problem.arrays import Floats
 from certbench.problem.ball import Ball, Norm
 from certbench.problem.geometric import Geometric, Step
+from certbench.problem.labelled import Labelled
 from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
-from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 
 _NARROW = 2.0**-10

@@ -9,7 +9,7 @@ import onnx
 from certbench.conformance.cases import Case, Query
 from certbench.conformance.networks import evaluate, to_onnx
 from certbench.problem.kinds import terms_of
-from certbench.problem.task import Labelled
+from certbench.problem.labelled import Labelled
 from certbench.problem.verdict import DECISIONS
 
 

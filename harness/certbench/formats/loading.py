@@ -10,9 +10,10 @@ from certbench.formats.layout import check_classifier, check_fit, squeeze
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib import read_property
 from certbench.problem.formula import Declaration, Property
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network, Port, describe_ports
 from certbench.problem.suite import Broken, Instance
-from certbench.problem.task import Labelled, Question
+from certbench.problem.task import Question
 
 
 def load_question(

@@ -9,8 +9,9 @@ from numpy.random import Generator
 
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import And, Formula, Inequality, InputBounds
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
-from certbench.problem.task import Labelled, Question
+from certbench.problem.task import Question
 
 _FEWEST_POINTS, _MOST_POINTS = 3, 24
 # Work is counted in multiplications of a network. All points together get a few milliseconds.

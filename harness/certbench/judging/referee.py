@@ -18,11 +18,11 @@ from certbench.judging.widening import WideRuntime
 from certbench.network.runtime import Runtime, evaluate
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import Property
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Witness
 from certbench.problem.suite import Instance
-from certbench.problem.task import Labelled
 
 _RUNTIMES_KEPT = 4
 # Of a proved radius. At its very edge, rounding would decide against every bound that is exact.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from certbench.judging.probing import network_work
-from certbench.judging.widening import WideRuntime
+from certbench.judging.widening import NOISE, WideRuntime
 from certbench.network.runtime import Runtime, evaluate
 from certbench.problem.row import Witness
 from certbench.problem.task import Question
@@ -13,8 +13,6 @@ from certbench.problem.task import Question
 # A second run of a network this large takes a noticeable part of a job. It is spared where the
 # violation is deeper than this share of the largest output, which is 10⁴ float32 roundings of it.
 _LARGE_WORK, _DEEP = 2**22, 2**-10
-# A miss by less than this share of the largest output may be float64's own rounding.
-_NOISE = 2**-48
 
 
 def is_rounding_only(
@@ -37,8 +35,14 @@ def is_rounding_only(
         precise = question.judge(witness.inputs, outputs)
         if precise.valid:
             return False
+        # The point that onnxruntime ran may itself be a real violation.
+        cast = witness.inputs.astype(np.float32).astype(np.float64)
+        if question.judge(cast, evaluate(wide, question.network_input(cast))).valid:
+            return False
         is_ordered = any(one.saturates for one in wide.values())
-        if not is_ordered and 0 < (precise.excess or 0) <= _NOISE * scale:
+        if is_ordered and len(wide) > 1:  # no order was kept between the networks
+            return False
+        if not is_ordered and 0 < (precise.excess or 0) <= NOISE * scale:
             return False
         ends = np.cumsum([one.network.input_size for one in wide.values()])
         return all(map(WideRuntime.is_faithful, wide.values(), np.split(inputs, ends[:-1])))

@@ -7,11 +7,11 @@ from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.judging.referee import Referee
 from certbench.problem.answer import Answer
 from certbench.problem.arrays import Floats
+from certbench.problem.labelled import Labelled
 from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.radius import Radius
 from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Broken, Instance
-from certbench.problem.task import Labelled
 from certbench.problem.verdict import Verdict
 
 _CUT_SHORT = {

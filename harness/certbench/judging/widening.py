@@ -14,7 +14,10 @@ from certbench.errors import InputError
 from certbench.network.runtime import Runtime
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network, Port
+from certbench.text import grouped
 
+# A difference of less than this share of the largest value may be float64's own rounding.
+NOISE = 2**-48
 _NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
 # Functions that rise strictly, and the limits that they approach but never reach.
@@ -65,12 +68,15 @@ class WideRuntime:
         ends = np.cumsum([port.size for port in self._wide.outputs])
         parts = np.split(self._run(inputs), ends[:-1])
         arguments = iter(parts[len(self._last) :])
-        return np.concatenate(
-            [
-                part if node is None else _unsaturated(node.op_type, part, next(arguments))
-                for node, part in zip(self._last, parts, strict=False)
-            ]
-        )
+        functions = zip(self._last, parts, strict=False)
+        ports = [(node.op_type, part, next(arguments)) for node, part in functions if node]
+        # All outputs of one elementwise function keep one order, and each softmax its own.
+        for alike in grouped(ports, lambda p: id(p) if "Softmax" in p[0] else p[0]).values():
+            names, results, inner = zip(*alike, strict=True)
+            ordered = _unsaturated(names[0], np.concatenate(results), np.concatenate(inner))
+            for part in results:
+                part[:], ordered = ordered[: len(part)], ordered[len(part) :]
+        return np.concatenate(parts[: len(self._last)])
 
     def is_faithful(self, inputs: Floats) -> bool:
         """Whether a difference from onnxruntime is due to the type, and not to the evaluator."""
@@ -175,11 +181,14 @@ def _unsaturated(function: str, results: Floats, arguments: Floats) -> Floats:
         total = (np.exp(results) if function == "LogSoftmax" else results).sum()
         if len(results) == 1 or total > 1.5:  # several softmaxes keep no order between them
             return results
-    _, first, places = np.unique(arguments, return_index=True, return_inverse=True)
+    order = arguments.argsort()
+    # Arguments that differ by float64's own rounding may well be equal.
+    rises = np.diff(arguments[order], prepend=-math.inf) > NOISE * np.abs(arguments).max()
+    first, places = order[rises], (rises.cumsum() - 1)[order.argsort()]
     values: list[float] = results[first].tolist()
     least, greatest = _SATURATING[function]
     for number, value in enumerate(values):
         values[number] = least = max(value, math.nextafter(least, math.inf))
     for number, value in reversed(list(enumerate(values))):
         values[number] = greatest = min(value, math.nextafter(greatest, -math.inf))
-    return np.array(values)[places]
+    return np.take(values, places)

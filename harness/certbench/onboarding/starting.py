@@ -23,10 +23,10 @@ from certbench.onboarding.accuracy import count_correct, find_remedy
 from certbench.onboarding.support import support_remarks
 from certbench.onboarding.template import assignment, suite_text
 from certbench.problem.kinds import perturbation_of
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken
-from certbench.problem.task import Labelled
 from certbench.text import counted, percent
 
 _MOST_INPUTS = 100

@@ -17,12 +17,12 @@ from certbench.network.runtime import Runtime
 from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration
 from certbench.problem.geometric import Geometric
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Instance, VerifierEntry
-from certbench.problem.task import Labelled
 from certbench.problem.transform_notation import parse_transform
 from certbench.problem.verdict import Verdict
 from certbench.running.job import Job

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from certbench.problem.verdict import Verdict
 
 if TYPE_CHECKING:  # it imports onnx, which the fork server's start need not wait for
-    from certbench.problem.task import Labelled
+    from certbench.problem.labelled import Labelled
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Broken:
     """Stands in for the question of a row that could not be read. It becomes an `error` row."""
 
     reason: str
+    property_file: str = ""  # its path, if it was found and a network was not
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,6 @@ from certbench.problem.formula import Property
 from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 
-__all__ = ["Labelled", "Prepared", "Question", "Task"]
-
 Question = Property | Labelled
 Prepared = Mapping[str, NDArray[Any]]
 

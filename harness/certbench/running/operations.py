@@ -193,5 +193,6 @@ def verify_instance(
         printed = Path(folder, done.row.log).read_text(errors="replace")
     row, witness = replace(done.row, log=""), done.witness
     if row.verdict is Verdict.UNSAT and row.replay and row.replay.valid:
-        row = replace(row, verdict=Verdict.ERROR, reason="its own witness contradicts its unsat")
+        finder = "a point that onnxruntime tried" if row.replay.probed else "its own witness"
+        row = replace(row, verdict=Verdict.ERROR, reason=f"{finder} contradicts its unsat")
     return Verification(row, referee.load(instance)[1], witness, printed)

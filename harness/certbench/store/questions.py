@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from certbench.problem.codec import TYPE, decode, encode
 from certbench.problem.kinds import question_records
-from certbench.problem.task import Labelled
+from certbench.problem.labelled import Labelled
 from certbench.store.database import VECTOR_TYPE, has_table
 
 # Made with a run's first valid witness for a labelled input.

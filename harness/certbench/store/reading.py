@@ -16,8 +16,8 @@ from certbench.errors import InputError
 from certbench.garbage_collection import collector_paused
 from certbench.judging.conflicts import Nearest, mark_wrong, nearest_of
 from certbench.problem.arrays import Floats
+from certbench.problem.labelled import Labelled
 from certbench.problem.row import Contents, Key, Row, Witness
-from certbench.problem.task import Labelled
 from certbench.store.database import (
     FILE_NAME,
     LOCK_NAME,

@@ -15,8 +15,8 @@ from typing import TextIO
 
 from certbench.errors import InputError
 from certbench.problem.arrays import Floats
+from certbench.problem.labelled import Labelled
 from certbench.problem.row import Key, Row, Witness
-from certbench.problem.task import Labelled
 from certbench.store.database import (
     CHECKSUMS,
     DISTANCES,

@@ -152,6 +152,14 @@ def test_a_file_that_cannot_be_read_replaces_no_result(
     assert "solving 1.vnnlib" in (workspace / "out" / before[1].log).read_text()
 
 
+def test_a_missing_network_does_not_shelter_an_edited_property(workspace, bench, certbench):
+    certbench(RUN)
+    (bench / "net.onnx").unlink()
+    threshold_property(bench / "2.vnnlib", 0.5)
+    certbench(RUN, status=2)
+    assert [row.index for row in read_run(workspace / "out").outdated] == [2]
+
+
 @pytest.mark.parametrize("cut", [False, True])
 def test_outdated_rows_are_kept_and_not_counted(bench, certbench, board, cut):
     certbench(RUN)

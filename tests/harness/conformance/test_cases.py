@@ -10,8 +10,8 @@ from certbench.formats.suites.reading import read_suite
 from certbench.judging.referee import Referee
 from certbench.judging.replay import replay
 from certbench.network.runtime import Runtime
+from certbench.problem.labelled import Labelled
 from certbench.problem.radius import Radius
-from certbench.problem.task import Labelled
 
 HIDDEN = ("hidden", "spike", "corner", "second")
 

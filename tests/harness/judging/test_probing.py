@@ -140,7 +140,9 @@ def constant(m, number):
     ("build", "violation", "expected"),
     [
         (lambda m: m.Identity("x"), "(>= Y_1 Y_0)", False),
-        (lambda m: m.Identity("x"), "(>= Y_0 0.300000001)", True),  # the input's cast
+        # The input's cast. Only where the region holds the cast point is that a real violation.
+        (lambda m: m.Identity("x"), "(and (<= X_0 0.3) (>= Y_0 0.300000001))", True),
+        (lambda m: m.Identity("x"), "(>= Y_0 0.300000001)", False),
         (lambda m: m.Identity("x"), "(>= Y_0 0.3)", False),  # 0.3 is just above its float64
         (lambda m: absorbing(m, "x"), "(<= Y_0 0.1)", True),
         (lambda m: absorbing(m, "x"), "(<= Y_0 0.5)", False),

@@ -45,8 +45,13 @@ def margins_of(question: Labelled, network: Network, device: str) -> tuple[Graph
     return _MARGINS[type(question.requirement)](question, network, device)
 
 
-def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Condition]:
-    """From a perturbed sample to its label's lead over each rival, which must stay positive."""
+def classifier(
+    sample: Sample, network: Network, device: str, *, for_proofs: bool = True
+) -> tuple[Graph, Condition]:
+    """From a perturbed sample to its label's lead over each rival, which must stay positive.
+
+    A proof also pays for a final softmax's rounding. An attack that did would stop short.
+    """
     builder = Builder(sample.values.size)
     mean, std = (Constant(sample.spread(numbers)) for numbers in (sample.mean, sample.std))
     inputs = builder.scale(builder.input, bias=Constant(-mean.array))
@@ -59,7 +64,7 @@ def classifier(sample: Sample, network: Network, device: str) -> tuple[Graph, Co
     count = len(leads)
     clauses = np.arange(count)[:, None]
     condition = _condition(leads, np.zeros((1, count)), [False] * count, clauses, device)
-    softmax = softmax_of(network)
+    softmax = softmax_of(network) if for_proofs else None
     return _measuring(builder, scores, Constant(leads), softmax.lead if softmax else 0.0), condition
 
 

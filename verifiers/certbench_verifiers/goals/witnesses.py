@@ -52,8 +52,9 @@ class WitnessCheck:
         if not (margins <= near).any():
             return None
         order = margins.argsort()[: int((margins <= near).sum())].tolist()
-        # Within that gap our order says little, so some from all along it get a try too.
-        others = order[_TRIES :: len(order) // _TRIES_IN_GAP + 1] if near else []
+        # Within that gap our order says little, and the lowest may only be where a softmax might
+        # underflow. So some from all along get a try too.
+        others = order[_TRIES :: len(order) // _TRIES_IN_GAP + 1]
         for number in order[:_TRIES] + others:
             witness = goal.witness(points[number], int(cases[number]))
             if self.confirms(witness):

@@ -16,11 +16,11 @@ from certbench.formats.suites.schema import BenchmarkTable
 from certbench.formats.suites.selection import Selection
 from certbench.formats.vnncomp.instances_csv import DEFAULT_TIMEOUT
 from certbench.problem.kinds import perturbation_of
+from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network
 from certbench.problem.requirement import CLASS_STAYS
 from certbench.problem.sample import Sample
 from certbench.problem.suite import Broken, Instance
-from certbench.problem.task import Labelled
 
 MAX_SELECTED_VALUES = 2**29  # 4 GiB
 

@@ -26,7 +26,7 @@ def read_instances(
         timed = len(cells) == 3 and re.fullmatch(r"[0-9.,]+", cells[2])
         if not (instances or timed or any(map(FILE_NAME.search, cells))):
             continue  # a title or the header
-        name, seconds = f"line {line}", timeout or DEFAULT_TIMEOUT
+        name, seconds, found = f"line {line}", timeout or DEFAULT_TIMEOUT, None
         networks: dict[str, Path] = {}
         question: Path | Broken
         try:
@@ -40,10 +40,12 @@ def read_instances(
                 raise InputError("the network must come before the property")
             name = ", ".join(map(_label, (*listed.values(), specification)))
             seconds = timeout or _seconds(sheet, cells[2])
-            networks = {key: find(file) for key, file in listed.items()}
-            question = find(specification)
+            try:
+                found = question = find(specification)
+            finally:  # whichever file is there shows whether a stored row still holds
+                networks = {key: find(file) for key, file in listed.items()}
         except InputError as error:
-            question = Broken(f"{sheet.place(line)}: {error}")
+            question = Broken(f"{sheet.place(line)}: {error}", str(found or ""))
         instances.append(
             Instance(benchmark, len(instances), name, networks, question, seconds, category)
         )

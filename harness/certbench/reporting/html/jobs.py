@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from certbench.problem.arrays import Floats
+from certbench.problem.labelled import Labelled
 from certbench.problem.row import Contents, Key, Row, Witness
-from certbench.problem.task import Labelled
 from certbench.reporting.exports.writing import record
 from certbench.reporting.html.judgement import Judgement
 from certbench.reporting.html.pictures import pictures

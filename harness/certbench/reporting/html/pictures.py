@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from certbench.problem.arrays import Floats
+from certbench.problem.labelled import Labelled
 from certbench.problem.row import Witness
-from certbench.problem.task import Labelled
 
 _LARGEST = (224, 224)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 from certbench.formats.digests import Digests
 from certbench.problem.row import Contents, Key, Place, Row
@@ -44,10 +45,13 @@ def review(stored: Results, scope: Scope, digests: Digests) -> Review:
         if row.contents == contents(row.place):
             return True
         # Nothing shows that a file which has gone was different.
-        gone = isinstance(instance.question, Broken) and not row.labelled
-        if gone and instance.name == row.instance:
-            return not instance.networks or row.network_digest == contents(row.place)[0]
-        return False
+        gone = instance.question
+        if not isinstance(gone, Broken) or row.labelled or instance.name != row.instance:
+            return False
+        network, asked = digests.of(replace(instance, question=Path(gone.property_file)))
+        return (not instance.networks or row.network_digest == network) and (
+            not gone.property_file or row.question_digest == asked
+        )
 
     superseded = cache(scope.superseded)
     checked = [key for key, row in rows.items() if row.benchmark in ours and not row.imported]

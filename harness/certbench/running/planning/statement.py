@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from certbench.problem.kinds import terms_of
+from certbench.problem.labelled import Labelled
 from certbench.problem.row import GEOMETRY_TERMS, TERM_FIELDS, Geometry
 from certbench.problem.suite import Instance
-from certbench.problem.task import Labelled
 
 
 def stated(instance: Instance) -> dict[str, Any]:
