@@ -23,6 +23,7 @@ from certbench.problem.verdict import Verdict
 from certbench.running.job import identity
 from certbench.running.options import Options
 from certbench.running.planning.folders import former_names, shard_record, suite_record
+from certbench.running.planning.lost_files import refuse_lost_files
 from certbench.running.planning.outdating import Scope
 from certbench.running.planning.plan import (
     Plan,
@@ -106,6 +107,7 @@ def run_suite(request: Request, executor: Executor, observer: Observer) -> Resul
 def _plan(
     request: Request, variants: Variants, stored: Results, executor: Executor, digests: Digests
 ) -> Plan:
+    refuse_lost_files(variants, stored, request.rerun)
     suite = request.suite or Suite("", tuple(request.instances), {})
     benchmarks, tables = former_names(suite, request.folder, stored)
     running = {entry.name: entry for entry in request.entries}
@@ -143,7 +145,8 @@ def _verifiers(request: Request, variants: Variants) -> dict[str, object]:
     """Each verifier as most benchmarks get it, and as each with settings of its own does."""
     records: dict[str, object] = {}
     for place, entry in enumerate(request.entries):
-        seen = {name: identity(chosen[place].info) for name, chosen in variants.items()}
+        infos = {name: chosen[place].info for name, chosen in variants.items()}
+        seen = {name: identity(i) | {"named_files": i.named_files} for name, i in infos.items()}
         common = next((seen[name] for name in seen if name not in entry.overrides), {})
         special = {name: seen[name] for name in seen if name in entry.overrides}
         records[entry.name] = {"use": entry.use, **common, "benchmarks": special}

@@ -277,3 +277,41 @@ def test_a_run_in_the_tools_folder_is_reused_until_the_tool_is_edited(root):
     assert reason() == first
     write(root, {"settings.toml": "depth = 2"})
     assert reason() != first
+
+
+PROVER = """from pathlib import Path
+from certbench.sdk import Answer, Verdict, Verifier
+
+class Mine(Verifier):
+    name = "mine"
+    weights: Path
+    trace: Path
+
+    def solve(self, task, deadline, report):
+        self.weights.read_text()
+        return Answer(Verdict.UNSAT)
+"""
+COMMAND = "use = 'command'\ncommand = ['sh', 'run.sh', '--trace', 'unmade.txt']"
+
+
+@pytest.mark.parametrize(
+    ("table", "lost"),
+    [
+        ("use = 'mine.py'\nweights = 'w.bin'\ntrace = 'unmade.txt'", "w.bin"),
+        pytest.param(COMMAND, "run.sh", marks=needs_sandbox),
+        pytest.param(COMMAND, "w.bin", marks=needs_sandbox),
+    ],
+)
+def test_a_verifiers_file_that_has_gone_replaces_no_result(root, table, lost):
+    write(root, {"mine.py": PROVER, "run.sh": "cat w.bin && echo unsat", "w.bin": ""})
+    make_suite(root, f"[verifier.mine]\n{table}")
+    command = ("run", "suite.toml", "--out", "out")
+    certbench(root, *command)
+    (root / lost).unlink()
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        certbench(root, *command)
+    assert f"{lost}: verifier 'mine' had this file" in " ".join(refused.value.stderr.split())
+    row = json.loads(certbench(root, "export", "out"))
+    assert (row["verdict"], row.get("outdated", False)) == ("unsat", False)
+    certbench(root, *command, "--rerun", "mine")
+    assert json.loads(certbench(root, "export", "out"))["verdict"] == "error"
