@@ -191,4 +191,4 @@ def _unsaturated(function: str, results: Floats, arguments: Floats) -> Floats:
         values[number] = least = max(value, math.nextafter(least, math.inf))
     for number, value in reversed(list(enumerate(values))):
         values[number] = greatest = min(value, math.nextafter(greatest, -math.inf))
-    return np.take(values, places)
+    return np.array([values[place] for place in places])
