@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = pip install --constraint constraints.txt
 
-.PHONY: demo test baseline bench instances
+.PHONY: demo test baseline bench docs instances
 
 demo: .venv/.installed
 	.venv/bin/certbench run demo --out results/runs/demo
@@ -16,6 +16,9 @@ baseline: .venv/.installed
 
 bench: .venv/.installed
 	.venv/bin/pytest benchmarks/speed $(ARGS)
+
+docs: .venv/.installed
+	.venv/bin/python docs/generate.py
 
 instances: .venv/.installed
 	.venv/bin/$(INSTALL) --editable '.[recipe]'
