@@ -1,13 +1,11 @@
 """Decides what became of one answer."""
 
-import math
-
 from certbench.problem.row import Row
 from certbench.problem.verdict import FAILURES, Verdict
 from certbench.regression.findings import Change, Finding, Policy, Status
 from certbench.regression.load import blames_load, hoped_certificate, hoped_radius
 from certbench.regression.pairing import Pair
-from certbench.regression.peers import Peers, falsifies
+from certbench.regression.peers import Peers, falsifies, upper_bound
 
 TIMING_NOISE = 1.0  # seconds
 # The fields that state a sample, under the names of a suite's keys.
@@ -39,12 +37,11 @@ def judge_pair(pair: Pair, policy: Policy, before: Peers, after: Peers) -> Findi
     if old.verdict is Verdict.TIMEOUT and new.verdict is Verdict.MEMOUT:
         # A faster machine reaches the memory limit before the time limit.
         return Finding(new, Status.INCONCLUSIVE, Change.NEW_ERROR, _transition(old, new))
-    gain = _gain(pair, policy)
-    if not gain and policy.slowdown and is_slower(pair, policy.slowdown):
+    if gain := _gain(pair, policy):
+        return Finding(new, Status.IMPROVED, gain, _transition(old, new))
+    if policy.slowdown and is_slower(pair, policy.slowdown):
         detail = f"{old.seconds:.2f} s → {new.seconds:.2f} s"
         return Finding(new, Status.FAILED, Change.SLOWER, detail)
-    if gain:
-        return Finding(new, Status.IMPROVED, gain, _transition(old, new))
     return Finding(new, Status.PASSED, Change.NONE)
 
 
@@ -87,7 +84,7 @@ def _contradict(old: Row, new: Row) -> bool:
     if old.wrong or any(row.replay and row.replay.rounding_only for row in (old, new)):
         return False
     opposite = {old.verdict, new.verdict} == {Verdict.SAT, Verdict.UNSAT}
-    return opposite or old.proved_radius > _upper(new) or new.proved_radius > _upper(old)
+    return opposite or old.proved_radius > upper_bound(new) or new.proved_radius > upper_bound(old)
 
 
 def _loss(pair: Pair, policy: Policy) -> Change | None:
@@ -103,17 +100,16 @@ def _loss(pair: Pair, policy: Policy) -> Change | None:
         return None
     if falsifies(old) and not falsifies(new):
         return Change.LOST_COUNTEREXAMPLE
-    return Change.FARTHER_WITNESS if kept * _upper(new) > _upper(old) else None
+    return Change.FARTHER_WITNESS if kept * upper_bound(new) > upper_bound(old) else None
 
 
 def _excused(pair: Pair, policy: Policy, after: Peers) -> bool:
     """Whether load can explain all that was lost."""
-    old, nearest = pair.old, after.nearest(pair.new)
-    least = (1 - policy.radius_tolerance / 100) * old.proved_radius
+    least = (1 - policy.radius_tolerance / 100) * pair.old.proved_radius
     return (
         blames_load(pair)
-        and hoped_radius(pair, nearest) >= least
-        and (hoped_certificate(pair, nearest) or not old.certified)
+        and hoped_radius(pair, after) >= least
+        and (hoped_certificate(pair, after) or not pair.old.certified)
     )
 
 
@@ -130,11 +126,7 @@ def _gain(pair: Pair, policy: Policy) -> Change | None:
         return None
     if falsifies(new) and not falsifies(old):
         return Change.NEW_COUNTEREXAMPLE
-    return Change.NEARER_WITNESS if _upper(new) < kept * _upper(old) else None
-
-
-def _upper(row: Row) -> float:
-    return math.inf if row.radius_upper is None else row.radius_upper
+    return Change.NEARER_WITNESS if upper_bound(new) < kept * upper_bound(old) else None
 
 
 def _explained(pair: Pair) -> str:
@@ -178,5 +170,5 @@ def _transition(old: Row | None, new: Row) -> str:
 
 def _answer(row: Row) -> str:
     if row.verdict is Verdict.BOUNDED:
-        return f"[{row.radius_lower or 0:.5g}, {_upper(row):.5g}]"
+        return f"[{row.radius_lower or 0:.5g}, {upper_bound(row):.5g}]"
     return row.verdict.value

@@ -34,13 +34,13 @@ def drop_gates(pairs: Sequence[Pair], peers: Peers, policy: Policy) -> Iterator[
             after = [float(any(new.classified for _, new in each)) for each in inputs]
             yield _drop(benchmark, "", "clean accuracy", before, after, after, policy)
         value: Callable[[Row], float] = attrgetter("certified")
-        hope: Callable[[Pair, float], float] = hoped_certificate
+        hope: Callable[[Pair, Peers], float] = hoped_certificate
         measure = "certified accuracy" if shared[0].new.labelled else "certified share"
         if shared[0].new.radius_norm:
             value, hope, measure = attrgetter("proved_radius"), hoped_radius, "mean radius"
         for verifier, own in grouped(shared, lambda pair: pair.new.verifier).items():
             before, after = [value(old) for old, _ in own], [value(new) for _, new in own]
-            hoped = [hope(pair, peers.nearest(pair.new)) for pair in own]
+            hoped = [hope(pair, peers) for pair in own]
             if any(before) or any(after):  # an attack certifies nothing
                 yield _drop(benchmark, verifier, measure, before, after, hoped, policy)
 
@@ -53,7 +53,7 @@ def floor_gates(
     policy: Policy,
 ) -> Iterator[Gate]:
     """A floor is about the network, so any verifier's certificate counts."""
-    unlucky = {pair.new.key for pair in pairs if hoped_certificate(pair, peers.nearest(pair.new))}
+    unlucky = {pair.new.key for pair in pairs if hoped_certificate(pair, peers)}
     if policy.min_certified is not None:
         yield from _floors(
             "certified accuracy",

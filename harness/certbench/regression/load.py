@@ -9,6 +9,7 @@ import math
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.regression.pairing import Pair
+from certbench.regression.peers import Peers
 
 _CLOSE_TO_LIMIT = 0.5  # a busy machine easily takes twice as long
 _AT_LIMIT = 0.9  # some tools stop a little early, and say `unknown`
@@ -38,17 +39,18 @@ def blames_load(pair: Pair) -> bool:
     return after <= _PROCESSOR_NOISE * before
 
 
-def hoped_certificate(pair: Pair, nearest: float) -> bool:
-    """Whether an idle machine might have certified it. `nearest` is finite if it is falsified."""
-    return pair.new.certified or (pair.old.certified and nearest == math.inf and blames_load(pair))
+def hoped_certificate(pair: Pair, peers: Peers) -> bool:
+    """Whether an idle machine might have certified it, which any peer's witness rules out."""
+    old, new = pair
+    return new.certified or (old.certified and peers.nearest(new) == math.inf and blames_load(pair))
 
 
-def hoped_radius(pair: Pair, nearest: float) -> float:
+def hoped_radius(pair: Pair, peers: Peers) -> float:
     """The most that an idle machine might have proved, given the nearest witness's distance."""
     old, new = pair
     if not blames_load(pair):
         return new.proved_radius
-    hoped = min(old.proved_radius, nearest)
+    hoped = min(old.proved_radius, peers.nearest(new))
     if new.proved_radius and (spent := _processor_time(new)):
         # A search gains ever more slowly, so at best in proportion to its time.
         hoped = min(hoped, new.proved_radius * _PROCESSOR_NOISE * _processor_time(old) / spent)

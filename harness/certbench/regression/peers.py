@@ -26,9 +26,13 @@ def falsifies(row: Row) -> bool:
     return (row.verdict is Verdict.SAT and not row.wrong) or row.radius_upper is not None
 
 
+def upper_bound(row: Row) -> float:
+    return math.inf if row.radius_upper is None else row.radius_upper
+
+
 def _distance(row: Row) -> float:
     if row.verdict is Verdict.MISCLASSIFIED:
         return 0.0
     if row.radius_norm:
-        return math.inf if row.radius_upper is None else row.radius_upper
+        return upper_bound(row)
     return 0.0 if falsifies(row) or row.replays else math.inf  # even a late witness shows it
