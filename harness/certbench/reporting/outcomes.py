@@ -1,16 +1,10 @@
 """How a row counts where no competition's rules apply."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
-
-Solves = Callable[[Row], bool]
-
-
-def stands(row: Row) -> bool:
-    return row.solved
 
 
 def rounded_away(row: Row) -> bool:

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,11 @@ from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, read_text
 from certbench.formats.vnncomp.instances_csv import parse_network_cell
 from certbench.garbage_collection import collector_paused
-from certbench.problem.row import Key, Row, Setup
+from certbench.problem.row import Key, Row
 from certbench.reporting.exports.writing import FORMAT
 from certbench.store.database import ROW
 from certbench.store.reading import Results, read_run
 
-_ROW_FIELDS = frozenset(field.name for field in fields(Row))
-_SETUP_FIELDS = tuple(field.name for field in fields(Setup))
 _AMOUNTS = ("seconds", "timeout", "radius_lower", "radius_upper", "epsilon")
 
 
@@ -75,14 +72,15 @@ def _parse(line: str) -> dict[str, Any]:
 
 
 def _row(given: Mapping[str, Any]) -> Row:
-    values = {name: value for name, value in given.items() if name in _ROW_FIELDS}
+    """The record is flat. The row and each of its parts take the fields that they know."""
+    values = dict(given)
     values |= {"statistics": _under("statistics.", given), "other_terms": _under("terms.", given)}
     if isinstance(networks := given.get("networks"), str):
         values["networks"] = parse_network_cell(networks)
     if "transform" in given:
         values["geometry"] = {**given, "parameters": {}}
     if given.get("settings_digest"):
-        values["setup"] = {name: given[name] for name in _SETUP_FIELDS if name in given}
+        values["setup"] = given
     if "witness_valid" in given:
         values["replay"] = _under("witness_", given)
     try:

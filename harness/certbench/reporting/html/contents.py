@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from certbench.formats.vnncomp.rules import Rules
 from certbench.problem.row import Place
@@ -18,18 +17,12 @@ from certbench.reporting.tables.leaderboard import build_leaderboard
 from certbench.reporting.tables.notes import labelled_notes
 from certbench.reporting.tables.portfolio import Portfolio, build_portfolio
 from certbench.reporting.tables.scoreboard import build_scoreboard
-from certbench.reporting.tables.sheets import Column, Sheet, lay_out
+from certbench.reporting.tables.sheets import Column, Table, lay_out
 from certbench.store.merging import Part, merge_parts
 from certbench.store.reading import Results
 from certbench.text import duration, grouped
 
 _IN_GALLERY = 6  # of each kind of picture
-
-
-class Standings(NamedTuple):
-    title: str
-    columns: Sequence[Column]
-    asked: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Contents:
     rules: str | None
     warnings: Sequence[str]
     notes: Sequence[str]
-    standings: Sequence[Standings]  # the overall ones first
+    standings: Sequence[tuple[Table, Sequence[str]]]  # totals first, each with what was asked
     cacti: Sequence[tuple[Plot, Sequence[Column]]]  # each with the virtual best's table
     scatters: Sequence[Scatter]
     accuracies: Sequence[Plot]
@@ -81,17 +74,15 @@ def gather(
         board, sheet = build_leaderboard(replace(results, rows=radii)), lay_out(scores)
         tracks = [track for track in scores.tracks if track.totals]
         sums = {f"Total ({track.name})": list(track.benchmarks) for track in tracks}
-        standings = _standings(sheet)
-        split = len(standings) - len(tracks)
-        standings = [*standings[split:], *standings[:split], *_standings(lay_out(board))]
+        sheets = [sheet, lay_out(board)]
         notes = [*sheet.notes, *labelled_notes(judgement.counted)]
         ranked = [name for track in tracks for name in track.totals]
     else:
         judgement, board = judge_by_witnesses(results.rows), build_leaderboard(results)
         sheet, sums = lay_out(board), {"Overall": list(board.benchmarks)}
-        standings, notes, ranked = _standings(sheet), list(sheet.notes), list(board.overall)
-        if (count := len(board.benchmarks)) > 1:
-            standings.insert(0, standings.pop(count))
+        sheets, notes, ranked = [sheet], list(sheet.notes), list(board.overall)
+    standings = [(table, one.asked(table)) for one in sheets for table in one.tables]
+    standings.sort(key=lambda entry: not entry[0].is_total)
     counted = judgement.counted
     groups = (
         *(ranked, *board.radii.values(), (row.verifier for row in counted)),
@@ -112,14 +103,10 @@ def gather(
             (cactus(name, title, portfolio, verifiers), _contributions(portfolio, timed))
             for name, title, portfolio in _portfolios(judgement, sums)
         ],
-        scatters(counted, verifiers, judgement.solves),
+        scatters(counted, verifiers, judgement.solved),
         list(accuracy_plots(replace(results, rows=counted), verifiers)),
         [(history_plot(trend, verifiers), trend.columns()) for trend in trends],
     )
-
-
-def _standings(sheet: Sheet) -> list[Standings]:
-    return [Standings(title, columns, sheet.asked(title)) for title, columns in sheet.tables]
 
 
 def _portfolios(
@@ -132,9 +119,9 @@ def _portfolios(
         for at, (title, members) in enumerate(sums.items()):
             rows = [row for name in members for row in benchmarks[name]]
             name = f"cactus-total-{at + 1}" if at else "cactus"
-            yield name, title, build_portfolio(rows, judgement.solves)
+            yield name, title, build_portfolio(rows, judgement.solved)
     for name, rows in benchmarks.items():
-        yield f"cactus-{name}", name, build_portfolio(rows, judgement.solves)
+        yield f"cactus-{name}", name, build_portfolio(rows, judgement.solved)
 
 
 def _contributions(portfolio: Portfolio, timed: bool) -> list[Column]:

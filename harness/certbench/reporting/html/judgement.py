@@ -19,9 +19,6 @@ class Judgement:
     conflicts: Mapping[Place, Sequence[Row]]
     rejected: int  # `sat` claims without a witness, where no rules decide what those are worth
 
-    def solves(self, row: Row) -> bool:
-        return row.key in self.solved
-
 
 def judge_by_witnesses(rows: Sequence[Row]) -> Judgement:
     disputes = conflicts(rows)
@@ -46,7 +43,7 @@ def judge_by_rules(rows: Sequence[Row], scoring: Scoring, rules: Rules) -> Judge
 
 
 def _alone(rows: Sequence[Row], solved: frozenset[Key]) -> dict[Key, str]:
-    alone = build_portfolio(rows, lambda row: row.key in solved).alone
+    alone = build_portfolio(rows, solved).alone
     return {row.key: "alone" for own in alone.values() for row in own}
 
 

@@ -1,12 +1,12 @@
 """Cactus plots, certified accuracy against radius, and history."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.history import Trend
-from certbench.reporting.plots.style import Plot, line_chart
+from certbench.reporting.plots.style import Line, Lines, Plot, line_chart
 from certbench.reporting.tables.portfolio import Portfolio
 from certbench.store.reading import Results
 from certbench.text import grouped, printable
@@ -15,17 +15,12 @@ _SHORTEST = 1e-3  # seconds; a logarithmic axis has no place for zero
 _MOST_POINTS = 400
 _SHARE = {"scale": {"domain": [0, 1]}, "axis": {"format": "%", "tickCount": 5}}
 
-Line = list[tuple[float, float]]
-
 
 def cactus(name: str, title: str, portfolio: Portfolio, verifiers: Sequence[str]) -> Plot:
-    lines = {
-        at: _solved_within(portfolio.solved[verifier])
-        for at, verifier in enumerate(verifiers)
-        if verifier in portfolio.solved
-    }
+    solved = portfolio.solved
+    lines: Lines = {name: _solved_within(solved[name]) for name in verifiers if name in solved}
     if len(lines) > 1:
-        lines[-1] = _solved_within(portfolio.best)
+        lines[None] = _solved_within(portfolio.best)
     times = [seconds for line in lines.values() for _, seconds in line] or [1]
     axes = {
         "x": {
@@ -65,10 +60,10 @@ def accuracy_plots(results: Results, verifiers: Sequence[str]) -> Iterator[Plot]
     for benchmark, rows in grouped(radii, lambda row: row.benchmark).items():
         places = grouped(rows, lambda row: row.place)
         own = grouped(rows, lambda row: row.verifier)
-        lines = {
-            at: _share_beyond(_certified(own[verifier]), len(places))
-            for at, verifier in enumerate(verifiers)
-            if verifier in own
+        lines: Lines = {
+            name: _share_beyond(_certified(own[name]), len(places))
+            for name in verifiers
+            if name in own
         }
         uppers = [
             max(_nearest(results, row) for row in rivals)
@@ -77,7 +72,7 @@ def accuracy_plots(results: Results, verifiers: Sequence[str]) -> Iterator[Plot]
         ]
         if finite := [upper for upper in uppers if upper < math.inf]:
             edge = max(*finite, *_certified(rows), 0)
-            lines[-1] = _share_unrefuted(finite, len(uppers), edge, len(places))
+            lines[None] = _share_unrefuted(finite, len(uppers), edge, len(places))
         axes = {
             "x": {"title": f"{printable(rows[0].radius_norm)} radius", "axis": {"tickCount": 6}},
             "y": {"title": f"certified accuracy, of {len(places):,} inputs", **_SHARE},
@@ -113,8 +108,8 @@ def _share_unrefuted(distances: Sequence[float], classified: int, edge: float, t
 
 
 def history_plot(trend: Trend, verifiers: Sequence[str]) -> Plot:
-    lines: Mapping[int, Line] = {
-        verifiers.index(verifier): [
+    lines: Lines = {
+        verifier: [
             (at, value)
             for at, export in enumerate(trend.exports)
             if export in own and (value := own[export].value) is not None

@@ -1,12 +1,11 @@
 """One verifier against another. The parameters `first` and `second` say which."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from certbench.problem.row import Row
+from certbench.problem.row import Key, Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.outcomes import Solves, stands
 from certbench.reporting.plots.curves import plotted_seconds
 from certbench.reporting.plots.style import INK, Plot, Spec, chart
 from certbench.text import grouped, printable
@@ -32,10 +31,10 @@ class Scatter:
 
 
 def scatters(
-    rows: Sequence[Row], verifiers: Sequence[str], solves: Solves = stands
+    rows: Sequence[Row], verifiers: Sequence[str], solved: Container[Key]
 ) -> list[Scatter]:
     def seconds(row: Row) -> float | None:
-        return plotted_seconds(row) if solves(row) else None
+        return plotted_seconds(row) if row.key in solved else None
 
     def radius(row: Row) -> float | None:
         return row.proved_radius or None

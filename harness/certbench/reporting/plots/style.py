@@ -11,6 +11,8 @@ from typing import Any
 from certbench.text import printable
 
 Spec = dict[str, Any]
+Line = list[tuple[float, float]]
+Lines = dict[str | None, Line]  # by verifier; None is for a line to compare them with
 
 VEGA_LITE = "6.4"
 INK = "#1c2430"
@@ -65,18 +67,18 @@ def chart(title: str, layers: Sequence[Spec], values: Mapping[str, object], **si
 def line_chart(
     title: str,
     verifiers: Sequence[str],
-    lines: Mapping[int, Sequence[tuple[float, float]]],
+    lines: Lines,
     axes: Spec,
     mark: Spec,
     reference: str = "",
     **values: object,
 ) -> Spec:
-    """Lines by position among `verifiers`, which fixes their colours. −1 is the `reference`."""
+    """A place in `verifiers` fixes a line's colour. `reference` names the line of no verifier."""
     colours = [*islice(cycle(_COLOURS), len(verifiers)), INK]
     dashes = [_DASHES[at // len(_COLOURS) % len(_DASHES)] for at in range(len(verifiers))]
     dashes.append([6, 4])
     names = [*map(printable, verifiers), reference]
-    shown = [at % len(names) for at in lines]
+    shown = [[*verifiers, None].index(name) for name in lines]
     legend = {"labelExpr": "names[datum.value]", "symbolType": "stroke", "symbolStrokeWidth": 2.5}
 
     def by_line(styles: Sequence[object]) -> Spec:

@@ -53,7 +53,7 @@ def write_latex(board: Board, to: TextIO) -> None:
     floats = (
         block
         for table in sheet.tables
-        for block in _floats(table, [*sheet.warnings, *sheet.caption(table[0])])
+        for block in _floats(table, [*sheet.warnings, *sheet.caption(table)])
     )
     for place, block in enumerate(floats):
         if place and not place % _FLOATS_AT_ONCE:
@@ -80,7 +80,7 @@ def _spelt(character: str) -> str:
 
 def _floats(table: Table, remarks: Sequence[str]) -> Iterator[str]:
     """A table too wide for the page goes on below, and one too long in another float."""
-    title, (names, *columns) = table
+    names, *columns = table.columns
     parts = []
     while columns:
         shown, columns = take_fitting(names, columns, _WIDTH, gap=2)
@@ -93,7 +93,7 @@ def _floats(table: Table, remarks: Sequence[str]) -> Iterator[str]:
         yield "\n".join(
             [
                 r"\begin{table}[htbp]",
-                rf"\caption{{{latex(title)}{', continued' if start > 1 else ''}}}",
+                rf"\caption{{{latex(table.title)}{', continued' if start > 1 else ''}}}",
                 r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
                 "\n\\par\\medskip\n".join(tabulars),
                 *below,

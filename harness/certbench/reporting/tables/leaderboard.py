@@ -55,22 +55,6 @@ class Standing:
             "attacked": Rate(self.labelled_falsified, self.labelled),
         }
 
-    @property
-    def certification_rate(self) -> float | None:
-        return self.rates["certification_rate"].share
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.rates["accuracy"].share
-
-    @property
-    def certified_accuracy(self) -> float | None:
-        return self.rates["certified_accuracy"].share
-
-    @property
-    def attacked(self) -> float | None:
-        return self.rates["attacked"].share
-
     def mean(self, statistic: str) -> float | None:
         values = [value for name, value in self.readings if name == statistic]
         return mean(values) if values else None

@@ -1,11 +1,10 @@
 """Verifiers instance by instance: conflicts, the virtual best, and what only one solves."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from certbench.problem.row import Place, Row
+from certbench.problem.row import Key, Place, Row
 from certbench.problem.verdict import Verdict
-from certbench.reporting.outcomes import Solves, stands
 from certbench.text import grouped
 
 
@@ -17,13 +16,13 @@ class Portfolio:
     best: Sequence[Row]  # the virtual best verifier: the fastest solution to each instance
 
 
-def build_portfolio(rows: Sequence[Row], solves: Solves = stands) -> Portfolio:
+def build_portfolio(rows: Sequence[Row], solved_keys: Container[Key]) -> Portfolio:
     solved: dict[str, list[Row]] = {row.verifier: [] for row in rows}
     alone: dict[str, list[Row]] = {name: [] for name in solved}
     best = []
     places = grouped(rows, lambda row: row.place)
     for rivals in places.values():
-        solutions = [row for row in rivals if solves(row)]
+        solutions = [row for row in rivals if row.key in solved_keys]
         for row in solutions:
             solved[row.verifier].append(row)
         if solutions:

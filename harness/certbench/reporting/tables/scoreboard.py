@@ -7,7 +7,6 @@ from certbench.formats.vnncomp.rules import Rules
 from certbench.garbage_collection import collector_paused
 from certbench.judging.grading import believed, ruled_strict
 from certbench.judging.scoring import Scoring, Track, score
-from certbench.problem.row import Row
 from certbench.problem.verdict import Verdict
 from certbench.reporting.outcomes import rounded_away
 from certbench.reporting.tables.notes import common_notes
@@ -26,10 +25,6 @@ class Scoreboard:
     @property
     def tracks(self) -> Sequence[Track]:
         return self.scoring.tracks
-
-    @property
-    def penalised(self) -> Sequence[Row]:
-        return self.scoring.penalised
 
 
 @collector_paused()

@@ -1,25 +1,31 @@
 """Lays out counts or scores as tables for people and as records for programs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
-from certbench.judging.scoring import Score, Scores
-from certbench.reporting.exports.writing import record
+from certbench.judging.scoring import Score, Scores, Track
 from certbench.reporting.questions import FIELDS, Question, questions_of, stated
 from certbench.reporting.tables.leaderboard import AVERAGED, Leaderboard, Ranking, Standing
-from certbench.reporting.tables.radii import RadiusRanking, RadiusStanding
+from certbench.reporting.tables.radii import RadiusStanding
 from certbench.reporting.tables.rates import LEGEND, Rate
 from certbench.reporting.tables.scoreboard import Scoreboard
 from certbench.text import duration, percent
 
 Board = Leaderboard | Scoreboard
 Column = Sequence[str]  # its heading, then its cells
-Table = tuple[str, Sequence[Column]]  # a title, and columns with the names first
 Record = dict[str, object]
-_Own = TypeVar("_Own")
+Cells = Mapping[str, Callable[[Any], object]]  # by heading, a cell of a standing or a score
+
+
+class Table(NamedTuple):
+    title: str
+    columns: Sequence[Column]  # the names first
+    benchmarks: Sequence[str] = ()  # those that its figures are about
+    is_total: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,71 +35,49 @@ class Sheet:
     fields: Sequence[str]
     records: Sequence[Record]
     questions: Mapping[str, Question]  # by benchmark
-    covered: Mapping[str, Sequence[str]]  # the benchmarks of each table, by its title
     warnings: Sequence[str] = ()
-    extras: Callable[[], Record] = dict  # what only JSON has room for
 
-    def asked(self, title: str) -> list[str]:
+    def asked(self, table: Table) -> list[str]:
         """What the figures in a table are about."""
-        count = len(names := self.covered[title])
-        lines = stated({name: self.questions[name] for name in names})
+        count = len(table.benchmarks)
+        lines = stated({name: self.questions[name] for name in table.benchmarks})
         # After a long list, the meaning of a certificate would be out of sight.
         return lines if count == 1 else [*lines[count:], *lines[:count]]
 
-    def caption(self, title: str) -> list[str]:
+    def caption(self, table: Table) -> list[str]:
         """The same, but for a sum of several benchmarks, whose own tables say it."""
-        return self.asked(title) if len(self.covered[title]) == 1 else []
+        return self.asked(table) if len(table.benchmarks) == 1 else []
 
 
-COUNTS: Mapping[str, Callable[[Standing], object]] = {
+_OUTCOMES = ("unknown", "timeouts", "errors", "wrong")
+_COUNTS = ("total", "certified", "falsified", *_OUTCOMES, "rate", "time")
+_ACCURACIES = ("misclassified", "accuracy", "attacked", "certified accuracy")
+_BOUNDS = ("mean lower", "mean upper", "lower/best upper", "ε at 50%")
+_RADIUS_COUNTS = ("time", "total", "bounded", *_OUTCOMES, "misclassified", "witnesses")
+_SCORES = ("verified", "falsified", "fastest", "penalties", "solved", "points", "score")
+# Any other heading is the name of a field, which is shown as it is.
+CELLS: Cells = {
     "total": lambda own: own.instances,
-    "certified": lambda own: own.certified,
-    "falsified": lambda own: own.falsified,
     "unknown": lambda own: _unknown(own),
-    "timeouts": lambda own: own.timeouts,
-    "errors": lambda own: own.errors,
-    "wrong": lambda own: own.wrong,
-    "rate": lambda own: own.rates["certification_rate"],
     "time": lambda own: duration(own.seconds).replace(" ", ""),
-}
-_ACCURACIES: Mapping[str, Callable[[Standing], object]] = {
-    "misclassified": lambda own: own.misclassified,
+    "rate": lambda own: own.rates["certification_rate"],
     "accuracy": lambda own: own.rates["accuracy"],
     "attacked": lambda own: own.rates["attacked"],
     "certified accuracy": lambda own: own.rates["certified_accuracy"],
-}
-_RADII: Mapping[str, Callable[[RadiusStanding], object]] = {
-    "mean lower": lambda own: _figure(own.mean_lower, 4),
-    "mean upper": lambda own: _figure(own.mean_upper, 4),
+    "mean lower": lambda own: _figure(own.mean_lower, ".4g"),
+    "mean upper": lambda own: _figure(own.mean_upper, ".4g"),
     "lower/best upper": lambda own: percent(own.lower_over_best_upper),
-    "ε at 50%": lambda own: _figure(own.half_certified_epsilon, 4),
-    "time": lambda own: duration(own.seconds).replace(" ", ""),
-    "total": lambda own: own.instances,
-    "bounded": lambda own: own.bounded,
-    "unknown": lambda own: _unknown(own),
-    "timeouts": lambda own: own.timeouts,
-    "errors": lambda own: own.errors,
-    "wrong": lambda own: own.wrong,
-    "misclassified": lambda own: own.misclassified,
-    "witnesses": lambda own: own.witnesses,
-}
-_SCORES: Mapping[str, Callable[[Score], object]] = {
-    "verified": lambda own: own.verified,
-    "falsified": lambda own: own.falsified,
-    "fastest": lambda own: own.fastest,
-    "penalties": lambda own: own.penalties,
+    "ε at 50%": lambda own: _figure(own.half_certified_epsilon, ".4g"),
+    "median difference": lambda own: _figure(own.median_relative_difference, "+.1%"),
     "solved": lambda own: _solved(own),
     "points": lambda own: f"{own.points:.12g}",
     "score": lambda own: f"{own.percent:.1f}",
 }
 
 
-def _unknown(own: Standing | RadiusStanding) -> object:
-    return (
-        f"{own.unknown} ({own.rounding_conflicts} rounding)"
-        if own.rounding_conflicts
-        else own.unknown
-    )
+def _unknown(own: Standing | RadiusStanding) -> str:
+    among = f" ({own.rounding_conflicts} rounding)" if own.rounding_conflicts else ""
+    return f"{own.unknown}{among}"
 
 
 def lay_out(board: Board) -> Sheet:
@@ -108,12 +92,13 @@ def lay_out(board: Board) -> Sheet:
 
 
 def columns_of(
-    ranking: Mapping[str, _Own], cells: Mapping[str, Callable[[_Own], object]]
+    ranking: Mapping[str, object], headings: Iterable[str], cells: Cells = CELLS
 ) -> list[Column]:
-    return [
-        ["verifier", *ranking],
-        *([name, *(str(cell(own)) for own in ranking.values())] for name, cell in cells.items()),
-    ]
+    columns: list[Column] = [["verifier", *ranking]]
+    for heading in headings:
+        cell = cells.get(heading, attrgetter(heading))
+        columns.append([heading, *(str(cell(own)) for own in ranking.values())])
+    return columns
 
 
 def take_fitting(
@@ -132,17 +117,22 @@ def rankings(board: Leaderboard) -> list[tuple[str, Ranking]]:
     return [*board.benchmarks.items(), *overall]
 
 
-def radius_tables(board: Leaderboard) -> list[Table]:
-    tables: list[Table] = []
+def radius_tables(board: Leaderboard) -> Iterator[Table]:
     for benchmark, radii in board.radii.items():
         first = next(iter(radii.values()))
-        against = "" if first.relative_to is None else f", relative to {first.relative_to}"
-        tables.append((f"{benchmark} ({first.norm} radius{against})", _radius_columns(radii)))
-    return tables
+        title, headings = f"{first.norm} radius", [*_BOUNDS]
+        if first.relative_to is not None:
+            title += f", relative to {first.relative_to}"
+            headings.append("median difference")
+        columns = columns_of(radii, [*headings, *_RADIUS_COUNTS])
+        yield Table(f"{benchmark} ({title})", columns, [benchmark])
 
 
 def _counts(board: Leaderboard) -> Sheet:
-    tables = [(name, _count_columns(ranking)) for name, ranking in rankings(board)]
+    tables = [Table(name, _count_columns(own), [name]) for name, own in board.benchmarks.items()]
+    if len(tables) > 1:
+        overall = _count_columns(board.overall)
+        tables.append(Table("Overall", overall, list(board.benchmarks), is_total=True))
     records = [
         _count_record(benchmark, verifier, standing)
         for benchmark, ranking in (*board.benchmarks.items(), (None, board.overall))
@@ -155,26 +145,13 @@ def _counts(board: Leaderboard) -> Sheet:
         ]
         fields |= records[-1]
     notes = [*board.notes, LEGEND] if tables else board.notes
-    radii_tables = radius_tables(board)
-    covered = {"Overall": list(board.benchmarks), **{name: [name] for name in board.benchmarks}}
-    covered |= {title: [name] for (title, _), name in zip(radii_tables, board.radii, strict=True)}
     questions = questions_of(board.results.rows)
-    return Sheet([*tables, *radii_tables], notes, list(fields), records, questions, covered)
-
-
-def _radius_columns(ranking: RadiusRanking) -> list[Column]:
-    standings = ranking.values()
-    columns = columns_of(ranking, _RADII)
-    if next(iter(standings)).relative_to is not None:
-        differences = (own.median_relative_difference for own in standings)
-        cells = ("-" if share is None else f"{share:+.1%}" for share in differences)
-        columns.insert(list(_RADII).index("time") + 1, ["median difference", *cells])
-    return columns
+    return Sheet([*tables, *radius_tables(board)], notes, list(fields), records, questions)
 
 
 def _count_columns(ranking: Ranking) -> list[Column]:
     labelled = any(standing.labelled for standing in ranking.values())
-    shown = {**COUNTS, **_ACCURACIES} if labelled else COUNTS
+    shown = (*_COUNTS, *_ACCURACIES) if labelled else _COUNTS
     return [*columns_of(ranking, shown), *mean_columns(ranking)]
 
 
@@ -186,8 +163,8 @@ def mean_columns(ranking: Ranking) -> Iterator[Column]:
             yield [name.replace("_", " "), *map(shown, means)]
 
 
-def _figure(mean: float | None, digits: int = 3) -> str:
-    return "-" if mean is None else f"{mean:.{digits}g}"
+def _figure(value: float | None, form: str = ".3g") -> str:
+    return "-" if value is None else format(value, form)
 
 
 def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> Record:
@@ -202,46 +179,42 @@ def _count_record(benchmark: str | None, verifier: str, standing: Standing) -> R
 
 
 def _scores(board: Scoreboard) -> Sheet:
-    parts = list(_score_tables(board))
+    parts: list[tuple[Track, str | None, Scores]] = [
+        (track, *table) for track in board.tracks for table in track.benchmarks.items()
+    ]
+    parts += [(track, None, track.totals) for track in board.tracks if track.totals]
     bonus = any(own.fastest for _, _, scores in parts for own in scores.values())
-    shown = {name: cell for name, cell in _SCORES.items() if bonus or name != "fastest"}
-    tables, records, covered = [], [], {}
-    members = {track.name: list(track.benchmarks) for track in board.tracks}
+    shown = [heading for heading in _SCORES if bonus or heading != "fastest"]
+    tables, records = [], []
     for track, benchmark, scores in parts:
         # Equal results share a rank.
         merits = [round(own.points if benchmark else own.percent, 9) for own in scores.values()]
         ranks = [merits.index(merit) + 1 for merit in merits]
         columns = columns_of(scores, shown)
         columns.insert(1, ["rank", *map(str, ranks)])
-        title = f"{benchmark} ({track})" if benchmark else f"Total ({track}) under {board.rules}"
-        tables.append((title, columns))
-        covered[title] = [benchmark] if benchmark else members[track]
+        if benchmark:
+            tables.append(Table(f"{benchmark} ({track.name})", columns, [benchmark]))
+        else:
+            title = f"Total ({track.name}) under {board.rules}"
+            tables.append(Table(title, columns, list(track.benchmarks), is_total=True))
         records += [
-            _score_record(track, benchmark, rank, *entry)
+            _score_record(track.name, benchmark, rank, *entry)
             for rank, entry in zip(ranks, scores.items(), strict=True)
         ]
     notes = [note for note in board.notes if note not in board.warnings]
-    scored = {name for names in members.values() for name in names}
+    scored = {name for track in board.tracks for name in track.benchmarks}
     return Sheet(
         tables,
         [*notes, LEGEND] if tables else notes,
         list(_score_record("", None, 0, "", Score())),
         records,
         questions_of(row for row in board.results.rows if row.benchmark in scored),
-        covered,
         board.warnings,
-        lambda: {"rules": board.rules, "penalised": [record(row) for row in board.penalised]},
     )
 
 
 def _solved(own: Score) -> Rate:
     return Rate(own.verified + own.falsified, own.instances)
-
-
-def _score_tables(board: Scoreboard) -> Iterator[tuple[str, str | None, Scores]]:
-    for track in board.tracks:
-        yield from ((track.name, *table) for table in track.benchmarks.items())
-    yield from ((track.name, None, track.totals) for track in board.tracks if track.totals)
 
 
 def _score_record(track: str, benchmark: str | None, rank: int, tool: str, own: Score) -> Record:

@@ -3,17 +3,18 @@
 import math
 import shutil
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from rich.cells import cell_len
 
 from certbench.reporting.questions import stated
-from certbench.reporting.tables.leaderboard import Leaderboard, Ranking, Standing
+from certbench.reporting.tables.leaderboard import Leaderboard, Ranking
 from certbench.reporting.tables.rates import Rate
 from certbench.reporting.tables.sheets import (
-    COUNTS,
+    CELLS,
     Board,
+    Cells,
     Column,
     Table,
     columns_of,
@@ -35,9 +36,9 @@ _SHORTER = {
 def write_table(board: Board, to: TextIO) -> None:
     width, sheet = shutil.get_terminal_size().columns, lay_out(board)
     if isinstance(board, Leaderboard):
-        kinds = [[_brief(*entry) for entry in rankings(board)], radius_tables(board)]
+        kinds = [[_brief(*entry) for entry in rankings(board)], [*radius_tables(board)]]
     else:
-        kinds = [[(title, [*map(_bare, columns)]) for title, columns in sheet.tables]]
+        kinds = [[Table(one.title, [*map(_bare, one.columns)]) for one in sheet.tables]]
     wrapper = textwrap.TextWrapper(
         width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
     )
@@ -73,42 +74,42 @@ def _span(rate: Rate) -> str:
     return f"{math.floor(100 * low)}-{math.ceil(100 * high)}"
 
 
-_BRIEF: Mapping[str, Callable[[Standing], object]] = {
+_HEADINGS = ("certified", "rate", "95% CI", *_HIDDEN_IF_ZERO[:-1], "time")
+_BRIEF: Cells = {
+    **CELLS,
     "certified": lambda own: "{0.count}/{0.total}".format(own.rates["certification_rate"]),
-    "rate": lambda own: percent(own.certification_rate),
+    "rate": lambda own: percent(own.rates["certification_rate"].share),
     "95% CI": lambda own: _span(own.rates["certification_rate"]),
-    **{name: COUNTS[name] for name in (*_HIDDEN_IF_ZERO[:-1], "time")},
-}
-_LABELLED: Mapping[str, Callable[[Standing], object]] = {
-    "attacked": lambda own: percent(own.attacked),
-    "certified accuracy": lambda own: percent(own.certified_accuracy),
+    "accuracy": lambda own: percent(own.rates["accuracy"].share),
+    "attacked": lambda own: percent(own.rates["attacked"].share),
+    "certified accuracy": lambda own: percent(own.rates["certified_accuracy"].share),
 }
 
 
 def _brief(name: str, ranking: Ranking) -> Table:
     """What is the same for every verifier goes after the benchmark's name."""
-    shown, facts = dict(_BRIEF), []
+    shown, facts = list(_HEADINGS), []
     totals = {own.instances for own in ranking.values()}
     accuracies = {own.rates["accuracy"] for own in ranking.values()}
     if len(totals) == 1:
         facts.append(counted(totals.pop(), "instance"))
     else:
-        shown["total"] = COUNTS["total"]
+        shown.append("total")
     if any(accuracy.total for accuracy in accuracies):
-        shown |= _LABELLED
+        shown += ["attacked", "certified accuracy"]
         if len(accuracies) == 1:
             facts.append(f"accuracy {accuracies.pop()}")
         else:
-            shown["accuracy"] = lambda own: percent(own.accuracy)
+            shown.append("accuracy")
     title = f"{name}: {', '.join(facts)}" if facts else name
-    return title, [*columns_of(ranking, shown), *mean_columns(ranking)]
+    return Table(title, [*columns_of(ranking, shown, _BRIEF), *mean_columns(ranking)])
 
 
 def _stacked(tables: Sequence[Table], width: int) -> Iterator[str]:
     """Columns that do not fit go on below, beside the names again. Nothing is ever cut."""
-    titles = [printable(title) for title, (names, *_) in tables for _ in names[1:]]
-    verifiers = [printable(name) for _, (names, *_) in tables for name in names[1:]]
-    firsts = [not place for _, (names, *_) in tables for place in range(len(names) - 1)]
+    titles = [printable(table.title) for table in tables for _ in table.columns[0][1:]]
+    verifiers = [printable(name) for table in tables for name in table.columns[0][1:]]
+    firsts = [not place for table in tables for place in range(len(table.columns[0]) - 1)]
     columns = list(_joined(tables))
 
     names = ["", "verifier", *(f"  {name}" for name in verifiers)]
@@ -135,7 +136,7 @@ def _stacked(tables: Sequence[Table], width: int) -> Iterator[str]:
 
 def _joined(tables: Sequence[Table]) -> Iterator[Column]:
     """Each column through all the tables, under a heading of two lines."""
-    parts = [{heading: cells for heading, *cells in columns} for _, columns in tables]
+    parts = [{heading: cells for heading, *cells in table.columns} for table in tables]
     widest_first = sorted(parts, key=len, reverse=True)
     for heading in list(dict.fromkeys(name for part in widest_first for name in part))[1:]:
         cells = [c for part in parts for c in part.get(heading, ["-"] * len(part["verifier"]))]

@@ -7,6 +7,7 @@ from typing import TextIO
 from certbench.reporting.exports.writing import FORMAT, record, refutation_fields
 from certbench.reporting.outcomes import rounded_away
 from certbench.reporting.tables.latex import write_latex
+from certbench.reporting.tables.scoreboard import Scoreboard
 from certbench.reporting.tables.sheets import Board, lay_out
 from certbench.reporting.tables.terminal import write_table
 from certbench.text import markdown, markdown_list, markdown_row, write_csv
@@ -15,12 +16,13 @@ from certbench.text import markdown, markdown_list, markdown_row, write_csv
 def write_markdown(board: Board, to: TextIO) -> None:
     sheet = lay_out(board)
     blocks = [f"**{markdown(warning)}**" for warning in sheet.warnings]
-    for title, (names, *columns) in sheet.tables:
+    for table in sheet.tables:
+        names, *columns = table.columns
         heading, *body = zip(map(markdown, names), *columns, strict=True)
         rule = [":--", *["--:"] * (len(heading) - 1)]
-        table = "\n".join(map(markdown_row, (heading, rule, *body)))
-        blocks += [f"### {markdown(title)}", table]
-        if caption := sheet.caption(title):
+        lines = map(markdown_row, (heading, rule, *body))
+        blocks += [f"### {markdown(table.title)}", "\n".join(lines)]
+        if caption := sheet.caption(table):
             blocks.append(f"On {markdown(' '.join(caption))}")
     if sheet.notes:
         blocks.append(markdown_list(sheet.notes))
@@ -36,21 +38,21 @@ def write_standings_csv(board: Board, to: TextIO) -> None:
 def write_json(board: Board, to: TextIO) -> None:
     sheet, results = lay_out(board), board.results
     wrong = (row for row in results.rows if row.wrong)
+    rounded = filter(rounded_away, results.rows)
+    scored = {}
+    if isinstance(board, Scoreboard):
+        scored = {"rules": board.rules, "penalised": list(map(record, board.scoring.penalised))}
     document = {
         "format": FORMAT,
         "partial": bool(results.pending),
         "pending": len(results.pending),
         "standings": sheet.records,
-        **sheet.extras(),
+        **scored,
         "wrong": [record(row) | refutation_fields(results, row) for row in wrong],
         "notes": board.notes,
         "warnings": sheet.warnings,
         "outdated": len(results.outdated),
-        "rounding_conflicts": [
-            record(row) | refutation_fields(results, row)
-            for row in results.rows
-            if rounded_away(row)
-        ],
+        "rounding_conflicts": [record(row) | refutation_fields(results, row) for row in rounded],
     }
     to.write(json.dumps(document, indent=2) + "\n")
 

@@ -5,11 +5,16 @@ import pytest
 
 from certbench.judging.conflicts import Nearest, mark_wrong
 from certbench.problem.row import Geometry, Replay, Witness
+from certbench.reporting.html.judgement import judge_by_witnesses
 from certbench.reporting.plots.curves import accuracy_plots, cactus
 from certbench.reporting.plots.ranges import range_plot
 from certbench.reporting.tables.portfolio import build_portfolio, conflicts
 from certbench.store.reading import Results
 from tests.harness.toy import make_row
+
+
+def portfolio(rows):
+    return build_portfolio(rows, judge_by_witnesses(rows).solved)
 
 
 def line(plot, number):
@@ -24,14 +29,14 @@ def test_a_cactus_leaves_out_wrong_answers_and_the_virtual_best_takes_the_fastes
         make_row(0, "b", seconds=4),
         make_row(1, "b", "sat", seconds=2),
     ]
-    plot = cactus("", "", build_portfolio(rows), ["a", "b"])
+    plot = cactus("", "", portfolio(rows), ["a", "b"])
     assert line(plot, 0) == [(0, 3), (1, 3)]
     assert line(plot, 2) == [(0, 2), (1, 3), (2, 3)]
 
 
 def test_a_thinned_cactus_never_looks_faster_and_keeps_its_count():
     rows = [make_row(index, seconds=index + 1) for index in range(1001)]
-    points = line(cactus("", "", build_portfolio(rows), ["a"]), 0)
+    points = line(cactus("", "", portfolio(rows), ["a"]), 0)
     assert len(points) < 500
     assert points[-1] == (1001, 1001)
     assert all(seconds >= upto for (_, seconds), (upto, _) in pairwise(points))

@@ -36,10 +36,12 @@ def test_denominators():
     rows += [make_row(6, "a", "error", "images"), make_row(0), make_row(1, contradicted_by="b")]
     board = build_leaderboard(Results(rows))
     labelled, toy, overall = (one["a"] for one in (*board.benchmarks.values(), board.overall))
-    assert (labelled.certification_rate, labelled.errors) == (2 / 6, 2)
-    assert (labelled.accuracy, labelled.certified_accuracy) == (5 / 7, 2 / 7)
-    assert (toy.certified, toy.wrong, toy.accuracy) == (1, 1, None)
-    assert (overall.certification_rate, overall.certified_accuracy) == (3 / 8, 2 / 7)
+    assert (labelled.rates["certification_rate"].share, labelled.errors) == (2 / 6, 2)
+    assert labelled.rates["accuracy"].share == 5 / 7
+    assert labelled.rates["certified_accuracy"].share == 2 / 7
+    assert (toy.certified, toy.wrong, toy.rates["accuracy"].share) == (1, 1, None)
+    assert overall.rates["certification_rate"].share == 3 / 8
+    assert overall.rates["certified_accuracy"].share == 2 / 7
 
 
 def test_a_wrong_verifier_ranks_last_and_is_named():
@@ -175,3 +177,11 @@ def test_expected_verdicts():
     assert (board.overall["a"].wrong, board.overall["a"].falsified) == (2, 1)
     assert "but the expected verdict is sat" in board.notes[0]
     assert "outranks" in board.notes[2]
+
+
+def test_a_benchmark_called_overall_does_not_caption_the_sum():
+    rows = [make_row(0, "a", "unsat", "Overall"), make_row(0, "a", "unsat", "other")]
+    text = io.StringIO()
+    WRITERS["markdown"](build_leaderboard(Results(rows)), text)
+    assert text.getvalue().count("### Overall") == 2
+    assert text.getvalue().count("On Overall:") == 1

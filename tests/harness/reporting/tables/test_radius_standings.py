@@ -46,7 +46,9 @@ def test_every_format_has_them(results, form):
 
 def test_radii_stay_out_of_rates_and_scores(results):
     overall = build_leaderboard(results).overall
-    assert {name: own.certification_rate for name, own in overall.items()} == {"a": 1}
+    assert {name: own.rates["certification_rate"].share for name, own in overall.items()} == {
+        "a": 1
+    }
     board = build_scoreboard(results, read_rules("vnncomp2025-zero-tol"))
     assert [name for track in board.tracks for name in track.benchmarks] == ["toy"]
-    assert not board.penalised
+    assert not board.scoring.penalised
