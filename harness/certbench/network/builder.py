@@ -227,7 +227,7 @@ class Builder:
 
     def flat(self, values: Sequence[Value]) -> Variable:
         """The values laid end to end."""
-        return self.as_variable(self.rearrange(values, _end_to_end))
+        return self.as_variable(self.rearrange(values, lambda *parts: np.concatenate(parts, None)))
 
     def finish(self, output: Variable) -> Graph:
         """The nodes that the output needs, with each scaling folded into the layer before it."""
@@ -257,10 +257,6 @@ def _matrix(fields: tuple[Floats, Floats, int], matrix: Array) -> Affine:
     order: Literal["C", "F"] = "F" if used.flags.f_contiguous else "C"
     rows, columns = np.unravel_index(np.flatnonzero(used.ravel(order)), used.shape, order)
     return primitives.Sparse(*fields, used.shape, rows, columns, as_floats(matrix[rows, columns]))
-
-
-def _end_to_end(*parts: Array) -> Array:
-    return np.concatenate([part.ravel() for part in parts])
 
 
 def is_moderate(array: Array) -> bool:

@@ -8,7 +8,7 @@ import onnx
 from certbench.errors import UnsupportedError
 from certbench.network.builder import Builder, Constant, Value, Variable
 from certbench.network.operators import OPERATORS
-from certbench.network.operators.call import Call
+from certbench.network.operators.call import Call, Rule
 from certbench.problem.network import Network
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
@@ -75,10 +75,15 @@ def append_network(
                 if logits.shape != network.outputs[0].shape:
                     raise UnsupportedError("its shape is not the one that the file declares")
                 continue
-            element_type = _element_type(node, types)
+            rule, element_type = _rule(node), _element_type(node, types)
             types |= dict.fromkeys(node.output, element_type)
-            results = _lower_node(builder, node, values, opset, element_type, narrows)
-            values |= zip(node.output, results, strict=False)
+            operands = [_look_up(values, name) if name else None for name in node.input]
+            unread = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+            outputs = sum(map(bool, node.output))
+            made = rule(Call(builder, operands, opset, element_type, unread, outputs, narrows))
+            if unread:
+                raise UnsupportedError(f"its attribute {min(unread)!r} is not understood")
+            values |= zip(node.output, made if isinstance(made, list) else [made], strict=False)
         except UnsupportedError as error:
             name = repr(node.name) if node.name else str(number)
             raise NoBoundsError(f"{node.op_type} at node {name}: {error}") from None
@@ -111,14 +116,7 @@ def _element_type(node: onnx.NodeProto, types: dict[str, int]) -> int:
     return types.get(node.input[-1 if node.op_type in ("CastLike", "Where") else 0], 0)
 
 
-def _lower_node(
-    builder: Builder,
-    node: onnx.NodeProto,
-    values: dict[str, Value],
-    opset: int,
-    element_type: int,
-    narrows: bool,
-) -> list[Value]:
+def _rule(node: onnx.NodeProto) -> Rule:
     if node.op_type in _SOFTMAXES:
         raise UnsupportedError(
             "it has no bounds, and can be left out only at the end of the network, where the"
@@ -126,11 +124,4 @@ def _lower_node(
         )
     if node.domain not in _STANDARD_DOMAINS or node.op_type not in OPERATORS:
         raise UnsupportedError("there are no bounds for this operator")
-    inputs = [_look_up(values, name) if name else None for name in node.input]
-    attributes = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-    outputs = sum(map(bool, node.output))
-    call = Call(builder, inputs, opset, element_type, attributes, outputs, narrows)
-    result = OPERATORS[node.op_type](call)
-    if call.attributes:
-        raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
-    return result if isinstance(result, list) else [result]
+    return OPERATORS[node.op_type]

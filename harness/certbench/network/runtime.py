@@ -36,12 +36,11 @@ class Runtime:
 
     def __call__(self, inputs: Floats) -> Floats:
         ports = self.network.inputs
+        parts = split_flat(inputs, (port.size for port in ports))
         with np.errstate(over="ignore"):
             feed = {
                 port.name: values.reshape(port.shape).astype(port.element_type)
-                for port, values in zip(
-                    ports, split_flat(inputs, (p.size for p in ports)), strict=True
-                )
+                for port, values in zip(ports, parts, strict=True)
             }
         try:
             outputs = self._session.run(None, feed)

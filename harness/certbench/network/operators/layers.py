@@ -99,10 +99,8 @@ def convolution(call: Call) -> Value:
     kernel = weight.shape[2:]
     if tuple(call.take("kernel_shape", kernel)) != kernel:
         raise UnsupportedError("its kernel_shape is not that of its weights")
-    axes, bias = (
-        read_axes(call, source.shape[2:], kernel),
-        call.constant(2) if call.has(2) else ZERO,
-    )
+    axes = read_axes(call, source.shape[2:], kernel)
+    bias = call.constant(2) if call.has(2) else ZERO
     return _convolve(call.builder, source, axes, weight, bias, groups)
 
 

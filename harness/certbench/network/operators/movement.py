@@ -54,13 +54,11 @@ def squeeze(call: Call) -> Value:
 
 
 def unsqueeze(call: Call) -> Value:
-    axes = tuple(np.ravel(call.option(1, "axes")))
-    return _moved(call, lambda array: np.expand_dims(array, axes))
+    return _moved(call, partial(np.expand_dims, axis=tuple(np.ravel(call.option(1, "axes")))))
 
 
 def transpose(call: Call) -> Value:
-    order = call.take("perm")
-    return _moved(call, lambda array: array.transpose(order))
+    return _moved(call, partial(np.transpose, axes=call.take("perm")))
 
 
 def expand(call: Call) -> Value:
@@ -69,8 +67,7 @@ def expand(call: Call) -> Value:
 
 
 def gather(call: Call) -> Value:
-    indices, axis = call.exact(1), call.take("axis", 0)
-    return _moved(call, lambda array: array.take(indices, axis))
+    return _moved(call, partial(np.take, indices=call.exact(1), axis=call.take("axis", 0)))
 
 
 def gather_nd(call: Call) -> Value:
@@ -81,8 +78,7 @@ def gather_nd(call: Call) -> Value:
 
 
 def tile(call: Call) -> Value:
-    repeats = call.exact(1).tolist()
-    return _moved(call, lambda array: np.tile(array, repeats))
+    return _moved(call, partial(np.tile, reps=call.exact(1).tolist()))
 
 
 def concat(call: Call) -> Value:
