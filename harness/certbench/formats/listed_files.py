@@ -2,11 +2,12 @@
 
 import difflib
 import os
+from functools import cache
 from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import locate
-from certbench.text import folded
+from certbench.text import folded, grouped
 
 _MOST_SUGGESTIONS = 5  # each compares a name with a whole folder
 
@@ -16,7 +17,7 @@ class Finder:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._listing = cache(_listing)
         self._files: dict[str, Path] = {}
         self._suggestions = 0
 
@@ -47,22 +48,19 @@ class Finder:
             found /= part
         return found
 
-    def _listing(self, folder: Path) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            listing = self._listings[folder] = {}
-            try:
-                for name in sorted({file.name.removesuffix(".gz") for file in folder.iterdir()}):
-                    listing.setdefault(_plain(name), []).append(name)
-            except OSError:
-                pass
-        return self._listings[folder]
-
     def _hint(self, part: str, matches: list[str], listing: dict[str, list[str]]) -> str:
         self._suggestions += 1
         if not matches and self._suggestions <= _MOST_SUGGESTIONS:
             nearest = difflib.get_close_matches(_plain(part), listing, n=1, cutoff=0.8)
             matches = listing[nearest[0]] if nearest else []
         return f"; did you mean {' or '.join(map(repr, matches))}?" if matches else ""
+
+
+def _listing(folder: Path) -> dict[str, list[str]]:
+    try:
+        return grouped(sorted({file.name.removesuffix(".gz") for file in folder.iterdir()}), _plain)
+    except OSError:
+        return {}
 
 
 def _plain(name: str) -> str:

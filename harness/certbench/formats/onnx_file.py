@@ -60,10 +60,6 @@ def _read(path: Path) -> Network:
     return Network(path, model, inputs, outputs, weight_files=weight_files)
 
 
-def network_digest(path: Path) -> str:
-    return read_network(path).digest
-
-
 def _describe(node: onnx.NodeProto) -> str:
     return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
 

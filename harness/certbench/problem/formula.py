@@ -175,7 +175,7 @@ def _excess(formula: Formula, values: Floats, count: int, enforce_rest: bool = F
 
 
 def _room(formula: Formula, values: Floats, inputs: int) -> float:
-    if not isinstance(formula, InputBounds | Inequality):
+    if isinstance(formula, And | Or):
         parts = (_room(part, values, inputs) for part in formula.parts)
         return min(parts, default=math.inf) if isinstance(formula, And) else max(parts, default=0)
     if isinstance(formula, Inequality):

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from certbench.errors import InputError, UnsupportedError
-from certbench.formats.onnx_file import network_digest, read_network
+from certbench.formats.onnx_file import read_network
 from certbench.problem.network import Port
 from tests.harness.formats.builders import linear, model, write
 from tests.locations import CASES
@@ -76,9 +76,9 @@ def external(tmp_path):
 def test_external_weights_are_loaded_and_digested(external):
     (weights,) = read_network(external).model.graph.initializer
     assert numpy_helper.to_array(weights).tolist() == [[1, 2]]
-    before = network_digest(external)
+    before = read_network(external).digest
     write(external.with_name("w"), np.float32([1, 3]).tobytes())
-    assert network_digest(external) != before
+    assert read_network(external).digest != before
     write(external.with_name("w"), b"1234")
     with pytest.raises(InputError, match="has 4 bytes"):
         read_network(external)

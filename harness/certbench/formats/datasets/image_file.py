@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,14 +26,17 @@ Size = tuple[int, int]  # height and width
 
 @dataclass(frozen=True)
 class Framing:
-    resize: int | Size | None = None  # one number is the shorter side
-    crop: Size | None = None
+    resize: Sequence[int] | None  # the shorter side, or height and width
+    crop: Sequence[int] | None  # a square's side, or height and width
 
-    def resized(self, size: Size) -> Size:
-        if not isinstance(self.resize, int):
-            return self.resize or size
-        longer = self.resize * max(size) // min(size)
-        return (longer, self.resize) if size[0] >= size[1] else (self.resize, longer)
+    def resized(self, image: Image.Image) -> Size:
+        if self.resize and len(self.resize) == 1:
+            side, shorter = self.resize[0], min(image.size)
+            return side * image.height // shorter, side * image.width // shorter
+        return (self.resize[0], self.resize[1]) if self.resize else (image.height, image.width)
+
+    def cropped(self, image: Image.Image) -> Size:
+        return (self.crop[0], self.crop[-1]) if self.crop else self.resized(image)
 
 
 def decode(path: Path, framing: Framing) -> Image.Image:
@@ -43,8 +47,7 @@ def decode(path: Path, framing: Framing) -> Image.Image:
         # Pillow warns of large images, which are limited here, and of transparency that is dropped.
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(contents, formats=_FORMATS)
-            size = image.height, image.width
-            if max(math.prod(size), math.prod(framing.resized(size))) > MAX_PIXELS:
+            if max(math.prod(image.size), math.prod(framing.resized(image))) > MAX_PIXELS:
                 raise too_large
             return image.convert("F" if image.mode.startswith(("I", "F")) else "RGB")
     except Image.DecompressionBombError:
@@ -69,11 +72,12 @@ def to_values(
         raise InputError(f"{path}: it is read with 8 bits, but pixel_max is {pixel_max:g}")
     if channels == 1 and not deep:
         image = image.convert("L")
-    height, width = framing.resized((image.height, image.width))
+    height, width = framing.resized(image)
     image = image.resize((width, height), Image.Resampling.BILINEAR)
     if framing.crop:
-        top, left = map(_crop_start, (height, width), framing.crop)
-        image = image.crop((left, top, left + framing.crop[1], top + framing.crop[0]))
+        kept = framing.cropped(image)
+        top, left = map(_crop_start, (height, width), kept)
+        image = image.crop((left, top, left + kept[1], top + kept[0]))
     planes = np.moveaxis(np.atleast_3d(np.asarray(image)), 2, 0)
     planes = np.broadcast_to(planes, (channels, *planes.shape[1:]))
     return np.ascontiguousarray(planes, np.float64) / (pixel_max or 255)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -29,13 +29,13 @@ _CHOICES = '"channels-first" or "channels-last"'
 class ImageOptions:
     """What a suite says about its images. None leaves it to the files."""
 
-    shape: Shape | None = None
-    layout: Layout | None = None
-    pixel_max: float | None = None
-    table: TableLayout = field(default_factory=TableLayout)  # its classes serve every kind of file
-    labels: Path | None = None
-    arrays: Sequence[str] | None = None
-    framing: Framing = field(default_factory=Framing)
+    shape: Shape | None
+    layout: Layout | None
+    pixel_max: float | None
+    table: TableLayout  # its classes serve every kind of file
+    labels: Path | None
+    arrays: Sequence[str] | None
+    framing: Framing
 
 
 def is_csv(path: Path) -> bool:
@@ -97,8 +97,7 @@ def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples
             image = decode(path, framing)
         except InputError as error:
             return Broken(str(error))
-        size = framing.crop or framing.resized((image.height, image.width))
-        if size != shape[1:]:
+        if (size := framing.cropped(image)) != shape[1:]:
             raise InputError(
                 f"{path}: its height and width come to {list(size)}, but {network.path} takes"
                 f" {list(shape[1:])}; set resize and crop as in training, such as"
@@ -112,8 +111,7 @@ def _read_folder(root: Path, options: ImageOptions, network: Network) -> Samples
 
 def _shape_of(path: Path, framing: Framing, network: Network) -> Shape:
     """The shape of an image for a network that shows only how many values it takes."""
-    image = decode(path, framing)
-    size = framing.crop or framing.resized((image.height, image.width))
+    size = framing.cropped(decode(path, framing))
     for channels in (1, 3):
         if channels * math.prod(size) == network.input_size:
             return channels, *size

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,9 +73,7 @@ class Classes:
 
 def _key(label: str) -> str | float:
     """1, 01 and 1.0 are one label. So are names that differ in case or in how accents are kept."""
-    try:
+    with suppress(ValueError):
         if "_" not in label and math.isfinite(number := float(label)):
             return number
-    except ValueError:
-        pass
     return folded(label)

@@ -9,10 +9,9 @@ from certbench.errors import InputError, UnsupportedError, suggestion
 from certbench.formats.files import MEBIBYTE, read_text
 from certbench.formats.suites.schema import BenchmarkTable
 from certbench.formats.suites.toml_suite import read_benchmark
-from certbench.problem.geometric import Step
 from certbench.problem.suite import Suite, VerifierEntry
 from certbench.problem.transform_notation import NUMBER, check_steps, format_transform
-from certbench.problem.transformations import TRANSFORMATIONS
+from certbench.problem.transformations import TRANSFORMATIONS, Step
 
 _SHAPES = {
     "mnist": [1, 28, 28],

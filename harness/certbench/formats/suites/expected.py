@@ -7,19 +7,12 @@ from pathlib import Path, PureWindowsPath
 
 from certbench.errors import InputError, suggestion
 from certbench.formats.rows import Sheet, row_index
+from certbench.formats.vnncomp.results_csv import DECISION_WORDS
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
 from certbench.text import folded
 
-_VERDICTS = {
-    "unsat": Verdict.UNSAT,
-    "holds": Verdict.UNSAT,
-    "sat": Verdict.SAT,
-    "violated": Verdict.SAT,
-    "unknown": None,
-    "timeout": None,
-    "": None,
-}
+_VERDICTS = {**DECISION_WORDS, "unknown": None, "timeout": None, "": None}
 _COLUMNS = ("index", "verdict")
 _NAMING_COLUMNS = ("network", "onnx", "vnnlib", "instance")
 _FILE = re.compile(r"""[^\s,'"][^,'"]*\.(onnx|vnnlib)\b""", re.IGNORECASE)

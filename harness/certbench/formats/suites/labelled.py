@@ -88,7 +88,6 @@ def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Net
     for key in sorted(table.model_fields_set & _KEY_KINDS.keys()):
         if kind not in _KEY_KINDS[key]:
             raise InputError(f"{key} is for {' or '.join(_KEY_KINDS[key])}, but {path} is {kind}")
-    resize, crop = table.resize, table.crop
     options = ImageOptions(
         tuple(table.image_shape) if table.image_shape else None,
         table.image_layout,
@@ -96,9 +95,6 @@ def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Net
         layout,
         finder.file(table.labels) if table.labels else None,
         table.arrays,
-        Framing(
-            None if not resize else resize[0] if len(resize) == 1 else (resize[0], resize[1]),
-            (crop[0], crop[-1]) if crop else None,
-        ),
+        Framing(table.resize, table.crop),
     )
     return read_images(path, options, network)

@@ -12,9 +12,9 @@ _ITEM = re.compile(rf"{_NUMBER}(?:(:){_NUMBER}(?::{_NUMBER})?)?")
 
 @dataclass(frozen=True)
 class Selection:
-    """Zero-based numbers. The default holds them all."""
+    """Zero-based numbers."""
 
-    ranges: tuple[range, ...] = (range(sys.maxsize),)
+    ranges: tuple[range, ...]
 
     def __contains__(self, index: int) -> bool:
         number = int(index)  # a range would search for a NumPy integer one element at a time

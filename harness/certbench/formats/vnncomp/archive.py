@@ -1,12 +1,13 @@
 """Where files lie in VNN-COMP's archive of results: a folder for each tool."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
 from certbench.errors import InputError
 from certbench.problem.row import Key, Row
+from certbench.text import grouped
 
 RESULTS = "results.csv"
 VERDICTS = "witness_verdicts.csv"
@@ -24,13 +25,10 @@ def find_results(path: Path) -> list[tuple[str, Path]]:
     """Each tool's name and results.csv, in a file, a tool's folder or a folder of either."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    files = [path] if path.is_file() else list(_tables(path))
+    files = [path] if path.is_file() else _tables(path)
     if not files:
         raise InputError(f"{path}: it holds no TOOL.csv, {RESULTS} or TOOL/{RESULTS}")
-    return [
-        (unquote(file.resolve().parent.name if _plain(file) == RESULTS else _tool(file)), file)
-        for file in files
-    ]
+    return [(unquote(_tool(file)), file) for file in files]
 
 
 def verdicts_beside(table: Path) -> Path:
@@ -41,11 +39,8 @@ def verdicts_beside(table: Path) -> Path:
 
 def witness_names(rows: Iterable[Row]) -> dict[Key, str]:
     """One tool's files of witnesses. Stems that collide get their folder, and then their index."""
-    benchmarks = defaultdict(list)
-    for row in rows:
-        benchmarks[row.benchmark].append(row)
     names = {}
-    for own in benchmarks.values():
+    for own in grouped(rows, lambda row: row.benchmark).values():
         stems = [_stem(row) for row in own]
         if len({(row.instance, row.property_file) for row in own}) > len(set(stems)):
             stems = [_long_stem(row) for row in own]
@@ -97,7 +92,7 @@ class Witnesses:
         return bool(self._files) and len(set(map(_listed, self._sharing[_long_stem(row)]))) > 1
 
 
-def _tables(folder: Path) -> Iterator[Path]:
+def _tables(folder: Path) -> list[Path]:
     """Beside a results.csv, other tables are parts of it or something else."""
     tables = sorted(
         file
@@ -105,10 +100,8 @@ def _tables(folder: Path) -> Iterator[Path]:
         if _plain(file).endswith(".csv") and file.name != VERDICTS and file.name[0] != "."
     )
     if own := [file for file in tables if _plain(file) == RESULTS]:
-        yield from own
-        return
-    nested = sorted(file for file in folder.glob("*/*") if _plain(file) == RESULTS)
-    yield from (*tables, *nested)
+        return own
+    return tables + sorted(file for file in folder.glob("*/*") if _plain(file) == RESULTS)
 
 
 def _plain(file: Path) -> str:
@@ -116,6 +109,8 @@ def _plain(file: Path) -> str:
 
 
 def _tool(file: Path) -> str:
+    if _plain(file) == RESULTS:
+        return file.resolve().parent.name
     return Path(file.name.removesuffix(".gz")).stem
 
 

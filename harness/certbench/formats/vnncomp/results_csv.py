@@ -9,21 +9,20 @@ from certbench.errors import InputError
 from certbench.formats.rows import Sheet, unescaped
 from certbench.formats.vnncomp.instances_csv import FILE_NAME, parse_network_cell
 from certbench.problem.row import Row
-from certbench.problem.verdict import Verdict
+from certbench.problem.verdict import DECISIONS, Verdict
 from certbench.text import folded
 
 # Organisers' scorers match tools by position, so a row that was never run is written too. They
 # read this word, by its prefix, as no answer.
 NOT_RUN = "no_result_in_file_not_run"
 
-_WORDS = {
+DECISION_WORDS = {
     "unsat": Verdict.UNSAT,
     "holds": Verdict.UNSAT,
     "sat": Verdict.SAT,
     "violated": Verdict.SAT,
-    "timed-out": Verdict.TIMEOUT,
-    "": Verdict.UNKNOWN,
 }
+_WORDS = DECISION_WORDS | {"timed-out": Verdict.TIMEOUT, "": Verdict.UNKNOWN}
 _PREFIXES = {
     ("unknown", "no_result_in_file", "prepare_instance_error", "error_nonmaximal"): Verdict.UNKNOWN,
     ("timeout", "run_instance_timeout", "prepare_instance_timeout"): Verdict.TIMEOUT,
@@ -64,7 +63,7 @@ def read_results(path: Path, tool: str) -> list[Row]:
             if word == NOT_RUN:
                 continue
             verdict = _verdict(word)
-            decided = verdict in (Verdict.SAT, Verdict.UNSAT)
+            decided = verdict in DECISIONS
             seconds = _seconds(sheet, running, may_lack=not decided)
             prepare_seconds = _seconds(sheet, preparing, may_lack=True)
         except InputError as error:
