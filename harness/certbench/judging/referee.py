@@ -35,7 +35,7 @@ class Referee:
     def __init__(self) -> None:
         read = lru_cache(maxsize=_RUNTIMES_KEPT)(read_network)
         self.load = lru_cache(maxsize=1)(partial(load_question, read=read))
-        self._runtimes: dict[Network, Runtime] = {}  # the least recently used first
+        self._runtime = lru_cache(maxsize=_RUNTIMES_KEPT)(Runtime)
         self._widen = lru_cache(maxsize=2)(WideRuntime)
 
     def misclassifies(self, instance: Instance) -> bool:
@@ -104,10 +104,4 @@ class Referee:
         return found
 
     def _runtimes_of(self, networks: Mapping[str, Network]) -> dict[str, Runtime]:
-        runtimes = {}
-        for name, network in networks.items():
-            runtime = self._runtimes.pop(network, None) or Runtime(network)
-            runtimes[name] = self._runtimes[network] = runtime
-            if len(self._runtimes) > _RUNTIMES_KEPT:
-                del self._runtimes[next(iter(self._runtimes))]
-        return runtimes
+        return {name: self._runtime(network) for name, network in networks.items()}

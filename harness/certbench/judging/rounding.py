@@ -6,7 +6,7 @@ import numpy as np
 
 from certbench.judging.probing import network_work
 from certbench.judging.widening import NOISE, WideRuntime
-from certbench.network.runtime import Runtime, evaluate
+from certbench.network.runtime import Runtime, evaluate, split_flat
 from certbench.problem.row import Witness
 from certbench.problem.task import Question
 
@@ -44,7 +44,7 @@ def is_rounding_only(
             return False
         if not is_ordered and 0 < (precise.excess or 0) <= NOISE * scale:
             return False
-        ends = np.cumsum([one.network.input_size for one in wide.values()])
-        return all(map(WideRuntime.is_faithful, wide.values(), np.split(inputs, ends[:-1])))
+        parts = split_flat(inputs, (one.network.input_size for one in wide.values()))
+        return all(map(WideRuntime.is_faithful, wide.values(), parts))
     except Exception:  # the errors of onnx's evaluator share no narrower base
         return False

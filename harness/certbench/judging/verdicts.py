@@ -14,10 +14,7 @@ from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Broken, Instance
 from certbench.problem.verdict import Verdict
 
-_CUT_SHORT = {
-    Ending.TIMEOUT: Verdict.TIMEOUT,
-    Ending.CRASHED: Verdict.ERROR,
-}
+_CUT_SHORT = {Ending.TIMEOUT: Verdict.TIMEOUT, Ending.CRASHED: Verdict.ERROR}
 
 
 def screen(

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from certbench.errors import InputError
-from certbench.network.runtime import Runtime
+from certbench.network.runtime import Runtime, split_flat
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network, Port
 from certbench.text import grouped
@@ -65,8 +65,7 @@ class WideRuntime:
         return self._session or _reference(self._wide)
 
     def __call__(self, inputs: Floats) -> Floats:
-        ends = np.cumsum([port.size for port in self._wide.outputs])
-        parts = np.split(self._run(inputs), ends[:-1])
+        parts = split_flat(self._run(inputs), (port.size for port in self._wide.outputs))
         arguments = iter(parts[len(self._last) :])
         functions = zip(self._last, parts, strict=False)
         ports = [(node.op_type, part, next(arguments)) for node, part in functions if node]
@@ -99,10 +98,10 @@ def _reference(network: Network) -> Callable[[Floats], Floats]:
             return ((x - mean) / np.sqrt(variance + attributes["epsilon"]) * scale + bias,)
 
     evaluator = ReferenceEvaluator(network.model, new_ops=[BatchNormalization])
-    ends = np.cumsum([port.size for port in network.inputs])
+    sizes = [port.size for port in network.inputs]
 
     def run(inputs: Floats) -> Floats:
-        parts = zip(network.inputs, np.split(inputs, ends[:-1]), strict=True)
+        parts = zip(network.inputs, split_flat(inputs, sizes), strict=True)
         with np.errstate(all="ignore"):
             feed = {p.name: part.reshape(p.shape).astype(p.element_type) for p, part in parts}
             outputs = evaluator.run(None, feed)

@@ -19,37 +19,32 @@ _APPLICATION_ID = int.from_bytes(b"CERT")
 
 ROW = TypeAdapter(Row)
 
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE invocations (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE results (
-    benchmark TEXT, position INTEGER, verifier TEXT, record TEXT NOT NULL, witness INTEGER,
-    unproved BLOB,
-    PRIMARY KEY (benchmark, position, verifier)
-);
-CREATE TABLE pending (
-    benchmark TEXT, position INTEGER, verifier TEXT, fingerprint TEXT NOT NULL,
-    PRIMARY KEY (benchmark, position, verifier)
-) WITHOUT ROWID;
-CREATE TABLE witnesses (
-    id INTEGER PRIMARY KEY, network_digest TEXT, question_digest TEXT, verifier TEXT,
-    valid INTEGER, inputs BLOB, outputs BLOB, claimed BLOB
-);
-CREATE INDEX falsifiers ON witnesses (valid, network_digest, question_digest, verifier);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_KEY = "benchmark TEXT, position INTEGER, verifier TEXT"
+_PRIMARY = "PRIMARY KEY (benchmark, position, verifier)"
+_FIRST_TABLES = {
+    "invocations": "(id INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+    "results": f"({_KEY}, record TEXT NOT NULL, witness INTEGER, unproved BLOB, {_PRIMARY})",
+    "pending": f"({_KEY}, fingerprint TEXT NOT NULL, {_PRIMARY}) WITHOUT ROWID",
+    "witnesses": """(
+        id INTEGER PRIMARY KEY, network_digest TEXT, question_digest TEXT, verifier TEXT,
+        valid INTEGER, inputs BLOB, outputs BLOB, claimed BLOB
+    )""",
+}
+# A store of this format may lack any of these.
+_LATER_TABLES = {
+    # Of the valid witnesses for radii.
+    "distances": "(id INTEGER PRIMARY KEY, distance REAL NOT NULL)",
+    # Of witnesses. A vector that has lost whole numbers would still decode.
+    "checksums": "(id INTEGER PRIMARY KEY, crc INTEGER NOT NULL)",
+    # The labelled ones that have a valid witness.
+    "questions": """(
+        digest TEXT PRIMARY KEY, kind TEXT NOT NULL, record TEXT NOT NULL, clean BLOB NOT NULL
+    )""",
+}
+# Made by the first command that checks the rows against their suite.
+OUTDATED = f"CREATE TABLE IF NOT EXISTS outdated ({_KEY}, {_PRIMARY}) WITHOUT ROWID"
 # What `valid` holds for a witness that replays. Any other has 0.
 REAL, ROUNDING_ONLY = 1, 2
-# Made by the first command that checks the rows against their suite.
-OUTDATED = """CREATE TABLE IF NOT EXISTS outdated (
-    benchmark TEXT, position INTEGER, verifier TEXT, PRIMARY KEY (benchmark, position, verifier)
-) WITHOUT ROWID"""
-# Made with a run's first valid witness for a radius.
-DISTANCES = "CREATE TABLE IF NOT EXISTS distances (id INTEGER PRIMARY KEY, distance REAL NOT NULL)"
-# Made with a run's first witness. A vector that has lost whole numbers would still decode.
-CHECKSUMS = "CREATE TABLE IF NOT EXISTS checksums (id INTEGER PRIMARY KEY, crc INTEGER NOT NULL)"
 
 
 def checksum(vectors: Iterable[bytes | None]) -> int:
@@ -69,7 +64,21 @@ def has_table(connection: sqlite3.Connection, name: str) -> bool:
     return bool(connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
 
 
-def has_schema(connection: sqlite3.Connection, path: Path) -> bool:
+def add_tables(connection: sqlite3.Connection, path: Path, *, temporary: bool) -> None:
+    """Begin a transaction in which every table exists. A reader adds only temporary ones."""
+    connection.execute("BEGIN")
+    is_new = not _has_schema(connection, path)
+    for name, columns in (_FIRST_TABLES | _LATER_TABLES if is_new else _LATER_TABLES).items():
+        if not has_table(connection, name):
+            connection.execute(f"CREATE {'TEMP' if temporary else ''} TABLE {name} {columns}")
+    if is_new and not temporary:
+        searched = "valid, network_digest, question_digest, verifier"
+        connection.execute(f"CREATE INDEX falsifiers ON witnesses ({searched})")
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def _has_schema(connection: sqlite3.Connection, path: Path) -> bool:
     """False for an empty database. Any other that this version cannot read is refused."""
     if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
         return False

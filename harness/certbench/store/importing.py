@@ -7,13 +7,11 @@ from pathlib import Path
 from certbench.errors import InputError
 from certbench.judging.instances.naming import files_of
 from certbench.judging.instances.rulings import realigned
-from certbench.problem.row import Key, Row, Witness
+from certbench.problem.row import Key, Row
 from certbench.store.provenance import provenance
 from certbench.store.reading import Results, read_run, read_witnesses
-from certbench.store.writing import open_run
+from certbench.store.writing import Entry, open_run
 from certbench.text import grouped
-
-Entry = tuple[Row, Witness | None]
 
 # In the record of an import that gave rulings to instances. Earlier ones gave them to positions.
 _BY_INSTANCE = "rulings_by_instance"

@@ -1,9 +1,8 @@
 """Reads several runs as one, in which rows share an index exactly when they share an instance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from pathlib import Path
 
 from certbench.garbage_collection import collector_paused
@@ -81,7 +80,8 @@ def _merged(parts: Sequence[Part]) -> Results:
         outdated += _renamed(run.outdated, names)
         pending |= {part.merged_key(key): mark for key, mark in run.pending.items()}
         falsifiers |= {contents: names.get(v, v) for contents, v in run.falsifiers.items()}
-    nearest, rounding = (_nearest(parts, attrgetter(kind)) for kind in ("nearest", "rounding"))
+    nearest = nearest_of(one for part in parts for one in _credited(part.results.nearest, part))
+    rounding = nearest_of(one for part in parts for one in _credited(part.results.rounding, part))
     unmarked = (
         replace(row, rounding_conflict="") if row.rounding_conflict else row for row in rows
     )
@@ -104,14 +104,9 @@ def _merged(parts: Sequence[Part]) -> Results:
     )
 
 
-def _nearest(
-    parts: Sequence[Part], kind: Callable[[Results], Mapping[Contents, Nearest]]
-) -> dict[Contents, Nearest]:
-    return nearest_of(
-        (contents, Nearest(distance, part.names.get(verifier, verifier)))
-        for part in parts
-        for contents, (distance, verifier) in kind(part.results).items()
-    )
+def _credited(found: Mapping[Contents, Nearest], part: Part) -> Iterator[tuple[Contents, Nearest]]:
+    for contents, (distance, verifier) in found.items():
+        yield contents, Nearest(distance, part.names.get(verifier, verifier))
 
 
 def _numbers(runs: Mapping[Path, Results]) -> dict[Path, dict[Key, Number]]:

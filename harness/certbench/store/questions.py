@@ -8,12 +8,7 @@ from dataclasses import replace
 from certbench.problem.codec import TYPE, decode, encode
 from certbench.problem.kinds import question_records
 from certbench.problem.labelled import Labelled
-from certbench.store.database import VECTOR_TYPE, has_table
-
-# Made with a run's first valid witness for a labelled input.
-_TABLE = """CREATE TABLE IF NOT EXISTS questions (
-    digest TEXT PRIMARY KEY, kind TEXT NOT NULL, record TEXT NOT NULL, clean BLOB NOT NULL
-)"""
+from certbench.store.database import VECTOR_TYPE
 
 
 def insert_question(database: sqlite3.Connection, digest: str, question: Labelled) -> None:
@@ -21,19 +16,11 @@ def insert_question(database: sqlite3.Connection, digest: str, question: Labelle
     values = question.sample.values.astype(VECTOR_TYPE)
     record, arrays = encode(replace(question, sample=replace(question.sample, values=values)))
     kind, text = record.pop(TYPE), json.dumps(record | {"shape": values.shape})
-    database.execute(_TABLE)
     stored = digest, kind, text, zlib.compress(arrays)
     database.execute("INSERT OR IGNORE INTO questions VALUES (?, ?, ?, ?)", stored)
 
 
-def select_questions(database: sqlite3.Connection) -> dict[str, Labelled]:
-    if not has_table(database, "questions"):
-        return {}
-    stored = database.execute("SELECT digest, kind, record, clean FROM questions")
-    return {digest: _question(*rest) for digest, *rest in stored}
-
-
-def _question(kind: str, text: str, clean: bytes) -> Labelled:
+def decode_question(kind: str, text: str, clean: bytes) -> Labelled:
     record = json.loads(text)
     # The first stores named neither the sample's array nor the types of the inner records.
     values = {TYPE: "array", "element": VECTOR_TYPE, "shape": record.pop("shape"), "at": 0}

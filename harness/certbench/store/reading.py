@@ -25,14 +25,18 @@ from certbench.store.database import (
     ROUNDING_ONLY,
     ROW,
     VECTOR_TYPE,
+    add_tables,
     checksum,
     connect,
     decoding,
     explained,
-    has_schema,
     has_table,
 )
-from certbench.store.questions import select_questions
+from certbench.store.questions import decode_question
+
+_WITNESSES = "witnesses LEFT JOIN distances USING (id) LEFT JOIN checksums USING (id)"
+_DISTANCE = "coalesce(distance, 0.0)"
+_VECTORS = "inputs, outputs, claimed, crc"  # the columns that `_witness` takes
 
 
 @dataclass(frozen=True)
@@ -84,8 +88,6 @@ def is_running(folder: Path) -> bool:
 @collector_paused()
 def read_run(folder: Path) -> Results:
     with _snapshot(folder, "row") as database:
-        if database is None:
-            return Results()
         records = database.execute(
             "SELECT record FROM results ORDER BY benchmark, position, verifier"
         )
@@ -115,7 +117,7 @@ def read_run(folder: Path) -> Results:
 
 def read_invocations(folder: Path) -> list[Mapping[str, Any]]:
     with _snapshot(folder, "row") as database:
-        return list(_invocations(database, folder).values()) if database else []
+        return list(_invocations(database, folder).values())
 
 
 def _invocations(database: sqlite3.Connection, folder: Path) -> dict[int, Mapping[str, Any]]:
@@ -135,29 +137,19 @@ def _outdated(
 
 def _finders(database: sqlite3.Connection, validity: int) -> dict[Contents, Nearest]:
     """Each instance's nearest witness. The distance is 0 unless it is for a radius."""
-    query = (
-        f"SELECT network_digest, question_digest, {_distance(database)}, verifier "
-        "FROM witnesses WHERE valid = ?"
-    )
-    found = database.execute(query, [validity])
+    columns = f"network_digest, question_digest, {_DISTANCE}, verifier"
+    found = database.execute(f"SELECT {columns} FROM {_WITNESSES} WHERE valid = ?", [validity])
     return nearest_of(((network, question), Nearest(*rest)) for network, question, *rest in found)
-
-
-def _distance(database: sqlite3.Connection) -> str:
-    measured = "(SELECT distance FROM distances WHERE distances.id = witnesses.id)"
-    return f"coalesce({measured if has_table(database, 'distances') else 'NULL'}, 0.0)"
 
 
 def read_witnesses(folder: Path) -> dict[Key, Witness]:
     """The witness of each row that has one, valid or not."""
     with _snapshot(folder, "witness") as database:
-        if database is None:
-            return {}
         return {
             (benchmark, index, verifier): _witness(*vectors)
             for benchmark, index, verifier, *vectors in database.execute(
-                f"SELECT benchmark, position, results.verifier, {_vectors(database)} "
-                "FROM results JOIN witnesses ON witness = id"
+                f"SELECT benchmark, position, results.verifier, {_VECTORS} "
+                f"FROM {_WITNESSES} JOIN results ON witness = id"
             )
         }
 
@@ -168,7 +160,7 @@ def read_unproved(folder: Path) -> dict[Key, Floats]:
         query = "SELECT record, unproved FROM results WHERE unproved IS NOT NULL"
         return {
             row.key: np.frombuffer(boxes, VECTOR_TYPE).reshape(-1, 2, len(row.geometry.parameters))
-            for record, boxes in (database.execute(query) if database else ())
+            for record, boxes in database.execute(query)
             if (row := ROW.validate_json(record)).geometry
         }
 
@@ -176,7 +168,8 @@ def read_unproved(folder: Path) -> dict[Key, Floats]:
 def read_questions(folder: Path) -> dict[str, Labelled]:
     """The labelled questions that have a valid witness, by digest."""
     with _snapshot(folder, "question") as database:
-        return select_questions(database) if database else {}
+        stored = database.execute("SELECT digest, kind, record, clean FROM questions")
+        return {digest: decode_question(*rest) for digest, *rest in stored}
 
 
 def read_refutations(
@@ -189,23 +182,15 @@ def read_refutations(
     wanted = {row.contents: (ROUNDING_ONLY, rounding) for row in rows if row.rounding_conflict}
     wanted |= {row.contents: (REAL, nearest) for row in rows if row.contradicted_by}
     with _snapshot(folder, "witness") as database:
-        if database is None:
-            return {}
         query = (
-            f"SELECT {_vectors(database)} FROM witnesses WHERE (valid, network_digest, "
-            f"question_digest, {_distance(database)}) = (?, ?, ?, ?) ORDER BY verifier LIMIT 1"
+            f"SELECT {_VECTORS} FROM {_WITNESSES} WHERE (valid, network_digest, "
+            f"question_digest, {_DISTANCE}) = (?, ?, ?, ?) ORDER BY verifier LIMIT 1"
         )
         return {
             at: _witness(*vectors)
             for at, (validity, best) in wanted.items()
             for vectors in database.execute(query, (validity, *at, best.get(at, (0.0,))[0]))
         }
-
-
-def _vectors(database: sqlite3.Connection) -> str:
-    """The columns that `_witness` takes."""
-    crc = "(SELECT crc FROM checksums WHERE checksums.id = witnesses.id)"
-    return f"inputs, outputs, claimed, {crc if has_table(database, 'checksums') else 'NULL'}"
 
 
 def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None, crc: int | None) -> Witness:
@@ -219,13 +204,13 @@ def _witness(inputs: bytes, outputs: bytes, claimed: bytes | None, crc: int | No
 
 
 @contextmanager
-def _snapshot(folder: Path, what: str) -> Iterator[sqlite3.Connection | None]:
-    """One consistent view of a run that may be going on. None if it has stored nothing yet."""
+def _snapshot(folder: Path, what: str) -> Iterator[sqlite3.Connection]:
+    """One consistent view of a run that may be going on."""
     path = folder / FILE_NAME
     with explained(path):
         if not is_run(folder):
             cause = f"it has no {FILE_NAME}" if folder.exists() else "it does not exist"
             raise InputError(f"{folder}: not a run's folder: {cause}")
         with closing(connect(path)) as connection, decoding(path, what):
-            connection.execute("BEGIN")
-            yield connection if has_schema(connection, path) else None
+            add_tables(connection, path, temporary=True)
+            yield connection

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from certbench.problem.row import Row, Setup
@@ -11,15 +12,11 @@ from certbench.store.reading import Results
 
 class Setups:
     def __init__(self, results: Results) -> None:
-        self._results = results
-        self._known: dict[tuple[int, str, str], Setup | None] = {}
+        self._recorded = cache(lambda *job: _setup(*configuration(results, *job)))
 
     def of(self, row: Row) -> Setup | None:
         """None if it was not recorded, as for an imported row."""
-        job = row.invocation, row.verifier, row.benchmark
-        if job not in self._known:
-            self._known[job] = _setup(*configuration(self._results, *job))
-        return row.setup or self._known[job]
+        return row.setup or self._recorded(row.invocation, row.verifier, row.benchmark)
 
 
 def configuration(

@@ -18,23 +18,22 @@ from certbench.problem.arrays import Floats
 from certbench.problem.labelled import Labelled
 from certbench.problem.row import Key, Row, Witness
 from certbench.store.database import (
-    CHECKSUMS,
-    DISTANCES,
     FILE_NAME,
     LOCK_NAME,
     OUTDATED,
     REAL,
     ROUNDING_ONLY,
     ROW,
-    SCHEMA,
     VECTOR_TYPE,
+    add_tables,
     checksum,
     connect,
     explained,
-    has_schema,
     has_table,
 )
 from certbench.store.questions import insert_question
+
+Entry = tuple[Row, Witness | None]
 
 _LOGS = "logs"
 _PROBE = "onnxruntime"
@@ -83,7 +82,7 @@ class Writer:
             if row.replays and isinstance(question, Labelled):
                 insert_question(database, row.question_digest, question)
 
-    def exchange(self, old: Iterable[Key], new: Iterable[tuple[Row, Witness | None]]) -> None:
+    def exchange(self, old: Iterable[Key], new: Iterable[Entry]) -> None:
         """Remove some rows and store others, all or nothing."""
         with self._transaction() as database:
             database.executemany(f"DELETE FROM results {_AT}", old)
@@ -125,12 +124,10 @@ class Writer:
                 "INSERT INTO witnesses VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (*row.contents, *_finding(row), *vectors),
             ).lastrowid
-            self._connection.execute(CHECKSUMS)
             self._connection.execute(
                 "INSERT INTO checksums VALUES (?, ?)", (witness_id, checksum(vectors))
             )
             if row.replay and row.replay.distance is not None:
-                self._connection.execute(DISTANCES)
                 self._connection.execute(
                     "INSERT INTO distances VALUES (?, ?)", (witness_id, row.replay.distance)
                 )
@@ -180,8 +177,8 @@ def open_run(folder: Path) -> Iterator[Writer]:
                 )
         with explained(path):
             connection = stack.enter_context(closing(connect(path, create=True)))
-            if not has_schema(connection, path):
-                connection.executescript(SCHEMA)
+            add_tables(connection, path, temporary=False)
+            connection.commit()
         yield Writer(folder, connection)
 
 

@@ -5,14 +5,14 @@ disagrees with a witness is taken to be wrong. Several that agree with each othe
 far more likely to have been asked something else.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from certbench.errors import InputError
 from certbench.formats.vnncomp.rules import Tolerance, WitnessRules
 from certbench.judging.grading import Grade, grade
-from certbench.problem.row import Contents, Place, Row
+from certbench.problem.row import Contents, Row
 from certbench.problem.verdict import Verdict
+from certbench.text import grouped
 
 _FEWEST_TOOLS = 2
 # Between them, these accept every witness that some year's organisers would have.
@@ -25,7 +25,8 @@ _LENIENT = (
 def check_certificates(rows: Sequence[Row], falsifiers: Mapping[Contents, str]) -> None:
     """Compare imported certificates with replayed witnesses. Equal places are equal instances."""
     finders = {row.place: falsifiers[row.contents] for row in rows if row.contents in falsifiers}
-    for place, own in _by_place(r for r in rows if r.imported and r.place in finders).items():
+    disputed = (row for row in rows if row.imported and row.place in finders)
+    for place, own in grouped(disputed, lambda row: row.place).items():
         # An expected verdict came with `import --suite`: the user's word on these very rows.
         if any(_shows_violation(row) or row.expected is Verdict.SAT for row in own):
             continue
@@ -43,7 +44,7 @@ def check_certificates(rows: Sequence[Row], falsifiers: Mapping[Contents, str]) 
 
 def check_witnesses(rows: Iterable[Row]) -> None:
     """Compare archived witnesses with a suite's files. Rows have their replays and rulings."""
-    for place, own in _by_place(row for row in rows if row.replay).items():
+    for place, own in grouped((row for row in rows if row.replay), lambda row: row.place).items():
         failed = [row for row in own if _fails_plainly(row)]
         accepted = [row for row in failed if row.ruling and row.replay and row.replay.excess]
         unopposed = len(failed) >= _FEWEST_TOOLS and not any(row.replays for row in own)
@@ -71,10 +72,3 @@ def _fails_plainly(row: Row) -> bool:
         return False
     unruled = Row(*row.place, row.instance, row.verifier, row.verdict, replay=row.replay)
     return all(grade(unruled, rules) is Grade.REJECTED for rules in _LENIENT)
-
-
-def _by_place(rows: Iterable[Row]) -> dict[Place, list[Row]]:
-    places = defaultdict(list)
-    for row in rows:
-        places[row.place].append(row)
-    return places
