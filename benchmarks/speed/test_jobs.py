@@ -7,13 +7,14 @@ import time
 
 import pytest
 
+from certbench.formats.digests import Digests
 from certbench.judging.referee import Referee
 from certbench.problem.outcome import Ending
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.hardware.slots import make_slots
 from certbench.running.options import Options
-from certbench.running.planning.plan import assign, describe_variants
+from certbench.running.planning.plan import assign
 from certbench.running.process.executor import Executor
 from certbench.running.slot_runner import SlotRunner
 from tests.harness.running.jobs import has_survivors, mock, unruly_job
@@ -39,8 +40,8 @@ def test_a_trivial_job_costs_a_fortieth_of_that(benchmark, tmp_path):
     """With the checks on its files, and with onnxruntime's look at its proof."""
     instance, options = threshold_instance(tmp_path, threshold=2.0), Options()
     with Executor([INTERVAL]) as executor:
-        variants = describe_variants([instance], [INTERVAL], executor.describe)
-        arguments = (*assign([instance], variants, options), executor, tmp_path)
+        [assignment] = assign([instance], [INTERVAL], options, executor.describe, Digests())
+        arguments = assignment, executor, tmp_path
         carry_out = SlotRunner(SLOT, Referee()).carry_out
         done = benchmark.pedantic(carry_out, arguments, rounds=50, warmup_rounds=2)
     assert done.row.verdict is Verdict.UNSAT

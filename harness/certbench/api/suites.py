@@ -1,23 +1,19 @@
 """Runs a suite."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from certbench.api.arguments import AnyPath, as_names, as_path, make_options, plain
 from certbench.errors import InputError, suggestion
 from certbench.formats.suites.selection import parse_selection
 from certbench.running.planning.choosing import choose_instances, choose_verifiers
+from certbench.running.planning.request import Request
 from certbench.running.planning.shards import parse_shard
 from certbench.running.process.executor import Executor
-
-if TYPE_CHECKING:
-    from certbench.running.operations import Request
 
 
 class RunOptions(TypedDict, total=False):
@@ -65,10 +61,9 @@ def run(
 
         from certbench.reporting.exports.writing import record
         from certbench.running.operations import run_suite
-        from certbench.running.progress import Display, Observer
+        from certbench.running.progress import Display
 
-        observer = Display(Console(stderr=True)) if progress else Observer()
-        results = run_suite(request, executor, observer)
+        results = run_suite(request, executor, Display(Console(stderr=True, quiet=not progress)))
     return Run(request.folder.absolute(), [record(row) for row in results.rows])
 
 
@@ -104,7 +99,6 @@ def open_request(
         if part:
             instances, suffix = part.take(instances), f"-{part.number}-of-{part.count}"
 
-        from certbench.running.operations import Request
         from certbench.running.planning.concurrency import default_jobs
         from certbench.running.planning.folders import default_folder
         from certbench.running.planning.grids import expand_grid
@@ -119,8 +113,5 @@ def open_request(
         names = {name: [point.name for point in grid] for name, grid in grids.items()}
         words = as_names(given.get("rerun", ()))
         redone = [name for word in words for name in names.get(word, [word])]
-        overridden = bool(settings)
-        yield (
-            Request(instances, entries, options, folder, redone, suite, part, overridden),
-            executor,
-        )
+        request = Request(suite, instances, entries, options, folder, redone, part, bool(settings))
+        yield request, executor

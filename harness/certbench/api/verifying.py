@@ -13,8 +13,9 @@ from certbench.api.idle_executor import IdleExecutor
 from certbench.errors import InputError, UnsupportedError
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
+from certbench.running.job import Cancelled
 from certbench.running.planning.choosing import choose_verifier
-from certbench.running.process.executor import Cancelled, Executor
+from certbench.running.process.executor import Executor
 
 if TYPE_CHECKING:
     from certbench.api.regions import Region

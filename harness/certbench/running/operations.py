@@ -3,10 +3,9 @@
 Each takes an executor that is already starting, since importing this module takes a while too.
 """
 
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,26 +16,17 @@ from certbench.formats.digests import Digests
 from certbench.judging.referee import Referee
 from certbench.judging.verdicts import screen
 from certbench.problem.row import Row, Witness
-from certbench.problem.suite import Instance, Suite, VerifierEntry
+from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.task import Question
 from certbench.problem.verdict import Verdict
 from certbench.running.job import identity
 from certbench.running.options import Options
-from certbench.running.planning.folders import former_names, shard_record, suite_record
-from certbench.running.planning.lost_files import refuse_lost_files
-from certbench.running.planning.outdating import Scope
-from certbench.running.planning.plan import (
-    Plan,
-    Variants,
-    assign,
-    check_rerun,
-    describe_variants,
-    make_plan,
-)
-from certbench.running.planning.shards import Shard
-from certbench.running.planning.succession import Verifiers
+from certbench.running.planning.folders import shard_record, suite_record
+from certbench.running.planning.plan import Plan, assign, make_plan
+from certbench.running.planning.request import Describe
+from certbench.running.planning.request import Request as Request
 from certbench.running.process.executor import Executor
-from certbench.running.progress import Observer
+from certbench.running.progress import Display
 from certbench.running.recording import Recorder
 from certbench.running.scheduler import Machine
 from certbench.running.slot_runner import SlotRunner
@@ -46,18 +36,6 @@ from certbench.store.writing import open_run
 
 if TYPE_CHECKING:
     from certbench.running.cluster.dispatch import Cluster
-
-
-@dataclass(frozen=True)
-class Request:
-    instances: Sequence[Instance]
-    entries: Sequence[VerifierEntry]
-    options: Options
-    folder: Path
-    rerun: Collection[str] = ()
-    suite: Suite | None = None  # that the instances were chosen from, if they are not all of it
-    shard: Shard | None = None
-    overridden: bool = False  # whether --set has changed any setting
 
 
 @dataclass(frozen=True)
@@ -75,77 +53,49 @@ class Verification:
     log: str = ""  # what the verifier printed
 
 
-def run_suite(request: Request, executor: Executor, observer: Observer) -> Results:
+def run_suite(request: Request, executor: Executor, display: Display) -> Results:
     """Bring the folder up to date with the request, and return all that it then holds."""
-    # A mistake in the request is refused before the folder is made.
-    variants = describe_variants(request.instances, request.entries, executor.describe)
-    check_rerun(request.rerun, request.instances, request.entries)
-    with _runner(request, executor, observer) as runner, open_run(request.folder) as writer:
-        digests = Digests()
-        plan = _plan(request, variants, read_run(request.folder), executor, digests)
-        record = provenance() | runner.hardware() | {"verifiers": _verifiers(request, variants)}
-        record["overridden"], secret = request.overridden, [request.folder]
-        if request.suite:
-            record["suite"] = about = suite_record(request.suite, request.folder)
-            if request.shard:
-                about["shard"] = shard_record(request.suite, request.shard, digests)
-            secret += request.suite.answer_files
-        hidden = tuple(str(path.resolve()) for path in secret)
+    request.check(executor.describe)  # before the folder is made
+    suite, folder, digests = request.suite, request.folder, Digests()
+    with _runner(request, executor, display) as runner, open_run(folder) as writer:
+        plan = make_plan(request, read_run(folder), executor.describe, digests)
+        record = provenance() | runner.hardware()
+        record["verifiers"] = _verifiers(request, executor.describe)
+        record["overridden"] = request.overridden
+        record["suite"] = about = suite_record(suite, folder)
+        if request.shard:
+            about["shard"] = shard_record(suite, request.shard, digests)
+        hidden = tuple(str(path.resolve()) for path in (folder, *suite.answer_files))
         jobs = [replace(one, job=replace(one.job, hidden=hidden)) for one in plan.assignments]
         writer.restate(plan.restated, plan.outdated, plan.abandoned)
         writer.begin(record, {one.blank.key: one.blank.fingerprint for one in jobs}, plan.reused)
-        recorder = Recorder(writer, observer)
+        recorder = Recorder(writer, display)
         try:
-            observer.planned(len(jobs), len(plan.reused), plan.replaced)
+            display.planned(len(jobs), len(plan.reused), plan.replaced)
             runner.run(jobs, recorder)
         finally:
-            observer.ended()
+            display.ended()
     recorder.check_complete()
-    return read_run(request.folder)
-
-
-def _plan(
-    request: Request, variants: Variants, stored: Results, executor: Executor, digests: Digests
-) -> Plan:
-    refuse_lost_files(variants, stored, request.rerun)
-    suite = request.suite or Suite("", tuple(request.instances), {})
-    benchmarks, tables = former_names(suite, request.folder, stored)
-    running = {entry.name: entry for entry in request.entries}
-    with ExitStack() as stack:
-        # A server of their own, or jobs would carry what other verifiers import.
-        other = cache(lambda: stack.enter_context(Executor()))
-        verifiers = Verifiers(
-            stored,
-            running,
-            variants,
-            request.overridden,
-            suite.verifiers,
-            tables,
-            executor.describe,
-            lambda entry: other().describe(entry),
-        )
-        scope = Scope(suite.instances, verifiers.superseded, benchmarks)
-        options, rerun = request.options, request.rerun
-        return make_plan(request.instances, variants, options, stored, rerun, scope, digests)
+    return read_run(folder)
 
 
 def _runner(
-    request: Request, executor: Executor, observer: Observer
+    request: Request, executor: Executor, display: Display
 ) -> AbstractContextManager["Machine | Cluster"]:
     if request.options.scheduler is None:
-        return nullcontext(Machine(request.options, executor, observer))
+        return nullcontext(Machine(request.options, executor, display))
     if find_spec("distributed") is None:
         raise InputError("--scheduler needs Dask: pip install 'certbench[dask]'")
     from certbench.running.cluster.dispatch import connect_cluster
 
-    return connect_cluster(request.options, request.entries, observer)
+    return connect_cluster(request.options, request.entries, display)
 
 
-def _verifiers(request: Request, variants: Variants) -> dict[str, object]:
+def _verifiers(request: Request, describe: Describe) -> dict[str, object]:
     """Each verifier as most benchmarks get it, and as each with settings of its own does."""
     records: dict[str, object] = {}
-    for place, entry in enumerate(request.entries):
-        infos = {name: chosen[place].info for name, chosen in variants.items()}
+    for entry in request.entries:
+        infos = {name: describe(entry.on(name)) for name in request.benchmarks}
         seen = {name: identity(i) | {"named_files": i.named_files} for name, i in infos.items()}
         common = next((seen[name] for name in seen if name not in entry.overrides), {})
         special = {name: seen[name] for name in seen if name in entry.overrides}
@@ -157,10 +107,9 @@ def rehearse(request: Request, executor: Executor) -> Rehearsal:
     """Read every file and check every setting, without running or writing anything."""
     if request.options.scheduler is None:
         request.options.slots()
-    check_rerun(request.rerun, request.instances, request.entries)
-    variants = describe_variants(request.instances, request.entries, executor.describe)
+    request.check(executor.describe)
     stored = read_run(request.folder) if is_run(request.folder) else Results()
-    plan = _plan(request, variants, stored, executor, Digests())
+    plan = make_plan(request, stored, executor.describe, Digests())
     referee = Referee()
     unrunnable = [
         (instance, *settled)
@@ -183,8 +132,7 @@ def verify_instance(
     settled = screen(instance, referee, read_files=True)
     if settled and settled[0] is Verdict.ERROR:
         raise InputError(settled[1])
-    variants = describe_variants([instance], [entry], executor.describe)
-    [assignment] = assign([instance], variants, options, digests)
+    [assignment] = assign([instance], [entry], options, executor.describe, digests)
     if settled:
         return Verification(replace(assignment.blank, verdict=settled[0], reason=settled[1]))
     # Nothing is stored under the verifier's digest, so an edit to its files does no harm.

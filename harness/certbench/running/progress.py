@@ -12,27 +12,11 @@ from certbench.problem.row import Key, Row
 from certbench.text import counted, printable
 
 
-class Observer:
-    """Ignores everything. `started` and `finished` are called from the slots' threads."""
+class Display:
+    """A line about the plan and, in a terminal only, a bar with the verdicts and running jobs.
 
-    def planned(self, jobs: int, reused: int, replaced: int) -> None:
-        pass
-
-    def started(self, blank: Row) -> None:
-        pass
-
-    def finished(self, row: Row) -> None:
-        pass
-
-    def noted(self, message: str) -> None:
-        pass
-
-    def ended(self) -> None:
-        pass
-
-
-class Display(Observer):
-    """A line about the plan and, in a terminal only, a bar with the verdicts and running jobs."""
+    `started` and `finished` are called from the slots' threads.
+    """
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -49,7 +33,7 @@ class Display(Observer):
     def planned(self, jobs: int, reused: int, replaced: int) -> None:
         self._console.out(describe_plan(jobs, reused, replaced), highlight=False)
         self._bar.reset(self._task, total=jobs)
-        if self._console.is_interactive:
+        if self._console.is_interactive and not self._console.quiet:
             self._live.start()
 
     def started(self, blank: Row) -> None:

@@ -2,7 +2,7 @@
 
 from certbench.errors import InputError
 from certbench.running.planning.plan import Assignment
-from certbench.running.progress import Observer
+from certbench.running.progress import Display
 from certbench.running.slot_runner import Done
 from certbench.store.writing import Writer
 from certbench.text import counted
@@ -11,10 +11,10 @@ from certbench.text import counted
 class Recorder:
     """Any thread may add to it."""
 
-    def __init__(self, writer: Writer, observer: Observer) -> None:
+    def __init__(self, writer: Writer, display: Display) -> None:
         self.folder = writer.folder
         self._writer = writer
-        self._observer = observer
+        self._display = display
         self._withheld: list[str] = []
 
     def add(self, assignment: Assignment, done: Done) -> None:
@@ -24,7 +24,7 @@ class Recorder:
             self._writer.add(
                 done.row, done.witness, done.unproved, assignment.job.instance.question
             )
-        self._observer.finished(done.row)
+        self._display.finished(done.row)
 
     def check_complete(self) -> None:
         if self._withheld:

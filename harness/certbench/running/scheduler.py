@@ -1,6 +1,5 @@
 """Hands jobs to this machine's slots, and stores each row as it is judged."""
 
-import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -10,43 +9,44 @@ from dataclasses import asdict
 from certbench.errors import InputError
 from certbench.judging.referee import Referee
 from certbench.running.hardware.slots import Slot
+from certbench.running.job import Cancelled
 from certbench.running.options import Options
 from certbench.running.planning.plan import Assignment
-from certbench.running.process.executor import Cancelled, Executor
-from certbench.running.progress import Observer
+from certbench.running.process.executor import Executor
+from certbench.running.progress import Display
 from certbench.running.recording import Recorder
 from certbench.running.slot_runner import SlotRunner
 
 
 class Machine:
-    def __init__(self, options: Options, executor: Executor, observer: Observer) -> None:
+    def __init__(self, options: Options, executor: Executor, display: Display) -> None:
         self._options = options
         self._slots = options.slots()
         self._executor = executor
-        self._observer = observer
+        self._display = display
 
     def hardware(self) -> dict[str, object]:
         return describe_hardware(self._options, self._slots, self._executor)
 
     def run(self, assignments: Sequence[Assignment], recorder: Recorder) -> None:
         """An interrupt or a failure closes the executor, and keeps finished rows."""
-        waiting = deque(assignments)
-        lock = threading.Lock()
+        waiting = deque(assignments)  # its methods are atomic
 
         def take() -> Assignment | None:
-            with lock:
-                return waiting.popleft() if waiting else None
+            with suppress(IndexError):
+                return waiting.popleft()
+            return None
 
         # Rows are stored in these threads, where Ctrl-C cannot strike between judging and storing.
         def work(slot: Slot) -> None:
             runner = SlotRunner(slot, Referee())
             with suppress(Cancelled):
                 while assignment := take():
-                    self._observer.started(assignment.blank)
+                    self._display.started(assignment.blank)
                     done = runner.carry_out(assignment, self._executor, recorder.folder)
                     recorder.add(assignment, done)
                     if done.fault:
-                        self._observer.noted(done.fault)
+                        self._display.noted(done.fault)
                         return
 
         with ThreadPoolExecutor(len(self._slots)) as pool:
@@ -55,8 +55,7 @@ class Machine:
                 for worker in wait(workers, return_when=FIRST_EXCEPTION).done:
                     worker.result()
             except BaseException:
-                with lock:
-                    waiting.clear()
+                waiting.clear()
                 self._executor.close()
                 raise
         if waiting:

@@ -4,7 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 from certbench.errors import ChangedError, InputError
 from certbench.formats.digests import confirm_contents, confirm_untouched
@@ -21,7 +20,7 @@ from certbench.running.planning.plan import Assignment
 from certbench.running.process.executor import Executor
 from certbench.running.process.preemption import BEAT_SECONDS, Pulse, terminated
 from certbench.store.database import explained
-from certbench.store.provenance import provenance
+from certbench.store.provenance import processor
 from certbench.text import counted
 
 # A batch system signals its processes one by one. Ours has come by then, if it is coming.
@@ -57,8 +56,7 @@ class SlotRunner:
         self.slot = slot
         self._referee = referee
         cores = counted(len(slot.cores), "core")
-        processor = cast(dict[str, str], provenance()["machine"])["processor"]
-        self._host = ", ".join(filter(None, (processor, cores, slot.gpu_name)))
+        self._host = ", ".join(filter(None, (processor(), cores, slot.gpu_name)))
 
     def carry_out(self, assignment: Assignment, executor: Executor, folder: Path) -> Done:
         """The job's log is written under `folder`, at the place that the row names."""

@@ -18,19 +18,23 @@ def provenance() -> dict[str, object]:
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": [_ENVIRONMENT.sub(r"\1[hidden]", word) for word in sys.argv],
         "directory": str(Path.cwd()),
-        "machine": {
-            "host": platform.node(),
-            "system": platform.platform(),
-            "processor": _processor(),
-            "cores": psutil.cpu_count(),
-            "memory": psutil.virtual_memory().total,
-        },
+        "machine": machine(),
         "versions": {"python": platform.python_version()}
         | {name: found.version for name in _PACKAGES for found in distributions(name=name)},
     }
 
 
-def _processor() -> str:
+def machine() -> dict[str, object]:
+    return {
+        "host": platform.node(),
+        "system": platform.platform(),
+        "processor": processor(),
+        "cores": psutil.cpu_count(),
+        "memory": psutil.virtual_memory().total,
+    }
+
+
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     return model[1] if model else platform.machine()

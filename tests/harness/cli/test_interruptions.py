@@ -8,13 +8,13 @@ import pytest
 from certbench.formats.suites.reading import read_suite
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
-from certbench.running.operations import Request, run_suite
+from certbench.running.operations import run_suite
 from certbench.running.options import Options
 from certbench.running.process.executor import Executor
-from certbench.running.progress import Observer
 from certbench.store.merging import read_runs
 from certbench.store.reading import is_run, read_run, read_witnesses
 from tests.harness.cli.pacing import PACED, RUN, family, send, stall, starts, wait_for
+from tests.harness.running.jobs import no_display, request_for
 
 VERDICTS = ["sat", "rejected", "sat"]
 MEASURED = dict.fromkeys(("seconds", "cpu_seconds", "peak_memory", "invocation"), 0)
@@ -125,7 +125,7 @@ def test_changed_expectations_take_effect_without_a_rerun(workspace):
     with Executor([entry]) as executor:
         for expected in (None, Verdict.SAT, Verdict.UNSAT, None):
             instances = [replace(instance, expected=expected)]
-            request = Request(instances, [entry], Options(), workspace / "out")
-            [row] = run_suite(request, executor, Observer()).rows
+            request = request_for(instances, [entry], Options(), workspace / "out")
+            [row] = run_suite(request, executor, no_display()).rows
             assert (row.expected, row.invocation) == (expected, 1)
     assert list(read_witnesses(workspace / "out")) == [row.key]

@@ -8,17 +8,28 @@ import time
 from pathlib import Path
 
 import onnx.parser
+from rich.console import Console
 
-from certbench.problem.suite import Instance, VerifierEntry
+from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.running.hardware.slots import make_slots
 from certbench.running.job import Job
+from certbench.running.planning.request import Request
 from certbench.running.process.executor import Executor
+from certbench.running.progress import Display
 
 MOCKS = Path(__file__).parent / "mocks"
 MIB = 1 << 20
 SLOT = make_slots(1)[0]
 PROPERTY = """(declare-const X_0 Real) (declare-const Y_0 Real)
 (assert (>= X_0 0)) (assert (<= X_0 1)) (assert (>= Y_0 2))"""
+
+
+def request_for(instances, *rest):
+    return Request(Suite("", tuple(instances), {}), instances, *rest)
+
+
+def no_display():
+    return Display(Console(quiet=True))
 
 
 def mock(name, **settings):

@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,11 +17,11 @@ from distributed import Client, KilledWorker
 from certbench.errors import InputError
 from certbench.problem.row import Key
 from certbench.problem.suite import VerifierEntry
-from certbench.running.cluster import worker_plugin
+from certbench.running.cluster.worker_plugin import GPU, NAME, Call, JobPlugin, concurrent_jobs
 from certbench.running.job import Cancelled
 from certbench.running.options import Options
 from certbench.running.planning.plan import Assignment
-from certbench.running.progress import Observer
+from certbench.running.progress import Display
 from certbench.running.recording import Recorder
 from certbench.running.slot_runner import ATTEMPTS, SIGNAL_SECONDS
 from certbench.store.database import explained
@@ -31,10 +31,10 @@ _LOST = (Cancelled, CancelledError, KilledWorker)
 
 
 class Cluster:
-    def __init__(self, client: Any, options: Options, observer: Observer) -> None:
+    def __init__(self, client: Any, options: Options, display: Display) -> None:
         self._client = client
         self._options = options
-        self._observer = observer
+        self._display = display
         self._containment = ""
         self._starved = False
 
@@ -43,7 +43,7 @@ class Cluster:
         found: list[dict[str, Any]] = []
         while not found:
             asked = [
-                self._submit(worker_plugin.hardware, workers=[address], allow_other_workers=True)
+                self._submit(Call(JobPlugin.hardware), workers=[address], allow_other_workers=True)
                 for address in self._capacities()
             ]
             for future in asked:
@@ -72,12 +72,11 @@ class Cluster:
                 next_count = time.monotonic() + _POLL_SECONDS
             while waiting and len(running) < capacity:
                 assignment = waiting.popleft()
-                future = self._submit(
-                    worker_plugin.carry_out, _portable(assignment), self._containment
-                )
+                call = Call(JobPlugin.carry_out, _portable(assignment), self._containment)
+                future = self._submit(call)
                 running[future] = assignment
                 future.add_done_callback(ended.put)
-                self._observer.started(assignment.blank)
+                self._display.started(assignment.blank)
             try:
                 future = ended.get(timeout=_POLL_SECONDS)
             except Empty:
@@ -108,12 +107,10 @@ class Cluster:
         if done.fault:
             raise InputError(done.fault)
 
-    def _submit(self, task: Callable[..., object], *arguments: object, **placing: object) -> Any:
-        resources = None if self._options.device == "cpu" else {worker_plugin.GPU: 1}
-        key = f"{worker_plugin.NAME}-{uuid.uuid4().hex}"
-        return self._client.submit(
-            _Sealed(task, arguments), key=key, resources=resources, **placing
-        )
+    def _submit(self, call: Call, **placing: object) -> Any:
+        resources = None if self._options.device == "cpu" else {GPU: 1}
+        key = f"{NAME}-{uuid.uuid4().hex}"
+        return self._client.submit(call, key=key, resources=resources, **placing)
 
     def _capacities(self) -> dict[str, int]:
         """How many jobs each usable worker runs at once."""
@@ -123,34 +120,18 @@ class Cluster:
         usable = {
             address: jobs
             for address, info in workers.items()
-            if (
-                jobs := worker_plugin.concurrent_jobs(
-                    self._options, info["nthreads"], info["resources"]
-                )
-            )
+            if (jobs := concurrent_jobs(self._options, info["nthreads"], info["resources"]))
         }
         if not usable and not self._starved:
-            needed = (
-                "" if self._options.device == "cpu" else f" with --resources {worker_plugin.GPU}=N"
-            )
-            self._observer.noted(f"Waiting for a Dask worker{needed}.")
+            needed = "" if self._options.device == "cpu" else f" with --resources {GPU}=N"
+            self._display.noted(f"Waiting for a Dask worker{needed}.")
         self._starved = not usable
         return usable
 
 
-class _Sealed:
-    """Keeps Dask from searching a task's arguments for futures, and rebuilding them."""
-
-    def __init__(self, task: Callable[..., object], arguments: Sequence[object]) -> None:
-        self._task, self._arguments = task, arguments
-
-    def __call__(self) -> object:
-        return self._task(*self._arguments)
-
-
 @contextmanager
 def connect_cluster(
-    options: Options, entries: Sequence[VerifierEntry], observer: Observer
+    options: Options, entries: Sequence[VerifierEntry], display: Display
 ) -> Iterator[Cluster]:
     # Dask logs a traceback for what it also raises, and we explain.
     for logger in ("distributed", "distributed.client"):
@@ -158,21 +139,21 @@ def connect_cluster(
     if not options.scheduler:  # Dask would start a cluster, or look for one in its configuration
         raise _unreachable(options, "the address is empty")
     try:
-        client = cast(Any, Client)(options.scheduler, name=worker_plugin.NAME, set_as_default=False)
+        client = cast(Any, Client)(options.scheduler, name=NAME, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise _unreachable(options, str(error)) from error
     try:
         # A second run's plugins would replace the first's.
         clients = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
-        if sum(name.startswith(f"Client-{worker_plugin.NAME}-") for name in clients) > 1:
+        if sum(name.startswith(f"Client-{NAME}-") for name in clients) > 1:
             raise _unreachable(options, "another run is using it; wait, or start another scheduler")
-        client.register_plugin(worker_plugin.JobPlugin(options, [*map(_anchored, entries)]))
+        client.register_plugin(JobPlugin(options, [*map(_anchored, entries)]))
         try:
-            yield Cluster(client, options, observer)
+            yield Cluster(client, options, display)
         finally:
             with suppress(Exception):  # the scheduler may be gone
                 if client.status == "running":
-                    client.unregister_worker_plugin(worker_plugin.NAME)
+                    client.unregister_worker_plugin(NAME)
     except OSError as error:
         raise _unreachable(options, str(error)) from error
     finally:

@@ -4,7 +4,7 @@ import fcntl
 import platform
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +18,13 @@ from certbench.formats.digests import Digests
 from certbench.judging.referee import Referee
 from certbench.problem.suite import VerifierEntry
 from certbench.running.hardware.slots import Slot
-from certbench.running.job import identity
+from certbench.running.job import Cancelled, identity
 from certbench.running.options import Options
 from certbench.running.planning.plan import Assignment
-from certbench.running.process.executor import Cancelled, Executor
+from certbench.running.process.executor import Executor
 from certbench.running.scheduler import describe_hardware
 from certbench.running.slot_runner import SIGNAL_SECONDS, Done, SlotRunner
-from certbench.store.provenance import provenance
+from certbench.store.provenance import machine
 
 NAME = "certbench"
 GPU = "GPU"  # the Dask resource
@@ -62,9 +62,10 @@ class JobPlugin(WorkerPlugin):
     def hardware(self) -> dict[str, object]:
         slots = [runner.slot for runner in self._all_runners()]
         record = describe_hardware(self._options, slots, self._executor)
-        return record | {"machine": provenance()["machine"]}
+        return record | {"machine": machine()}
 
     def carry_out(self, assignment: Assignment, containment: str) -> tuple[Done, bytes]:
+        """The judged row, and the job's log."""
         self._check(assignment, containment)
         memory = self._options.memory_limit()
         job, blank = assignment.job, assignment.blank
@@ -132,27 +133,24 @@ def concurrent_jobs(options: Options, threads: int, resources: dict[str, float])
     return threads if options.device == "cpu" else min(threads, int(resources.get(GPU, 0)))
 
 
-def hardware() -> dict[str, object]:
-    with _plugin() as plugin:
-        return plugin.hardware()
+class Call:
+    """A task that runs a method of its worker's plugin.
 
+    It holds the arguments, or Dask would search them for futures, and rebuild them.
+    """
 
-def carry_out(assignment: Assignment, containment: str) -> tuple[Done, bytes]:
-    """The judged row, and the job's log."""
-    with _plugin() as plugin:
-        return plugin.carry_out(assignment, containment)
+    def __init__(self, method: Callable[..., object], *arguments: object) -> None:
+        self._method, self._arguments = method, arguments
 
-
-@contextmanager
-def _plugin() -> Iterator[JobPlugin]:
-    worker = get_worker()
-    plugin = worker.plugins.get(NAME)
-    if not isinstance(plugin, JobPlugin):  # the worker is closing
-        raise Cancelled
-    try:
-        yield plugin
-    except InputError as error:
-        time.sleep(SIGNAL_SECONDS)  # a worker that is being pre-empted must not end the run
-        if plugin is not worker.plugins.get(NAME) or worker.status.name != "running":
-            raise Cancelled from None
-        raise InputError(f"worker {worker.address}: {error}") from None
+    def __call__(self) -> object:
+        worker = get_worker()
+        plugin = worker.plugins.get(NAME)
+        if not isinstance(plugin, JobPlugin):  # the worker is closing
+            raise Cancelled
+        try:
+            return self._method(plugin, *self._arguments)
+        except InputError as error:
+            time.sleep(SIGNAL_SECONDS)  # a worker that is being pre-empted must not end the run
+            if plugin is not worker.plugins.get(NAME) or worker.status.name != "running":
+                raise Cancelled from None
+            raise InputError(f"worker {worker.address}: {error}") from None

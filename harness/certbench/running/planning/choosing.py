@@ -1,7 +1,6 @@
 """Picks the instances and verifiers that a command asks for."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from certbench.errors import InputError, suggestion
 from certbench.formats.suites.selection import Selection
 from certbench.problem.suite import Instance, Suite, VerifierEntry
 from certbench.running.options import check_count
+from certbench.text import grouped
 
 DEFAULT_VERIFIER = "auto"
 
@@ -47,9 +47,7 @@ def choose_instances(
 ) -> list[Instance]:
     """A larger sample contains every smaller one with the same seed, so it resumes from them."""
     check_count("the sample", sample)
-    groups: defaultdict[str, list[Instance]] = defaultdict(list)
-    for instance in suite.instances:
-        groups[instance.benchmark].append(instance)
+    groups = grouped(suite.instances, lambda instance: instance.benchmark)
     for name in benchmarks:
         if name not in groups:
             raise InputError(f"{suite.name} has no benchmark {name!r}: {suggestion(name, groups)}")

@@ -70,9 +70,8 @@ def former_names(suite: Suite, folder: Path, stored: Results) -> tuple[set[str],
         tables |= dict.fromkeys(record.get("verifiers", ()), "")
         tables |= dict.fromkeys(known.get("verifiers", ()), origin)
     ours = _origin(suite, folder)
-    return {n for n in benchmarks if benchmarks[n] == ours}, {
-        n for n in tables if tables[n] == ours
-    }
+    own_benchmarks = {name for name, origin in benchmarks.items() if origin == ours}
+    return own_benchmarks, {name for name, origin in tables.items() if origin == ours}
 
 
 def _names(suite: Suite) -> Iterator[str]:
@@ -92,9 +91,8 @@ def _origin(suite: Suite, folder: Path) -> str:
 
 
 def _serves(folder: Path, suite: Suite) -> bool:
-    origins = {_recorded_origin(record, suite, folder) for record in read_invocations(folder)} - {
-        ""
-    }
+    origins = {_recorded_origin(record, suite, folder) for record in read_invocations(folder)}
+    origins.discard("")
     if _origin(suite, folder) in origins:
         return True
     if any(one.startswith(_BUNDLED) or (folder / one).exists() for one in origins):

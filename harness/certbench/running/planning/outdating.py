@@ -8,21 +8,11 @@ from pathlib import Path
 
 from certbench.formats.digests import Digests
 from certbench.problem.row import Contents, Key, Place, Row
-from certbench.problem.suite import Broken, Instance
+from certbench.problem.suite import Broken, Suite
 from certbench.running.planning.statement import stated
+from certbench.running.planning.succession import Superseded
 from certbench.store.reading import Results
-
-# Whether a row's verifier has changed or gone, given its invocation, verifier and benchmark.
-Superseded = Callable[[int, str, str], bool]
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What a command knows of the present."""
-
-    instances: Sequence[Instance]  # all of the suite's
-    superseded: Superseded = lambda *_: False
-    former: Collection[str] = ()  # benchmarks that this suite has had before
+from certbench.text import grouped
 
 
 @dataclass(frozen=True)
@@ -32,9 +22,12 @@ class Review:
     abandoned: Collection[Key]  # pending jobs whose instances have gone
 
 
-def review(stored: Results, scope: Scope, digests: Digests) -> Review:
-    present = {(one.benchmark, one.index): one for one in scope.instances}
-    ours = {benchmark for benchmark, _ in present}.union(scope.former)
+def review(
+    stored: Results, suite: Suite, former: Collection[str], superseded: Superseded, digests: Digests
+) -> Review:
+    """`former` are the benchmarks that this suite has had before."""
+    present = {(one.benchmark, one.index): one for one in suite.instances}
+    ours = {benchmark for benchmark, _ in present}.union(former)
     rows = {row.key: row for row in (*stored.rows, *stored.outdated)}
     contents = cache(lambda place: digests.of(present[place]))
     statement = cache(lambda place: stated(present[place]))
@@ -53,7 +46,6 @@ def review(stored: Results, scope: Scope, digests: Digests) -> Review:
             not gone.property_file or row.question_digest == asked
         )
 
-    superseded = cache(scope.superseded)
     checked = [key for key, row in rows.items() if row.benchmark in ours and not row.imported]
     strays = [rows[key] for key in checked if not answers_its_place(rows[key])]
     for key, index in _new_places(strays, rows.keys(), present, contents).items():
@@ -82,9 +74,7 @@ def _new_places(
     contents: Callable[[Place], Contents],
 ) -> dict[Key, int]:
     """Rows follow their instances to new indices. One that is in the way takes a vacated index."""
-    groups: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
-    for row in strays:
-        groups[row.benchmark, row.verifier].append(row)
+    groups = grouped(strays, lambda row: (row.benchmark, row.verifier))
     moves: dict[Key, int] = {}
     for (benchmark, verifier), rows in groups.items():
         loose = {row.index for row in rows}

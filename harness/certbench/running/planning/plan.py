@@ -1,33 +1,24 @@
 """Works out which jobs a run needs, and which stored rows it can keep."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from functools import cache
+from itertools import count
 
-from certbench.errors import InputError, suggestion
 from certbench.formats.digests import Digests, hash_of
 from certbench.problem.row import Key, Row
 from certbench.problem.suite import Instance, VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.job import Job, VerifierInfo, identity
 from certbench.running.options import Options
-from certbench.running.planning.outdating import Scope, review
+from certbench.running.planning.folders import former_names
+from certbench.running.planning.lost_files import refuse_lost_files
+from certbench.running.planning.outdating import review
+from certbench.running.planning.request import Describe, Request
 from certbench.running.planning.statement import stated
+from certbench.running.planning.succession import succession
 from certbench.store.reading import Results
 from certbench.store.writing import log_name
-
-Describe = Callable[[VerifierEntry], VerifierInfo]
-
-
-@dataclass(frozen=True, eq=False)
-class Variant:
-    """A verifier with the settings that one benchmark's jobs get."""
-
-    entry: VerifierEntry
-    info: VerifierInfo
-
-
-Variants = Mapping[str, Sequence[Variant]]  # by benchmark
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,50 +43,20 @@ class Plan:
     abandoned: Collection[Key]  # pending jobs whose instances have gone
 
 
-def describe_variants(
-    instances: Sequence[Instance], entries: Sequence[VerifierEntry], describe: Describe
-) -> Variants:
-    """Check every setting, those for benchmarks that this run leaves out included."""
-
-    def variant(entry: VerifierEntry, benchmark: str) -> Variant:
-        configured = entry.on(benchmark)
-        try:
-            return Variant(configured, describe(configured))
-        except InputError as error:
-            if benchmark not in entry.overrides:
-                raise
-            raise InputError(f"{entry.name} on benchmark {benchmark!r}: {error}") from error
-
-    benchmarks = dict.fromkeys(instance.benchmark for instance in instances)
-    variants = {name: [variant(entry, name) for entry in entries] for name in benchmarks}
-    for entry in entries:
-        for name in entry.overrides:
-            variant(entry, name)
-    return variants
-
-
-def make_plan(
-    instances: Sequence[Instance],
-    variants: Variants,
-    options: Options,
-    stored: Results,
-    rerun: Collection[str] = (),
-    scope: Scope | None = None,
-    digests: Digests | None = None,
-) -> Plan:
-    """`rerun` names verifiers, benchmarks and verdicts. A row that has any of them is redone.
-
-    Without a `scope`, the instances are the whole suite.
-    """
-    digests = digests or Digests()
-    reviewed = review(stored, scope or Scope(instances), digests)
+def make_plan(request: Request, stored: Results, describe: Describe, digests: Digests) -> Plan:
+    refuse_lost_files(request, stored, describe)
+    suite = request.suite
+    benchmarks, tables = former_names(suite, request.folder, stored)
+    with succession(request, stored, tables, describe) as superseded:
+        reviewed = review(stored, suite, benchmarks, superseded, digests)
     rows = {row.key: (row, stored.pending.get(key)) for key, row in reviewed.rows.items()}
     logs = {row.log: row.key for row in reviewed.rows.values()}
     assignments, reused = [], []
-    for assignment in assign(instances, variants, options, digests):
+    wanted = assign(request.instances, request.entries, request.options, describe, digests)
+    for assignment in wanted:
         blank = assignment.blank
         old, pending = rows.get(blank.key, (None, None))
-        if old and _reusable(old, blank, pending) and not _named(old, rerun):
+        if old and _reusable(old, blank, pending) and not _named(old, request.rerun):
             reused.append(blank.key)
             continue
         # A row that has moved keeps its log, so this index's name may be taken.
@@ -114,59 +75,46 @@ def make_plan(
     )
 
 
-def check_rerun(
-    rerun: Collection[str], instances: Sequence[Instance], entries: Sequence[VerifierEntry]
-) -> None:
-    known = [
-        *(entry.name for entry in entries),
-        *dict.fromkeys(instance.benchmark for instance in instances),
-        *(verdict.value for verdict in Verdict),
-        "wrong",
-    ]
-    for word in rerun:
-        if word not in known:
-            raise InputError(
-                f"--rerun: {word!r} is no verifier, benchmark or verdict of this run: "
-                f"{suggestion(word, known)}"
-            )
-
-
 def assign(
     instances: Sequence[Instance],
-    variants: Variants,
+    entries: Sequence[VerifierEntry],
     options: Options,
-    digests: Digests | None = None,
+    describe: Describe,
+    digests: Digests,
 ) -> list[Assignment]:
     memory = options.memory_limit()
     # A Dask worker fills in its own default.
     known_memory = memory if options.scheduler is None else options.memory
     # The default memory limit varies with the host and --jobs, so `_reusable` checks it instead.
     shared = (options.memory, options.seed, options.budget, options.device.partition(":")[0])
-    configurations = {
-        variant: hash_of(identity(variant.info), shared) for variant in chain(*variants.values())
-    }
-    digests = digests or Digests()
+
+    @cache
+    def configured(place: int, benchmark: str) -> tuple[VerifierEntry, VerifierInfo, str]:
+        info = describe(entry := entries[place].on(benchmark))
+        return entry, info, hash_of(identity(info), shared)
+
     assignments = []
     for instance in instances:
         contents, stamps = digests.of(instance), digests.stamps(instance)
         timeout = float(options.timeout or instance.timeout)
         limited = replace(digests.pin(instance), timeout=timeout, expected=None)
         task, statement = hash_of(contents, instance.category, timeout), stated(instance)
-        for variant in variants[instance.benchmark]:
+        for place in range(len(entries)):
+            entry, info, configuration = configured(place, instance.benchmark)
             blank = Row(
                 instance.benchmark,
                 instance.index,
-                verifier=variant.entry.name,
+                verifier=entry.name,
                 verdict=Verdict.UNKNOWN,
                 timeout=timeout,
                 memory_limit=known_memory,
                 network_digest=contents[0],
                 question_digest=contents[1],
-                fingerprint=hash_of(task, configurations[variant]),
+                fingerprint=hash_of(task, configuration),
                 **statement,
             )
-            job = Job(limited, variant.entry, memory, options.seed, options.budget, stamps)
-            assignments.append(Assignment(job, blank, variant.info, log_name(blank.key)))
+            job = Job(limited, entry, memory, options.seed, options.budget, stamps)
+            assignments.append(Assignment(job, blank, info, log_name(blank.key)))
     return assignments
 
 

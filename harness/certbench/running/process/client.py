@@ -8,8 +8,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -48,13 +48,10 @@ class Client:
 
     @property
     def containment(self) -> str:
-        if not self._containment:
-            with self._conversation:
-                try:
-                    self._hear_greeting()
-                except OSError:
-                    raise self._server_lost() from None
-        return self._containment
+        if self._containment:
+            return self._containment
+        with self._talking():
+            return self._containment
 
     @property
     def alive(self) -> bool:
@@ -74,13 +71,9 @@ class Client:
             send(self._control, Frame(Kind.DATA, json.dumps(use).encode()))
 
     def describe(self, use: str, configuration: str) -> dict[str, Any]:
-        with self._conversation:
-            try:
-                self._hear_greeting()
-                send(self._control, Frame(Kind.DATA, configuration.encode()))
-                reply = dict(json.loads(receive(self._control).body))
-            except OSError:
-                raise self._server_lost(f" before {use!r} was loaded") from None
+        with self._talking(f" before {use!r} was loaded"):
+            send(self._control, Frame(Kind.DATA, configuration.encode()))
+            reply = dict(json.loads(receive(self._control).body))
         self._stamps = {**reply.get("stamps", {}), **self._stamps}
         return reply
 
@@ -122,8 +115,18 @@ class Client:
             self._control.shutdown(socket.SHUT_RDWR)
         self._control.close()
 
-    def _hear_greeting(self) -> None:
-        self._containment = self._containment or receive(self._control).body.decode()
+    @contextmanager
+    def _talking(self, when: str = "") -> Iterator[None]:
+        """A turn with the server, whose greeting names the containment. Explains its loss."""
+        with self._conversation:
+            try:
+                self._containment = self._containment or receive(self._control).body.decode()
+                yield
+            except OSError:
+                if self._closed:
+                    raise Cancelled from None
+                ended = f"ended with status {self._server.wait()}{when}"
+                raise InputError(f"the process that imports verifiers {ended}") from None
 
     def _take_keeper(self) -> socket.socket:
         with self._state:
@@ -133,15 +136,11 @@ class Client:
                     self._busy.add(keeper)
                     return keeper
                 keeper.close()
-        with self._conversation:
-            try:
-                self._hear_greeting()
-                send(self._control, Frame(Kind.START))
-                _, descriptors, _, _ = socket.recv_fds(self._control, 1, 1)
-            except OSError:
-                descriptors = []
-        if not descriptors:
-            raise self._server_lost()
+        with self._talking():
+            send(self._control, Frame(Kind.START))
+            _, descriptors, _, _ = socket.recv_fds(self._control, 1, 1)
+            if not descriptors:
+                raise ConnectionError
         keeper = socket.socket(fileno=descriptors[0])
         keeper.set_inheritable(False)
         with self._state:
@@ -150,12 +149,6 @@ class Client:
                 return keeper
         _dismiss([keeper])
         raise Cancelled
-
-    def _server_lost(self, when: str = "") -> Exception:
-        if self._closed:
-            return Cancelled()
-        status = self._server.wait()
-        return InputError(f"the process that imports verifiers ended with status {status}{when}")
 
 
 def _dismiss(keepers: Sequence[socket.socket]) -> None:

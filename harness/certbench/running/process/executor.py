@@ -18,15 +18,13 @@ from typing import TYPE_CHECKING, Self
 from certbench.errors import InputError
 from certbench.problem.outcome import Ending, Outcome
 from certbench.running.hardware.slots import Slot
-from certbench.running.job import Cancelled, Job, SettingInfo, VerifierInfo
+from certbench.running.job import Job, SettingInfo, VerifierInfo
 from certbench.running.process.client import Client
 from certbench.running.process.frames import Order
 
 if TYPE_CHECKING:
     from certbench.problem.suite import VerifierEntry
     from certbench.problem.task import Prepared
-
-__all__ = ["Cancelled", "Executor"]
 
 
 class Executor:
@@ -127,7 +125,7 @@ class Executor:
             prepared[name] = arrays
         job = replace(job, instance=replace(job.instance, expected=None))
         request = messages.Solve(job, slot.device, prepared)
-        result = self._client.run(order, messages.pack_request(request))
+        result = self._client.run(order, messages.pack(request))
         outcome, _ = messages.read_result(result)
         prepare_seconds += result.usage.untimed_seconds if order.external else 0.0
         return replace(outcome, prepare_seconds=prepare_seconds)
@@ -149,10 +147,9 @@ class Executor:
             if key not in self._prepared:
                 order = replace(order, timeout=self._prepare_timeout)
                 digest = job.instance.network_digests.get(name, "")
-                request = messages.pack_request(
-                    messages.Prepare(job.entry, job.instance.networks[name], digest)
-                )
-                outcome, arrays = messages.read_result(self._client.run(order, request))
+                request = messages.Prepare(job.entry, job.instance.networks[name], digest)
+                result = self._client.run(order, messages.pack(request))
+                outcome, arrays = messages.read_result(result)
                 confirm_untouched(job.stamps)  # before other jobs can share it
                 if outcome.ending is not Ending.FINISHED:
                     reason = f"while preparing the network: {outcome.reason}"

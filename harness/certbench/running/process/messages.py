@@ -45,10 +45,6 @@ _MAX_TEXT = 2000
 _MAX_STATISTICS = 200
 
 
-def pack_request(request: Solve | Prepare) -> bytes:
-    return _pack(request)
-
-
 def unpack_request(body: bytes) -> Solve | Prepare:
     records = Solve, Prepare, Job, Instance, VerifierEntry, Broken, *question_records()
     request: Solve | Prepare = _unpack(body, *records)
@@ -57,11 +53,11 @@ def unpack_request(body: bytes) -> Solve | Prepare:
 
 def pack_answer(answer: object, bad_input: bool = False) -> bytes:
     clean = checked_answer(answer)
-    return _pack([[getattr(clean, field.name) for field in fields(Answer)], bad_input])
+    return pack([[getattr(clean, field.name) for field in fields(Answer)], bad_input])
 
 
 def pack_prepared(prepared: object) -> bytes:
-    return _pack(checked_prepared(prepared))
+    return pack(checked_prepared(prepared))
 
 
 def read_result(result: Result) -> tuple[Outcome, Prepared | None]:
@@ -155,7 +151,7 @@ def _text(text: str) -> str:
     return text[:_MAX_TEXT].encode(errors="replace").decode()
 
 
-def _pack(message: object) -> bytes:
+def pack(message: object) -> bytes:
     plain, data = encode(message)
     header = json.dumps(plain, default=str).encode()
     return b"".join([_LENGTH.pack(len(header)), header, data])

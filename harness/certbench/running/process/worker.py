@@ -27,7 +27,6 @@ from certbench.running.process.frames import Frame, Kind, Order, check_size, sen
 from certbench.running.process.messages import (
     MalformedError,
     Prepare,
-    Solve,
     checked_answer,
     pack_answer,
     pack_prepared,
@@ -105,10 +104,17 @@ def work(
             if order.external:  # out of the way of an unconfined tool's `killall python3`
                 Path("/proc/self/comm").write_text("certbench-job")
         request = unpack_request(body)
+        entry = request.entry if isinstance(request, Prepare) else request.job.entry
+        verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
         if isinstance(request, Prepare):
-            _prepare(catalogue, request, order, line)
-        else:
-            _solve(catalogue, request, order, line)
+            line.start_clock(order.timeout)
+            arrays = prepare(verifier, request.network, request.digest)
+            line.send(Kind.PREPARED, pack_prepared(arrays))
+            return
+        line.keeps_bounds = isinstance(request.job.instance.question, Radius)
+        if isinstance(verifier, Tool):
+            verifier.work_in(Path(order.scratch), line.charge, request.job.hidden)
+        line.conclude(solve(verifier, request, line.start_clock, line.report))
     except InputError as error:
         print(error, file=sys.stderr)
         line.fail(Verdict.ERROR, str(error), bad_input=True)
@@ -125,19 +131,3 @@ def work(
             if isinstance(error, MalformedError):  # its earlier bounds are no more to be trusted
                 line.keeps_bounds = False
             line.fail(Verdict.ERROR, f"{type(error).__name__}: {error}")
-
-
-def _prepare(catalogue: Catalogue, request: Prepare, order: Order, line: _Line) -> None:
-    entry = request.entry
-    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
-    line.start_clock(order.timeout)
-    line.send(Kind.PREPARED, pack_prepared(prepare(verifier, request.network, request.digest)))
-
-
-def _solve(catalogue: Catalogue, request: Solve, order: Order, line: _Line) -> None:
-    entry = request.job.entry
-    verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
-    line.keeps_bounds = isinstance(request.job.instance.question, Radius)
-    if isinstance(verifier, Tool):
-        verifier.work_in(Path(order.scratch), line.charge, request.job.hidden)
-    line.conclude(solve(verifier, request, line.start_clock, line.report))

@@ -14,10 +14,10 @@ from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.hardware import gpus
 from certbench.running.job import VerifierInfo
-from certbench.running.operations import Request, run_suite
+from certbench.running.operations import run_suite
 from certbench.running.options import Options
-from certbench.running.progress import Observer
 from certbench.store.reading import read_run
+from tests.harness.running.jobs import no_display, request_for
 from tests.harness.toy import threshold_instance
 
 GIB = 2**30
@@ -159,8 +159,10 @@ class Lingering:
 
 def run_two(folder, executor):
     instances = [threshold_instance(folder, index=index) for index in range(2)]
-    request = Request(instances, [VerifierEntry("a", "a")], Options(device="cuda"), folder / "out")
-    return run_suite(request, executor, Observer())
+    request = request_for(
+        instances, [VerifierEntry("a", "a")], Options(device="cuda"), folder / "out"
+    )
+    return run_suite(request, executor, no_display())
 
 
 def test_a_device_is_handed_on_once_it_is_left(cards, tmp_path):

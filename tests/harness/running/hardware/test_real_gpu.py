@@ -9,10 +9,10 @@ import pytest
 from certbench.errors import InputError
 from certbench.problem.suite import VerifierEntry
 from certbench.running.hardware.gpus import visible_gpus
-from certbench.running.operations import Request, run_suite
+from certbench.running.operations import run_suite
 from certbench.running.options import Options
 from certbench.running.process.executor import Executor
-from certbench.running.progress import Observer
+from tests.harness.running.jobs import no_display, request_for
 from tests.harness.toy import threshold_instance
 
 GIB = 2**30
@@ -34,9 +34,9 @@ def run(folder, entries, thresholds=(0.5,), timeout=60.0):
         replace(threshold_instance(folder, threshold, index), timeout=timeout)
         for index, threshold in enumerate(thresholds)
     ]
-    request = Request(instances, entries, Options(device="cuda"), folder / "out")
+    request = request_for(instances, entries, Options(device="cuda"), folder / "out")
     with Executor(entries) as executor:
-        return run_suite(request, executor, Observer())
+        return run_suite(request, executor, no_display())
 
 
 def test_a_built_in_verifier_uses_the_device(tmp_path):

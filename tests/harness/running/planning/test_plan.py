@@ -1,25 +1,35 @@
 import gzip
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from certbench.errors import InputError
+from certbench.formats.digests import Digests
 from certbench.formats.vnncomp.instances_csv import read_instances
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.job import VerifierInfo
 from certbench.running.options import Options
-from certbench.running.planning.plan import assign, describe_variants, make_plan
+from certbench.running.planning.plan import make_plan
 from certbench.store.reading import Results
+from tests.harness.running.jobs import request_for
 from tests.harness.toy import ball_instance, identity_network, threshold_instance
 
 INFO = VerifierInfo("a", "1", "", {"steps": 1}, {}, "source")
 OPTIONS = Options()
+ENTRY = VerifierEntry("a", "a")
+
+
+def plan_of(instances, entry, stored, describe=lambda _: INFO, options=OPTIONS, rerun=()):
+    request = request_for(instances, [entry], options, Path("out"), rerun)
+    request.check(describe)
+    return make_plan(request, stored, describe, Digests())
 
 
 def blanks(instance, stored=(), info=INFO, options=OPTIONS, rerun=(), pending=None):
-    verifiers = describe_variants([instance], [VerifierEntry("a", "a")], lambda _: info)
-    plan = make_plan([instance], verifiers, options, Results(stored, pending or {}), rerun)
+    results = Results(stored, pending or {})
+    plan = plan_of([instance], ENTRY, results, lambda _: info, options, rerun)
     return [assignment.blank for assignment in plan.assignments]
 
 
@@ -92,7 +102,7 @@ def test_settings_for_one_benchmark_reach_only_its_jobs(tmp_path):
 
     def planned(**overrides):
         entry = VerifierEntry("a", "a", {"steps": 1}, overrides)
-        return assign(instances, describe_variants(instances, [entry], describe), OPTIONS)
+        return plan_of(instances, entry, Results(), describe).assignments
 
     before, after = planned(), planned(other={"steps": 2})
     assert [one.job.entry.settings["steps"] for one in after] == [1, 2]
@@ -105,10 +115,9 @@ def test_settings_for_one_benchmark_reach_only_its_jobs(tmp_path):
 def test_an_expected_verdict_reaches_the_row_alone(tmp_path):
     plain = threshold_instance(tmp_path)
     instances = [replace(plain, expected=Verdict.SAT)]
-    variants = describe_variants(instances, [VerifierEntry("a", "a")], lambda _: INFO)
-    [one] = assign(instances, variants, OPTIONS)
+    [one] = plan_of(instances, ENTRY, Results()).assignments
     assert (one.blank.expected, one.job.instance.expected) == (Verdict.SAT, None)
-    plan = make_plan(instances, variants, OPTIONS, Results(blanks(plain)))
+    plan = plan_of(instances, ENTRY, Results(blanks(plain)))
     assert (plan.assignments, plan.restated) == ([], {one.blank.key: one.blank})
 
 

@@ -13,8 +13,8 @@ from certbench.problem.outcome import Ending
 from certbench.problem.suite import VerifierEntry
 from certbench.problem.verdict import Verdict
 from certbench.running.hardware.slots import Slot
-from certbench.running.job import Job, SettingInfo
-from certbench.running.process.executor import Cancelled, Executor
+from certbench.running.job import Cancelled, Job, SettingInfo
+from certbench.running.process.executor import Executor
 from certbench.running.process.foreground import run_in_foreground
 from tests.harness.running.jobs import (
     MIB,

@@ -28,7 +28,7 @@ def test_a_ball_survives_the_journey():
     entry = VerifierEntry("v", "v", {"path": {"array": [1, "2"]}})
     prepared = {"": {"none": np.zeros((0, 2)), "flag": np.array(True)}}
     sent = messages.Solve(Job(instance, entry, 9), "cpu", prepared)
-    got = messages.unpack_request(messages.pack_request(sent))
+    got = messages.unpack_request(messages.pack(sent))
     question = got.job.instance.question
     assert (got.job.entry, got.job.instance.networks) == (entry, instance.networks)
     assert (question.norm, question.epsilon, question.clip) == ("l2", 0.1, False)
