@@ -10,7 +10,7 @@ from certbench.sdk import Deadline, Radius, Runtime, Sample, Task, UnsupportedEr
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.programs.quadratic import certification
 from certbench_verifiers.qprel import QPRel
-from certbench_verifiers.strategies.radius_relaxations import certified_radius
+from certbench_verifiers.strategies.radius_relaxations import qprel_radius
 from tests.locations import REFERENCE_DATA, needs_reference_data
 from tests.verifiers.exact import layers_of
 from tests.verifiers.exact_radius import exact_radius
@@ -168,10 +168,10 @@ def test_prepared_multipliers_are_scaled_and_never_trusted(task):
 def test_certified_radius_from_a_known_one(task):
     radius, bare = solve(task).radius_lower, replace(task, prepared={})
     for known in (0.0, radius / 3):
-        found = certified_radius(bare, Effort(bare, Deadline.after(60)), known)
+        found = qprel_radius(bare, Effort(bare, Deadline.after(60)), known)
         assert found == pytest.approx(radius, rel=2e-3)
     effort = Effort(bare, Deadline.after(60))
-    assert certified_radius(bare, effort, radius * 1.01) == radius * 1.01
+    assert qprel_radius(bare, effort, radius * 1.01) == radius * 1.01
     assert effort.spent == 1
 
 

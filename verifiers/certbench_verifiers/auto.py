@@ -62,7 +62,7 @@ def _by_relaxation(task: Task, check: WitnessCheck, effort: Effort) -> Answer | 
     if answer.claim in (Verdict.SAT, Verdict.UNSAT):
         return answer
     (network,) = task.networks.values()
-    radius = Radius(ball.sample, ball.norm, ball.clip)
+    radius = Radius(ball.sample, ball.norm, ball.clip, requirement=ball.requirement)
     for found in l2_improvements(radius, network, 0.0, ball.epsilon, effort):
         if not isinstance(found, float):
             if check.confirms(found):

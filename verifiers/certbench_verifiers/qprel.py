@@ -50,7 +50,7 @@ class QPRel(DispatchingVerifier):
         ball, effort, check = cast(Ball, task.question), Effort(task, deadline), WitnessCheck(task)
         if check.confirms(centre := ball.sample.values.ravel()):
             return Answer(Verdict.SAT, centre)
-        question = Radius(ball.sample, ball.norm, ball.clip)
+        question = Radius(ball.sample, ball.norm, ball.clip, requirement=ball.requirement)
         search = Certification(task, question, effort, bounds=self.bounds, solver=self.solver)
         if search.certifies(ball.epsilon, fully=True):
             return Answer(Verdict.UNSAT)

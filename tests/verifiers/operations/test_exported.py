@@ -9,7 +9,7 @@ from torch import nn
 
 from certbench.formats.onnx_file import read_network
 from certbench.problem.transform_notation import parse_transform
-from certbench.sdk import Deadline, Geometric, Radius, Runtime, Sample, Task, replay
+from certbench.sdk import Ball, Deadline, Geometric, Radius, Runtime, Sample, Task, replay
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.crown import Crown
@@ -135,13 +135,15 @@ def test_the_graph_has_the_leads_of_the_module_that_was_exported(exports, name):
     images = torch.rand(8, *SHAPE, dtype=torch.float64)
     scores = module.double()(images).detach()
     scores = scores if name.startswith("residual") else scores.log()
-    leads = classifier(Sample(IMAGE, 0), network, "cpu")[0](images.flatten(1))
+    leads = classifier(Ball(Sample(IMAGE, 0), "linf", 0, True), network, "cpu")[0](
+        images.flatten(1)
+    )
     np.testing.assert_allclose(leads, scores[:, :1] - scores[:, 1:], atol=1e-5)
 
 
 def test_transposes_around_each_layer_cost_nothing():
     networks = [keras_style(transposes) for transposes in (False, True)]
-    graphs = [classifier(sample_for(network), network, "cpu")[0] for network in networks]
+    graphs = [classifier(Ball(sample_for(n), "linf", 0, True), n, "cpu")[0] for n in networks]
     plain, transposed = ([type(node.operation).__name__ for node in g.nodes] for g in graphs)
     assert plain == transposed
     assert plain[1:4] == ["Scale", "Convolution", "Rectifier"]

@@ -34,8 +34,7 @@ class NearestViolation:
         (network,) = task.networks.values()
         self._check = WitnessCheck(task)
         dtype = self._check.dtype
-        sample = task.question.sample
-        self._precise_graph = classifier(sample, network, task.device, for_proofs=False)[0]
+        self._precise_graph = classifier(task.question, network, task.device, for_proofs=False)[0]
         self._graph = with_fast_maxima(self._precise_graph.to(dtype, task.device))
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)

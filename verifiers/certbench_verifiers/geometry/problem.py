@@ -14,7 +14,7 @@ from certbench.sdk import Geometric, Task
 from certbench_verifiers.geometry.canvas import Canvas
 from certbench_verifiers.geometry.pixels import PixelEnclosure
 from certbench_verifiers.goals.goal import Goal
-from certbench_verifiers.goals.posing import margins_of
+from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph, Node
@@ -48,7 +48,7 @@ class Problem:
         self.question = question = task.question
         self.canvas = Canvas(question, task.device)
         (network,) = task.networks.values()
-        graph, condition = margins_of(question, network, task.device)
+        graph, condition = classifier(question, network, task.device)
         lower, upper = (torch.tensor(end[None], device=task.device) for end in question.box())
         order = torch.arange(lower.shape[1], device=task.device)
         # From pixels to margins, for bounds; and from witnesses to margins, for attacks.

@@ -17,7 +17,6 @@ from certbench.sdk import (
     Labelled,
     Network,
     Property,
-    Sample,
     Task,
     UnsupportedError,
     Variable,
@@ -30,6 +29,7 @@ from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.lowering import append_network
 from certbench_verifiers.operations.translation import Builder
 
+_Margins = Callable[[Labelled, Network, str], tuple[Graph, Condition]]
 _ALWAYS = Inequality((), Fraction(0))
 
 
@@ -42,16 +42,20 @@ def pose(task: Task) -> list[Goal]:
 
 def margins_of(question: Labelled, network: Network, device: str) -> tuple[Graph, Condition]:
     """From a perturbed sample to rows, and the condition on them that is the requirement."""
-    return _MARGINS[type(question.requirement)](question, network, device)
+    return _MARGINS.get(type(question.requirement), classifier)(question, network, device)
 
 
 def classifier(
-    sample: Sample, network: Network, device: str, *, for_proofs: bool = True
+    question: Labelled, network: Network, device: str, *, for_proofs: bool = True
 ) -> tuple[Graph, Condition]:
     """From a perturbed sample to its label's lead over each rival, which must stay positive.
 
+    Methods that count on this form start here, and so refuse any other requirement.
     A proof also pays for a final softmax's rounding. An attack that did would stop short.
     """
+    if type(question.requirement) is not ClassStays:
+        raise UnsupportedError(f"this method cannot check that {question.requirement.describe()}")
+    sample = question.sample
     builder = Builder(sample.values.size)
     mean, std = (Constant(sample.spread(numbers)) for numbers in (sample.mean, sample.std))
     inputs = builder.scale(builder.input, bias=Constant(-mean.array))
@@ -68,8 +72,8 @@ def classifier(
     return _measuring(builder, scores, Constant(leads), softmax.lead if softmax else 0.0), condition
 
 
-def ball_goal(ball: Ball, network: Network, device: str) -> Goal:
-    graph, condition = margins_of(ball, network, device)
+def ball_goal(ball: Ball, network: Network, device: str, margins: _Margins = classifier) -> Goal:
+    graph, condition = margins(ball, network, device)
     lower, upper = (torch.tensor(end[None], device=device) for end in ball.box())
     centre = torch.tensor(ball.sample.values.ravel(), device=device)
     sphere = Sphere(centre, ball.epsilon) if ball.norm == "l2" else None
@@ -156,8 +160,6 @@ def _condition(
 # The questions that are boxes of inputs, which every verifier that works on goals then takes.
 POSERS: Mapping[type, Callable[..., Iterable[Goal]]] = {
     Property: _property_goals,
-    Ball: lambda ball, networks, device: [ball_goal(ball, networks[0], device)],
+    Ball: lambda ball, networks, device: [ball_goal(ball, networks[0], device, margins_of)],
 }
-_MARGINS: Mapping[type, Callable[..., tuple[Graph, Condition]]] = {
-    ClassStays: lambda question, network, device: classifier(question.sample, network, device),
-}
+_MARGINS: Mapping[type, _Margins] = {ClassStays: classifier}

@@ -18,8 +18,8 @@ def l2_improvements(
     question: Radius, network: Network, lower: float, upper: float, effort: Effort
 ) -> Iterator[float | Floats]:
     """Ever higher certified radii, and points that may be witnesses."""
-    graph = classifier(question.sample, network, "cpu")[0]
     with suppress(UnsupportedError):
+        graph = classifier(question, network, "cpu")[0]
         if dense.suits(graph):
             with one_thread():
                 yield from dense.raise_radius(question, network, lower, upper, effort)
@@ -28,22 +28,16 @@ def l2_improvements(
 
 
 def qprel_radius(task: Task, effort: Effort, known: float) -> float:
-    """On a large network its multipliers alone take many seconds, and buy less than other work."""
+    """QPRel's radius, or the proved radius `known` if that is larger.
+
+    It stops after one trial if that fails a thousandth above `known`. A large network is left out,
+    as its multipliers alone take many seconds, and buy less than other work.
+    """
     assert isinstance(task.question, Radius)
     (network,) = task.networks.values()
     with suppress(UnsupportedError):
-        if dense.suits(classifier(task.question.sample, network, "cpu")[0]):
-            return certified_radius(task, effort, known)
+        if dense.suits(classifier(task.question, network, "cpu")[0]):
+            with one_thread():
+                search = Certification(task, task.question, effort, bounds=True, solver="builtin")
+                return max(search.improvements(known, _BISECTIONS))
     return known
-
-
-@one_thread()
-def certified_radius(task: Task, effort: Effort, known: float = 0.0) -> float:
-    """QPRel's radius for a `Radius` task, or the proved radius `known` if that is larger.
-
-    It stops after one trial if that fails a thousandth above `known`. The multipliers are
-    computed here unless `task.prepared` holds what `QPRel.prepare` returns.
-    """
-    assert isinstance(task.question, Radius)
-    search = Certification(task, task.question, effort, bounds=True, solver="builtin")
-    return max(search.improvements(known, _BISECTIONS))

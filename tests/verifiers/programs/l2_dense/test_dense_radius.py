@@ -100,7 +100,8 @@ def test_a_small_budget_is_kept_and_repeats(budget):
 )
 def test_suits_small_relu_networks(sizes, activation, expected):
     network = perceptron(sizes, activation).network()
-    assert suits(classifier(Sample(np.zeros(4), 0), network, "cpu")[0]) == expected
+    question = Radius(Sample(np.zeros(4), 0), "l2", False)
+    assert suits(classifier(question, network, "cpu")[0]) == expected
 
 
 def test_refuses_the_other_norm():

@@ -120,7 +120,7 @@ def tuned(seed):
     model = perceptron([5, 6, 3], seed=seed)
     network, question = model.network(), question_for(model, False, seed, std=(0.2,))
     exact = exact_radius(model, question.sample, "l2", False)
-    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    layers = layers_of(classifier(question, network, "cpu")[0])
     scope = scope_of(question.ball(1.1 * exact), network, layers)
     effort = effort_for(question, network, None)
     ascent, certifier = Ascent(scope, effort), Certifier(scope)
@@ -149,7 +149,7 @@ def test_spoiled_multipliers_prove_nothing_false(seed):
 def test_convexity_ends_where_a_hand_calculation_says():
     # ‖δ‖² + λx² − λx·(3a + 4b) is convex up to λ = 4/25.
     network, question = ramp()
-    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    layers = layers_of(classifier(question, network, "cpu")[0])
     certifier = Certifier(scope_of(question.ball(1.0), network, layers))
     limit = 4 / 25 * (1 - MARGIN) ** 2
     assert certifier.is_convex(np.array([limit * (1 - 1e-9)]))
@@ -163,7 +163,7 @@ def test_convexity_ends_where_a_hand_calculation_says():
 def test_negative_multipliers_count_as_zero(label, floor, lead, neuron, exact):
     network, question = ramp()
     question = replace(question, sample=Sample(np.zeros(2), label))
-    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    layers = layers_of(classifier(question, network, "cpu")[0])
     certifier = Certifier(scope_of(question.ball(0.5 if label else 1.0), network, layers))
     gap, zero, point = np.array([1e-6]), np.zeros((1, 1)), np.c_[[0.0, 0.0, neuron]]
     dual = RadiusDual(gap, zero + floor, zero, zero, np.array([lead], float), point)
@@ -179,7 +179,7 @@ def test_nothing_is_yielded_without_a_proof_of_convexity(monkeypatch):
 def test_what_does_not_suit():
     def is_suited(model):
         sample = Sample(np.zeros(model.shape[1]), 0)
-        return suits(classifier(sample, model.network(), "cpu")[0])
+        return suits(classifier(Radius(sample, "l2", False), model.network(), "cpu")[0])
 
     assert is_suited(perceptron([4, 3000, 2]))
     assert not is_suited(perceptron([4, 13000, 2]))

@@ -62,7 +62,7 @@ class Search:
         self, question: Radius, network: Network, lower: float, upper: float, effort: Effort
     ) -> None:
         self._question, self._network, self._effort = question, network, effort
-        graph = classifier(question.sample, network, "cpu")[0]
+        graph = classifier(question, network, "cpu")[0]
         layers = layers_of(graph)
         self._centred = centred(layers, question.sample.values.ravel())
         self._lifter = Lifter(self._centred, effort)

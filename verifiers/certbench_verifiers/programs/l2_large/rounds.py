@@ -43,7 +43,7 @@ def raise_radius(
         raise UnsupportedError("this method certifies l2 radii only")
     if lower >= upper or effort.exhausted:
         return
-    layers = layers_of(classifier(question.sample, network, "cpu")[0])
+    layers = layers_of(classifier(question, network, "cpu")[0])
     ceiling = upper * (1 + 1e-6)
     radius = ceiling if math.isfinite(ceiling) else _FIRST_SCOPE * lower or 1.0
     scope = scope_of(question.ball(radius), network, layers)
