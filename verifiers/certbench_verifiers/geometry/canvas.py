@@ -1,7 +1,7 @@
 """An image as a function of the plane, with bounds on it and on its gradient over rectangles."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -39,10 +39,11 @@ class Canvas:
 
     def _look_up(self, table: Tensor, channel: Tensor, column: Tensor, row: Tensor) -> Tensor:
         """Bilinear. The channels lie one below the other in the table."""
-        column = column.clamp(-2, self.width + 1) + 3
+        column = column.clamp(-2, self.width + 1).add_(3)
         row = row.clamp(-2, self.height + 1) + (3 + channel * (self.height + 6))
-        scaled = column * (2 / (table.shape[1] - 1)) - 1, row * (2 / (table.shape[0] - 1)) - 1
-        grid = torch.stack(torch.broadcast_tensors(*scaled), -1)
+        column.mul_(2 / (table.shape[1] - 1)).sub_(1)
+        row.mul_(2 / (table.shape[0] - 1)).sub_(1)
+        grid = torch.stack(torch.broadcast_tensors(column, row), -1)
         found = functional.grid_sample(
             table.to(grid.dtype)[None, None], grid.view(1, 1, -1, 2), align_corners=True
         )
@@ -92,23 +93,23 @@ class Canvas:
 
         # In each cell the image less a plane is bilinear, so its extremes are at the breakpoints.
         tilt = across * (columns - x.centre)
-        extremes = []
+        lows, highs, rest_lows, rest_highs = [], [], [], []
         for number, row in enumerate(rows):
             values = top if number == 0 else bottom if number == len(rows) - 1 else line(row)
             rest, shift = values - tilt, down * (row - y.centre)
-            extremes.append(
-                [values.amin(0), rest.amin(0) - shift, -values.amax(0), shift - rest.amax(0)]
-            )
-        lower, low, negated_upper, negated_high = (
-            torch.stack(part).amin(0) for part in zip(*extremes, strict=True)
-        )
+            lows.append(values.amin(0))
+            highs.append(values.amax(0))
+            rest_lows.append(rest.amin(0) - shift)
+            rest_highs.append(rest.amax(0) - shift)
+        lower, low = (reduce(torch.minimum, parts) for parts in (lows, rest_lows))
+        upper, high = (reduce(torch.maximum, parts) for parts in (highs, rest_highs))
         slack = LOOK_UP_SLACK + SLACK * (x.magnitude + y.magnitude)
-        middle, remainder = (low - negated_high) / 2, slack - (low + negated_high) / 2
+        middle, remainder = (low + high) / 2, slack + (high - low) / 2
         linear = x.along(middle, across, remainder) + y.along(torch.zeros_like(middle), down, 0.0)
         # A position that overflowed could be anywhere.
         lost = ~slack.isfinite()
         lower = (lower - LOOK_UP_SLACK).masked_fill(lost, 0).clamp(min=self.darkest)
-        upper = (LOOK_UP_SLACK - negated_upper).masked_fill(lost, 1).clamp(max=self.brightest)
+        upper = (upper + LOOK_UP_SLACK).masked_fill(lost, 1).clamp(max=self.brightest)
         return linear, (lower, upper)
 
     def gradient(self, channel: Tensor, x: Span, y: Span) -> tuple[Span, Span]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -104,11 +105,38 @@ class _Pixels(NamedTuple):
     upper: Tensor
 
 
+def _reach(centre: Span, jet: Jet, radius: Tensor) -> Span:
+    """The mean-value form: the value at the middle, and half-widths times the gradient."""
+    moves = (radius[axis] * part.magnitude for axis, part in jet.partials.items())
+    return Span(centre.middle, sum(moves, start=centre.radius) * (1 + SLACK))
+
+
+def _interpolated(
+    canvas: Canvas,
+    own: Crossings,
+    radius: Tensor,
+    middles: tuple[Span, Span],
+    jets: tuple[Jet, Jet],
+) -> _Pixels:
+    (x, y), (x_jet, y_jet), moves = middles, jets, own.level.isnan()
+    gradient = canvas.gradient(own.channel, _reach(x, x_jet, radius), _reach(y, y_jet, radius))
+    across, down = (Span(s.middle * moves, s.radius * moves) for s in gradient)
+    # The image changes by at most 1 a pixel along each axis.
+    value = Span(
+        canvas.value(own.channel, x.middle, y.middle).where(moves, own.level),
+        x.radius + y.radius + 16 * LOOK_UP_SLACK,
+    )
+    jet = x_jet.chained(value, across).beside(y_jet.chained(value, down), value)
+    lower, upper = _reach(value, jet, radius).limits()
+    lower = lower.clamp(min=canvas.darkest - _EDGE / 4)
+    return _Pixels(value, jet, lower, upper.clamp(max=canvas.brightest + _EDGE / 4))
+
+
 class _Gradients(Renderer):
     """Renders each function's pixel on its box, and beside that at the box's middle."""
 
     def __init__(self, canvas: Canvas, own: Crossings, middle: Tensor, radius: Tensor) -> None:
-        self._canvas, self._own, self._radius = canvas, own, radius
+        self._radius = radius
         position, zero = torch.addcmul(own.centre, own.half_width, middle), middle.new_zeros(())
         doubt = SLACK * (own.centre.abs() + own.half_width)
         self._points = [Span(*pair) for pair in zip(position, doubt, strict=True)]
@@ -117,32 +145,18 @@ class _Gradients(Renderer):
             for axis, width in enumerate(own.half_width)
         ]
         x, y = Jet(Span(own.x, zero), {}), Jet(Span(own.y, zero), {})
-        super().__init__(canvas.question, MATHS, x, y, jets, self._interpolate)
+        # A bound method here would make a cycle, and keep every tensor until a collection.
+        interpolate = partial(_interpolated, canvas, own, radius)
+        super().__init__(canvas.question, MATHS, x, y, jets, interpolate)
 
-    def _reach(self, centre: Span, jet: Jet) -> Span:
-        """The mean-value form: the value at the middle, and half-widths times the gradient."""
-        moves = (self._radius[axis] * partial.magnitude for axis, partial in jet.partials.items())
-        return Span(centre.middle, sum(moves, start=centre.radius) * (1 + SLACK))
-
-    def _interpolate(self, x_jet: Jet, y_jet: Jet) -> _Pixels:
-        canvas, own, moves = self._canvas, self._own, self._own.level.isnan()
-        x, y = self.question.source(MATHS, self.x.value, self.y.value, self._points)
-        gradient = canvas.gradient(own.channel, self._reach(x, x_jet), self._reach(y, y_jet))
-        across, down = (Span(s.middle * moves, s.radius * moves) for s in gradient)
-        # The image changes by at most 1 a pixel along each axis.
-        value = Span(
-            canvas.value(own.channel, x.middle, y.middle).where(moves, own.level),
-            x.radius + y.radius + 16 * LOOK_UP_SLACK,
-        )
-        jet = x_jet.chained(value, across).beside(y_jet.chained(value, down), value)
-        lower, upper = self._reach(value, jet).limits()
-        lower = lower.clamp(min=canvas.darkest - _EDGE / 4)
-        return _Pixels(value, jet, lower, upper.clamp(max=canvas.brightest + _EDGE / 4))
+    def locate(self) -> tuple[tuple[Span, Span], tuple[Jet, Jet]]:
+        middles = self.question.source(MATHS, self.x.value, self.y.value, self._points)
+        return middles, super().locate()
 
     def shade(self, pixels: _Pixels) -> _Pixels:
         jet = super().shade(Jet(Span.between(pixels.lower, pixels.upper), pixels.jet.partials))
         value = self.question.shade(pixels.value, self._points)
-        (lower, upper), (low, high) = jet.value.limits(), self._reach(value, jet).limits()
+        (lower, upper), (low, high) = jet.value.limits(), _reach(value, jet, self._radius).limits()
         return _Pixels(value, jet, lower.fmax(low), upper.fmin(high))
 
     def clip(self, pixels: _Pixels) -> _Pixels:
@@ -168,8 +182,8 @@ def _bound(
     value, jet, lower, upper = _Gradients(canvas, own, middle, radius).render()
     zero = middle.new_zeros(())
     partials = [jet.partials.get(axis, Span(zero, zero)) for axis in range(len(middle))]
-    slope = own.plane[1:] - torch.stack([partial.middle.expand_as(own.x) for partial in partials])
-    spread = torch.stack([partial.radius.expand_as(own.x) for partial in partials])
+    slope = own.plane[1:] - torch.stack([part.middle.expand_as(own.x) for part in partials])
+    spread = torch.stack([part.radius.expand_as(own.x) for part in partials])
     height = own.plane[0] + (own.plane[1:] * middle).sum(0)
     crossing = own.sign * (height - value.middle)
     rise = (radius * (slope.abs() + spread)).sum(0)

@@ -111,6 +111,7 @@ class Smooth(Activation):
             return chord.where(lower >= bend, flattest), chord.where(upper <= bend, flattest)
         return self.slopes_near(lower, upper, (lower + upper) / 2)
 
+    @torch.no_grad()  # tuning replaces these slopes, and never follows their gradient
     def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
         heights, floor = {-1: self(lower), 1: self(upper)}, underflow(lower.dtype)
         chord = (heights[1] - heights[-1]) / (upper - lower).clamp(min=floor)
@@ -127,7 +128,7 @@ class Smooth(Activation):
                 touch: Tensor | float = limit  # beyond a pole, only the chord is left
                 line = chord
                 for _ in range(_TANGENT_STEPS if limit in self.function.inflections else 0):
-                    touch = self._point_of_slope(line.detach(), stretch).clamp(*within)
+                    touch = self._point_of_slope(line, stretch).clamp(*within)
                     run = end - touch
                     # How far the chord is above f there. If it is below, the chord will do.
                     gap = (heights[direction] - self(touch)).addcmul(chord, run, value=-1)
@@ -193,7 +194,7 @@ def _nearest(number: float, lower: Tensor, upper: Tensor) -> Tensor:
 
 
 def _within(stretch: Stretch, lower: Tensor, upper: Tensor) -> list[Tensor]:
-    return [_nearest(limit, lower.detach(), upper.detach()) for limit in stretch[:2]]
+    return [_nearest(limit, lower, upper) for limit in stretch[:2]]
 
 
 def _extremes(values: list[Tensor]) -> Pair:
