@@ -80,6 +80,6 @@ def test_surrogates_keep_the_values_of_onnxruntime(shift):
     model.Concat(twice, signs, model.Relu(pooled), axis=1)
     network = model.network()
     points = torch.tensor(model.random.integers(-4, 2, (8, 32)).astype(float))  # with many zeros
-    graph = surrogates.with_fitted_signs(surrogates.with_fast_maxima(lower(network)), points)
+    graph = surrogates.with_fitted_signs(lower(network), points)
     ours = surrogates.leaking(graph, torch.full((8, 1), 0.1))(points.clone().requires_grad_())
     assert ours.tolist() == [Runtime(network)(point).tolist() for point in points.numpy()]

@@ -21,8 +21,6 @@ class RandomSlopes:
 
     def relaxation(self, key, default, rows):
         shares = default.slope_shares()
-        if shares is None:
-            return default
         return default.tuned(torch.rand_like(shares.repeat(1, 1, rows, 1)))
 
 

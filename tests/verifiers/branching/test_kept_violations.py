@@ -29,11 +29,11 @@ def follow(point, task, steps):
     for _ in range(steps):
         search.run(boxes=1)
         for frontier in [*frontiers, search.abandoned]:
-            batches = list(frontier)
-            frontier.clear()
+            batches, frontier.batches = frontier.batches, []
             for batch in batches:
                 holds = ((batch.bounds.lower <= point) & (point <= batch.bounds.upper)).all(1)
-                frontier.push(batch[holds.nonzero()[:1, 0]])
+                if holds.any():
+                    frontier.batches.append(batch[holds.nonzero()[:1, 0]])
         if search.abandoned:
             break
         assert any(frontiers)

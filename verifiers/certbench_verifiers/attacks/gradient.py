@@ -150,7 +150,7 @@ def descend(
 
 
 def _surrogate(goal: Goal, boxes: Interval, effort: Effort) -> Graph:
-    graph = surrogates.with_fast_maxima(goal.graph(boxes.lower.dtype))
+    graph = goal.graph(boxes.lower.dtype)
     if not surrogates.has_signs(graph):
         return graph
     lower, upper = boxes.lower[:1].expand(4, -1), boxes.upper[:1]

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from certbench.sdk import Floats, Radius, Task
 from certbench_verifiers.attacks.gradient import step_length
-from certbench_verifiers.attacks.surrogates import with_fast_maxima
 from certbench_verifiers.goals.posing import classifier
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.batches import BatchSizes
@@ -35,7 +34,7 @@ class NearestViolation:
         self._check = WitnessCheck(task)
         dtype = self._check.dtype
         self._precise_graph = classifier(task.question, network, task.device, for_proofs=False)[0]
-        self._graph = with_fast_maxima(self._precise_graph.to(dtype, task.device))
+        self._graph = self._precise_graph.to(dtype, task.device)
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
         self._room = -self._centre, 1 - self._centre  # under clipping

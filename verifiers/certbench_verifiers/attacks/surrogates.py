@@ -1,6 +1,5 @@
 """Graphs with the same values as a goal's, whose gradients suit an attack better."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -8,7 +7,6 @@ from torch import Tensor
 from certbench_verifiers.operations.affine import Scale
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph, Node
-from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.piecewise import Rectifier, Sign, with_soft_gradient
 
 
@@ -36,30 +34,9 @@ class _Step(Operation):
         return with_soft_gradient(signs, values[0], self.width)
 
 
-@dataclass(frozen=True, eq=False)
-class _Greatest(Operation):
-    """`Maximum`, laid out so that it runs and differentiates several times as fast."""
-
-    members: Tensor  # window size × outputs
-
-    def __call__(self, *values: Tensor) -> Tensor:
-        positions = self.members.view(1, -1).expand(len(values[0]), -1)
-        return values[0].gather(1, positions).view(-1, *self.members.shape).amax(1)
-
-
-def _replaced(graph: Graph, surrogate: Callable[[Operation | None], Operation | None]) -> Graph:
-    return Graph(tuple(replace(node, operation=surrogate(node.operation)) for node in graph.nodes))
-
-
 def leaking(graph: Graph, leaks: Tensor) -> Graph:
     leaky = _Leaking(leaks)
-    return _replaced(graph, lambda o: leaky if isinstance(o, Rectifier) and not o.leak else o)
-
-
-def with_fast_maxima(graph: Graph) -> Graph:
-    return _replaced(
-        graph, lambda o: _Greatest(o.windows.T.contiguous()) if isinstance(o, Maximum) else o
-    )
+    return graph.mapped(lambda o: leaky if isinstance(o, Rectifier) and not o.leak else o)
 
 
 def has_signs(graph: Graph) -> bool:

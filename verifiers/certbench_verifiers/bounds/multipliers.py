@@ -12,7 +12,6 @@ from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.bounds.rows import Rows
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.activation import Lines
-from certbench_verifiers.operations.base import Relaxation
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +34,7 @@ class _Choices(Tuner):
     upper_slopes: Mapping[int, Tensor]
     anchored: Mapping[int, Lines]
 
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
-        assert isinstance(default, Lines)
+    def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         propagation, index, enclosure = self.propagation, key[-1], default.enclosure
         if enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
             # Where there is no choice the usual slope stays, as the offset may pay for it alone.

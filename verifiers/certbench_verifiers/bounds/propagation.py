@@ -17,6 +17,7 @@ from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.numerics.rounding import trusted, underflow
+from certbench_verifiers.operations.activation import Lines
 from certbench_verifiers.operations.affine import Scale, Select
 from certbench_verifiers.operations.base import (
     Affine,
@@ -38,7 +39,7 @@ class Tuner(ABC):
         return chosen
 
     @abstractmethod
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+    def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         """The key is the node that is being bounded, the pass's tag, and the node to relax."""
 
 
@@ -262,7 +263,7 @@ class Propagation:
                 offset = offset + box.minimum(rows.values, self.terms)
             else:
                 relaxation = self.relaxations[current]
-                if tuner is not None:
+                if tuner is not None and isinstance(relaxation, Lines):
                     key = start, tag, current
                     relaxation = tuner.relaxation(key, relaxation, offset.shape[1])
                 elif regions is not None:

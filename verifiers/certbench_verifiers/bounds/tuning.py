@@ -7,7 +7,6 @@ from torch import Tensor
 
 from certbench_verifiers.bounds.propagation import Tuner
 from certbench_verifiers.operations.activation import Lines
-from certbench_verifiers.operations.base import Relaxation
 
 
 class SlopeTuner(Tuner):
@@ -22,13 +21,11 @@ class SlopeTuner(Tuner):
         # Slopes belong to rows, so the first choice of rows has to stay.
         return self._rows.setdefault(node, chosen)
 
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+    def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         if key not in self._shares:
-            shares = default.slope_shares()
-            if shares is None:
-                return default
-            self._shares[key] = shares.detach().repeat(1, 1, rows, 1).requires_grad_()
-            self.parameters[self._shares[key]] = default.share_step
+            shares = default.slope_shares().detach().repeat(1, 1, rows, 1).requires_grad_()
+            self._shares[key] = shares
+            self.parameters[shares] = default.enclosure.activation.share_step
         return default.tuned(self._shares[key])
 
 
@@ -38,8 +35,7 @@ class Tangents(Tuner):
 
     shifts: Mapping[int, Tensor]  # by node, boxes × 1 × values
 
-    def relaxation(self, key: tuple[int, ...], default: Relaxation, rows: int) -> Relaxation:
+    def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         if (shift := self.shifts.get(key[-1])) is None:
             return default
-        assert isinstance(default, Lines)
         return default.enclosure.lines((default.lower_slope + 2 * shift, default.upper_slope))

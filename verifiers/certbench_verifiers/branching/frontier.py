@@ -1,6 +1,5 @@
 """The subproblems that a branch and bound has still to solve."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -43,36 +42,26 @@ class Frontier(Generic[Batch]):
     """A stack. Going depth first keeps it about as large as one batch times the tree's depth."""
 
     def __init__(self) -> None:
-        self._batches: list[Batch] = []
+        self.batches: list[Batch] = []  # none is empty
 
     def __len__(self) -> int:
-        return sum(map(len, self._batches))
+        return sum(map(len, self.batches))
 
     def __bool__(self) -> bool:
-        return bool(self._batches)
-
-    def __iter__(self) -> Iterator[Batch]:
-        return iter(self._batches)
+        return bool(self.batches)
 
     @property
     def bytes(self) -> int:
-        return sum(sum(batch.held_bytes) for batch in self)
-
-    def clear(self) -> None:
-        self._batches.clear()
-
-    def push(self, batch: Batch) -> None:
-        if batch:
-            self._batches.append(batch)
+        return sum(sum(batch.held_bytes) for batch in self.batches)
 
     def pop(self, most: int) -> Batch:
         """The top of the stack, down to where its entries hold fewer tensors, as roots may."""
         taken: list[Batch] = []
-        tensors = len(self._batches[-1].held_bytes)
-        while self._batches and most and len(self._batches[-1].held_bytes) == tensors:
-            batch = self._batches.pop()
+        tensors = len(self.batches[-1].held_bytes)
+        while self.batches and most and len(self.batches[-1].held_bytes) == tensors:
+            batch = self.batches.pop()
             if len(batch) > most:
-                self._batches.append(batch[:-most])
+                self.batches.append(batch[:-most])
                 batch = batch[-most:]
             taken.append(batch)
             most -= len(batch)

@@ -27,12 +27,13 @@ class Branching(ABC, Generic[Batch]):
 
     def _start(self) -> None:
         for frontier in (*self._frontiers.values(), self.abandoned):
-            frontier.clear()
+            frontier.batches.clear()
         self._push(self._frontiers[torch.float32], [self._roots])
         self._starts += 1
 
     def unrefuted(self) -> list[Batch]:
-        return [batch for part in (*self._frontiers.values(), self.abandoned) for batch in part]
+        frontiers = *self._frontiers.values(), self.abandoned
+        return [batch for frontier in frontiers for batch in frontier.batches]
 
     def run(self, boxes: float = math.inf) -> Answer | None:
         """Search on for about so many boxes. None means that there is more to do."""
@@ -82,4 +83,4 @@ class Branching(ABC, Generic[Batch]):
         for batch in filter(len, batches):
             first, self._numbered = self._numbered, self._numbered + len(batch)
             numbers = torch.arange(first, self._numbered, device=self._goal.device)
-            frontier.push(replace(batch, numbers=numbers))
+            frontier.batches.append(replace(batch, numbers=numbers))

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from certbench.sdk import Floats
+from certbench.sdk import Floats, UnsupportedError
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.undecided import Proposal, Undecided
 from certbench_verifiers.branching.frontier import Subproblems, halved
-from certbench_verifiers.branching.leaves import Leaves
 from certbench_verifiers.branching.loop import Branching
 from certbench_verifiers.branching.step import Leads, Reason, Refutation, Step, Turn
 from certbench_verifiers.goals.goal import Goal
@@ -22,10 +22,14 @@ from certbench_verifiers.heuristics.neuron_choice import WarmStart, first_multip
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.programs.clauses import Domain, clause_of
+from certbench_verifiers.programs.layers import Layers, count_neurons, layers_of
+from certbench_verifiers.programs.linear.triangles import refute_leaf
 
 _STEPS, _FIRST_STEPS = 5, 20  # of ascent; a child needs few, as it starts where its parent ended
 # Attacks come after so many subproblems, then ever more seldom, so that they cost a proof little.
 _FIRST_ATTACK, _ATTACK_GROWTH, _ATTACK_GAP = 100, 4, 200
+_MOST_NEURONS = 50_000  # beyond this, one program would take longer than the rest of the search
 
 Attack = Callable[[Tensor, Tensor], Floats | None]  # from these points, at these clauses
 
@@ -59,7 +63,6 @@ class NeuronSplitting(Branching[Splits]):
     ) -> None:
         self._goal, self._case, self._check = goal, root.case, check
         self._attack, self._next_attack = attack, _FIRST_ATTACK
-        self._leaves = Leaves(goal, root.case)
         self._box = goal.outer_boxes()[root.case : root.case + 1]
         self._limits = goal.condition.limits[root.case]
         propagation = self._propagate(1, root.known, torch.float32)
@@ -132,12 +135,24 @@ class NeuronSplitting(Branching[Splits]):
         step.children.append(halves)
         return step
 
+    @cached_property
+    def _layers(self) -> Layers | None:
+        try:
+            graph = self._goal.precise_graph
+            return layers_of(graph) if count_neurons(graph) <= _MOST_NEURONS else None
+        except UnsupportedError:
+            return None
+
     def _settle(self, leaves: Splits, step: Step[Splits], effort: Effort) -> None:
-        """Add to the step what linear programs say of subproblems that cannot be divided."""
+        """Add to the step what linear programs say of subproblems whose ReLUs are all settled."""
+        if self._layers is None:
+            step.abandoned.append(leaves)
+            return
         known = self._undecided.known(leaves.bounds)
         propagation = self._propagate(len(leaves), known, torch.float64)
         for place, clause in enumerate(leaves.clauses.tolist()):
-            outcome = self._leaves.solve(propagation, place, clause, effort)
+            domain = Domain.of(self._layers, propagation, place)
+            outcome = refute_leaf(domain, *clause_of(self._goal, self._case, clause), effort)
             step.spent, leaf = effort.spent, leaves[place : place + 1]
             if outcome.refuted:
                 step.refuted.append(Refutation(Reason.LINEAR_PROGRAM, leaf.numbers, leaf.clauses))

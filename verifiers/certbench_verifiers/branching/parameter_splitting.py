@@ -106,7 +106,8 @@ class ParameterSplitting(BoxSplitting):
         ranks = reached.argsort(descending=True)
         order = remaining[ranks]
         step.leads = Leads(order, chosen[order, row[order]], points[order], reached[ranks])
-        sweeps = (boxes.radius / problem.range.radius).nan_to_num(0.0) * problem.sweeps_tensor
+        sweeps = (boxes.radius / problem.range.radius).nan_to_num(0.0)
+        sweeps *= sweeps.new_tensor(problem.sweeps)
         blame = with_floor(parameter_blame(propagation, linear, row), sweeps)
         blame = blame.masked_fill(sweeps <= max(noise * _NOISE_SHARE, _LEAST_SWEEP), -1)
         bounds = RowBounds(lower, by_class(propagation.rounding_cost(linear), 0.0))

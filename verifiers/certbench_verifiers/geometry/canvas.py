@@ -68,10 +68,7 @@ class Canvas:
     ) -> Tensor:
         """Transformed pixels, with gradients. All the tensors broadcast together."""
         interpolate = partial(self.value, channel)
-        pixels: Tensor = Renderer(
-            self.question, torch, x, y, parameters, interpolate, noise
-        ).render()
-        return pixels
+        return Renderer(self.question, torch, x, y, parameters, interpolate, noise).render()
 
     def enclose(self, x: Linear, y: Linear) -> tuple[Linear, Limits]:
         """All channels at positions shaped boxes × 1 × pixels: a linear bound, and limits."""

@@ -7,6 +7,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -86,10 +87,6 @@ class Problem:
         """Into how many parts to cut each range, so that none sweeps more than so many pixels."""
         return [max(1, math.ceil(sweep / step - 1e-6)) for sweep in self.sweeps]
 
-    @cached_property
-    def sweeps_tensor(self) -> Tensor:
-        return self.range.lower.new_tensor(self.sweeps)
-
     def first_boxes(self) -> Interval:
         """Boxes that give every image in the range, each small enough to stand a chance."""
         if not self.question.whole_shifts:
@@ -110,15 +107,8 @@ class Problem:
 
 def grid(boxes: Interval, counts: list[int], start: int = 0, stop: int | None = None) -> Interval:
     """Cut every box into a grid. Gives the cells from `start` to `stop` of each, box by box."""
-    total = math.prod(counts)
-    numbers = torch.arange(
-        start, total if stop is None else min(stop, total), device=boxes.lower.device
-    )
-    places = []
-    for count in reversed(counts):
-        places.append(numbers % count)
-        numbers = numbers // count
-    cells, parts = torch.stack(places[::-1], 1).double(), boxes.lower.new_tensor(counts)
+    places = np.unravel_index(range(math.prod(counts))[start:stop], counts)
+    cells, parts = boxes.lower.new_tensor(np.stack(places, 1)), boxes.lower.new_tensor(counts)
     lower, upper = boxes.lower[:, None], boxes.upper[:, None]
 
     def cut(cells: Tensor) -> Tensor:

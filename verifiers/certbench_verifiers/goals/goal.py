@@ -52,9 +52,6 @@ class Sphere:
     centre: Tensor
     radius: float
 
-    def on_cpu(self) -> Sphere:
-        return Sphere(self.centre.cpu(), self.radius)
-
     def project(self, points: Tensor) -> Tensor:
         """Pull points inside, towards the centre, far enough to survive rounding."""
         centre = self.centre.to(points.dtype)
@@ -78,7 +75,7 @@ class Goal:
     condition: Condition
     witness_order: Tensor  # for each value of a witness, the input that gives it
     sphere: Sphere | None = None  # if given, inputs lie inside it as well
-    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict)
+    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict, init=False)
 
     @property
     def device(self) -> torch.device:
@@ -98,11 +95,10 @@ class Goal:
         return self._graphs[dtype]
 
     def with_graph(self, graph: Graph) -> Goal:
-        graph = replace(graph, memory=self.precise_graph.memory)
-        return replace(self, precise_graph=graph, _graphs={})
+        return replace(self, precise_graph=replace(graph, memory=self.precise_graph.memory))
 
     def within(self, memory: int | None) -> Goal:
-        return replace(self, precise_graph=replace(self.precise_graph, memory=memory), _graphs={})
+        return replace(self, precise_graph=replace(self.precise_graph, memory=memory))
 
     def outer_boxes(self) -> Interval:
         """The boxes widened to hold the real numbers that their limits were rounded from.

@@ -34,7 +34,7 @@ class Activation(Nonlinear):
     """
 
     free_slopes: ClassVar[int] = 2  # both lines, or with 1 only the lower
-    share_step: ClassVar[float] = 1.0
+    share_step: ClassVar[float] = 1.0  # how boldly tuning moves them, against its usual step
     evaluation_roundings: ClassVar[int] = 4
 
     @property
@@ -169,15 +169,13 @@ class Lines(Relaxation):
         return Band(lines.upper_slope[:, 0], lines.lower_offset[:, 0], lines.upper_offset[:, 0])
 
     def slope_shares(self) -> Tensor:
+        """The free slopes, as shares of their range, shaped free slopes × regions × 1 × size."""
         least, greatest = self.enclosure.slope_range
         free = [self.lower_slope, self.upper_slope][: self.enclosure.activation.free_slopes]
         return ((torch.stack(free) - least) / (greatest - least)).nan_to_num(0.5).clamp(0, 1)
 
-    @property
-    def share_step(self) -> float:
-        return self.enclosure.activation.share_step
-
     def tuned(self, shares: Tensor) -> Lines:
+        """The lines with other slope shares, which may differ by row. All are sound."""
         least, greatest = self.enclosure.slope_range
         slopes = torch.addcmul(least, shares, greatest - least)
         return self.enclosure.lines((slopes[0], slopes[1] if len(slopes) > 1 else self.upper_slope))

@@ -145,13 +145,9 @@ class Select(Affine):
     bias_limits: tuple[Tensor, Tensor]  # the true bias lies between; never cast to nearest
 
     @cached_property
-    def _copies(self) -> int:
-        picked = self.positions[self.positions < sum(self.source_sizes)]
-        return int(picked.bincount(minlength=1).max())
-
-    @property
     def fan(self) -> tuple[int, int]:
-        return 1, self._copies
+        picked = self.positions[self.positions < sum(self.source_sizes)]
+        return 1, int(picked.bincount(minlength=1).max())
 
     def to(self, dtype: torch.dtype, device: str | torch.device) -> Self:
         lower, upper = (limit.to(device) for limit in self.bias_limits)

@@ -171,19 +171,6 @@ class Relaxation(ABC):
         }
         return replace(self, **tensors)  # type: ignore[type-var]
 
-    def slope_shares(self) -> Tensor | None:
-        """The free slopes, as shares of their range, shaped free slopes × regions × 1 × size."""
-        return None
-
-    @property
-    def share_step(self) -> float:
-        """How boldly to move the slopes, as a share of the usual step."""
-        return 1.0
-
-    def tuned(self, shares: Tensor) -> Relaxation:
-        """The relaxation with other slope shares, which may differ by row. All are sound."""
-        return self
-
 
 @dataclass(frozen=True, eq=False)
 class Nonlinear(Operation):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,10 +86,10 @@ class Graph:
                 values.append(node.operation(*(values[source] for source in node.sources)))
         return values[-1]
 
+    def mapped(self, change: Callable[[Operation], Operation]) -> Graph:
+        nodes = (replace(n, operation=n.operation and change(n.operation)) for n in self.nodes)
+        return replace(self, nodes=tuple(nodes))
+
     def to(self, dtype: torch.dtype, device: str | torch.device) -> Graph:
         """A copy for another type or device. Cast from float64, so that constants round once."""
-        nodes = (
-            replace(node, operation=node.operation.to(dtype, device)) if node.operation else node
-            for node in self.nodes
-        )
-        return replace(self, nodes=tuple(nodes))
+        return self.mapped(lambda operation: operation.to(dtype, device))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -15,11 +16,17 @@ from certbench_verifiers.operations.base import Band, Nonlinear, Relaxation, Slo
 class Maximum(Nonlinear):
     windows: Tensor  # outputs × window size: positions in the source, which may repeat
 
+    @cached_property
+    def _members(self) -> Tensor:
+        """In this order, attacks run and differentiate it several times as fast."""
+        return self.windows.T.flatten()
+
     def __call__(self, *values: Tensor) -> Tensor:
-        return values[0][..., self.windows].amax(-1)
+        members = values[0].gather(-1, self._members.expand(*values[0].shape[:-1], -1))
+        return members.unflatten(-1, (-1, len(self.windows))).amax(-2)
 
     def interval(self, source: Interval) -> Interval:
-        return Interval(self(source.lower), self(source.upper))
+        return Interval(*(end[:, self.windows].amax(-1) for end in (source.lower, source.upper)))
 
     def _position_of_greatest(self, values: Tensor) -> Tensor:
         outputs = torch.arange(len(self.windows), device=values.device)

@@ -1,8 +1,6 @@
 """Turns the harness's graph into one of torch operations, which can be bounded."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,18 +61,6 @@ def _twin(kind: type, record: Any, **given: Any) -> Any:
     return kind(**given)
 
 
-def _filled_in(sparse: primitives.Sparse) -> Operation:
-    weight = np.zeros(sparse.shape)
-    weight[sparse.rows, sparse.columns] = sparse.entries
-    return _twin(Dense, sparse, weight=torch.from_numpy(weight))
-
-
-def _select(select: primitives.Select) -> Operation:
-    bias, roundings = torch.from_numpy(select.bias), select.roundings
-    doubt = gamma(2 * roundings + 2, torch.float64) * bias.abs() if roundings else 0.0
-    return _twin(Select, select, bias_limits=(bias - doubt, bias + doubt))
-
-
 _TWINS: dict[type, type] = {
     primitives.Convolution: Convolution,
     primitives.Dense: Dense,
@@ -82,17 +68,25 @@ _TWINS: dict[type, type] = {
     primitives.Scale: Scale,
     primitives.Sum: Sum,
 }
-_RULES: dict[type, Callable[[Any], Operation]] = {
-    **{primitive: partial(_twin, operation) for primitive, operation in _TWINS.items()},
-    primitives.Activation: lambda activation: activation_of(activation.function),
-    primitives.Select: _select,
-    primitives.Sparse: _filled_in,
-    _Translated: lambda carried: carried.operation,
-}
 
 
 def _in_torch(primitive: primitives.Primitive | None) -> Operation | None:
-    return _RULES[type(primitive)](primitive) if primitive else None
+    match primitive:
+        case None:
+            return None
+        case _Translated():
+            return primitive.operation
+        case primitives.Activation():
+            return activation_of(primitive.function)
+        case primitives.Sparse():
+            weight = np.zeros(primitive.shape)
+            weight[primitive.rows, primitive.columns] = primitive.entries
+            return _twin(Dense, primitive, weight=torch.from_numpy(weight))
+        case primitives.Select():
+            bias, roundings = torch.from_numpy(primitive.bias), primitive.roundings
+            doubt = gamma(2 * roundings + 2, torch.float64) * bias.abs() if roundings else 0.0
+            return _twin(Select, primitive, bias_limits=(bias - doubt, bias + doubt))
+    return _twin(_TWINS[type(primitive)], primitive)
 
 
 def as_primitive(operation: Operation) -> primitives.Primitive:

@@ -26,8 +26,7 @@ def solver(matrix: Floats) -> Solve:
 
 def inverse_factor(matrix: Floats) -> Floats:
     """L⁻¹, where the matrix is LLᵀ. Raises `LinAlgError` unless it is positive definite."""
-    inverse: Floats = lapack.dtrtri(_factor(matrix), lower=True, overwrite_c=True)[0]
-    return inverse
+    return lapack.dtrtri(_factor(matrix), lower=True, overwrite_c=True)[0]
 
 
 def _factor(matrix: Floats, **options: bool) -> Floats:

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from certbench.sdk import Answer, Floats, Indices, Task, Verdict
 from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.regions import BallInBox
 from certbench_verifiers.goals.bounding import Method, bound_cases
 from certbench_verifiers.goals.goal import Goal, Sphere
 from certbench_verifiers.goals.posing import pose
@@ -35,18 +37,36 @@ class Domain:
     upper: Floats
     sphere: Sphere | None = None
 
+    @classmethod
+    def of(cls, layers: Layers, propagation: Propagation, number: int = 0) -> Self:
+        """One of a float64 propagation's regions, with its bounds on the neurons."""
+        region = propagation.region
+        lower, upper = (end[number].cpu().numpy() for end in (region.hull.lower, region.hull.upper))
+        sphere = None
+        if isinstance(region, BallInBox):
+            sphere = Sphere(region.centre.cpu(), region.radius)
+        return cls(layers, lower, upper, *layers.neuron_bounds(propagation, number), sphere)
+
+    @cached_property
+    def active(self) -> NDArray[np.bool_]:
+        return self.lower >= 0
+
+    @cached_property
+    def unstable(self) -> NDArray[np.bool_]:
+        return ~(self.active | (self.upper <= 0))  # so that a NaN settles nothing
+
     @property
     def is_finite(self) -> bool:
         ends = np.r_[self.input_lower, self.input_upper, self.lower, self.upper]
         return bool((np.abs(ends) < 1e100).all())
 
     @cached_property
-    def _row_drift(self) -> Floats:
+    def row_drift(self) -> Floats:
         return self.layers.drift(np.maximum(-self.input_lower, self.input_upper))[1]
 
     def row_limits(self, rows: Indices, limits: Floats) -> Floats:
         """Limits on `layers.rows`·v that hold wherever the graph's rows are within `limits`."""
-        widened = np.nextafter(limits + self._row_drift[rows], np.inf)
+        widened = np.nextafter(limits + self.row_drift[rows], np.inf)
         return np.nextafter(widened - self.layers.row_bias[rows], np.inf)
 
 
@@ -65,11 +85,10 @@ def domain_of(goal: Goal, case: int, layers: Layers) -> Domain:
     """The region of one case, with CROWN's bounds on the neurons."""
     box = goal.outer_boxes()[goal.cases[case : case + 1]]
     propagation = Propagation(goal.graph(torch.float64), goal.region(box), Slopes.ADAPTIVE)
-    lower, upper = layers.neuron_bounds(propagation)
-    sphere = goal.sphere
-    if sphere is not None and sphere.radius > float((box.upper - box.lower).norm()):
-        sphere = None  # it holds the whole box
-    return Domain(layers, box.lower[0].numpy(), box.upper[0].numpy(), lower, upper, sphere)
+    domain = Domain.of(layers, propagation)
+    if domain.sphere is not None and domain.sphere.radius > float((box.upper - box.lower).norm()):
+        return replace(domain, sphere=None)  # it holds the whole box
+    return domain
 
 
 def open_clauses(goal: Goal, effort: Effort) -> dict[int, list[int]]:

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from certbench.sdk import Floats, Indices, UnsupportedError
+from certbench.sdk import Floats, Indices, UnsupportedError, is_moderate
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.operations.base import Affine
-from certbench_verifiers.operations.builder import is_moderate
 from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.piecewise import Rectifier

@@ -165,8 +165,7 @@ class _Newton:
     def _yielded(self, force: Floats) -> Floats:
         """How d moves under a force, by Woodbury's identity."""
         basis, direct = self.program.lifting.network.basis, self.compliance * force
-        moved: Floats = direct + 2 * self.compliance * (self.woodbury @ (basis @ direct) @ basis)
-        return moved
+        return direct + 2 * self.compliance * (self.woodbury @ (basis @ direct) @ basis)
 
     def step(self, target: float, targets: Floats, guess: Iterate | None) -> Iterate:
         """Towards XZ = target·I and slacks·prices = targets, corrected for a guess's curvature."""

@@ -39,8 +39,7 @@ class Forms:
     @property
     def size(self) -> Floats:
         """Bounds the magnitude of each quantity, and of its row's value."""
-        size: Floats = np.abs(self.matrix).sum(1) + self.error + TINY
-        return size
+        return np.abs(self.matrix).sum(1) + self.error + TINY
 
     def mixed(self, weight: Floats) -> Forms:
         rounding = slack(sum(self.matrix.shape))

@@ -75,8 +75,7 @@ class DistanceProgram:
 
     def products(self, symmetric: Floats) -> Floats:
         left, right = self._sides
-        products: Floats = np.einsum("ij,ij->i", left @ symmetric, right)
-        return products
+        return np.einsum("ij,ij->i", left @ symmetric, right)
 
     def combination(self, multipliers: Floats) -> Floats:
         """The symmetric matrix of the products' weighted sum."""

@@ -116,7 +116,7 @@ class Ascent:
         """Go on from the present state, under other bounds."""
         rivals, before = self._rivals, self._unstable
         self._radius = scope.radius
-        self._box = _column(scope.box[0]), _column(scope.box[1])
+        self._box = _column(scope.input_lower), _column(scope.input_upper)
         self._unstable = _column(scope.unstable.astype(float))
         self._slope = _column(scope.active + scope.unstable / 2)
         self._chord_slope, self._chord_offset = map(_column, scope.chord)

@@ -39,8 +39,8 @@ class Certifier:
         layers, self.scope = scope.layers, scope
         self.free = np.r_[np.ones(layers.inputs, bool), scope.unstable]
         self.depths = layers.depths[self.free]
-        self.lowest = np.r_[scope.box[0], np.zeros(scope.unstable.sum())]
-        self.highest = np.r_[scope.box[1], scope.upper[scope.unstable]]
+        self.lowest = np.r_[scope.input_lower, np.zeros(scope.unstable.sum())]
+        self.highest = np.r_[scope.input_upper, scope.upper[scope.unstable]]
 
         weight, bias = layers.stacked()
         direct = sparse.hstack([weight[:, self.free], sparse.csr_array(bias[:, None])], "csr")
@@ -56,7 +56,7 @@ class Certifier:
         self.rounding = gamma64(4 * len(layers.edges) * (len(self.free) + 8))
         self.doubt = (self.rounding * size[kept] + TINY)[:, None]
         self.unstable = int(scope.unstable.sum())
-        self.doubt[self.unstable :, 0] += layers.drift(scope.input_magnitudes)[1]
+        self.doubt[self.unstable :, 0] += scope.row_drift
 
     def _diagonal(self, gap: Floats) -> Floats:
         return np.r_[np.ones(self.scope.layers.inputs), gap[self.scope.unstable]]

@@ -25,9 +25,8 @@ class Guesses:
     def __init__(self, domain: Domain) -> None:
         self._domain, layers = domain, domain.layers
         lower, upper = domain.lower, domain.upper
-        self._is_undecided = (lower < 0) & (upper > 0)
         self._chord = np.divide(
-            upper, upper - lower, out=(upper > 0).astype(float), where=self._is_undecided
+            upper, upper - lower, out=(upper > 0).astype(float), where=domain.unstable
         )
         self._blocks = [(layer, layers.weight[layer]) for layer in layers.layers]
 
@@ -52,7 +51,7 @@ class Guesses:
 
     def _corner(self, coefficients: Floats, is_positive: NDArray[np.bool_]) -> Corner:
         inputs = self._domain.layers.inputs
-        below = np.where(self._is_undecided, is_positive, self._chord)
+        below = np.where(self._domain.unstable, is_positive, self._chord)
         on_neurons = coefficients[inputs:]
         for layer, block in reversed(self._blocks):
             own = on_neurons[layer]

@@ -35,17 +35,9 @@ class Solution:
     multipliers: Floats  # one for each row; without values, a ray that shows infeasibility
 
 
-@dataclass(frozen=True, eq=False)
-class Vertex:
-    """For each variable and each row: −1 at its lower limit, 1 at its upper, and 0 if basic."""
-
-    columns: Indices
-    rows: Indices
-
-
 class Solver(Protocol):
-    def start_at(self, vertex: Vertex) -> None:
-        """Replace the basis."""
+    def start_at(self, columns: Indices, rows: Indices) -> None:
+        """Replace the basis. Each is −1 at its lower limit, 1 at its upper, and 0 if basic."""
 
     def aim(self, cost: Floats, last_limits: Floats) -> None:
         """Set the cost of the program's own columns, and the limits of its last rows."""
@@ -86,11 +78,11 @@ class Highs:
         )
         self._is_whole = highspy.HighsStatus.kError not in statuses
 
-    def start_at(self, vertex: Vertex) -> None:
+    def start_at(self, columns: Indices, rows: Indices) -> None:
         basis, codes = highspy.HighsBasis(), highspy.HighsBasisStatus
         statuses = codes.kBasic, codes.kUpper, codes.kLower
-        basis.col_status = [statuses[side] for side in vertex.columns.tolist()]
-        basis.row_status = [statuses[side] for side in vertex.rows.tolist()]
+        basis.col_status = [statuses[side] for side in columns.tolist()]
+        basis.row_status = [statuses[side] for side in rows.tolist()]
         basis.valid, basis.alien = True, False
         self._highs.setBasis(basis)
 
@@ -129,11 +121,11 @@ class Gurobi:
         senses = np.where(np.arange(len(program.limits)) < program.equalities, "=", "<")
         self._rows = model.addMConstr(program.matrix, self._own, senses, program.limits).tolist()
 
-    def start_at(self, vertex: Vertex) -> None:
+    def start_at(self, columns: Indices, rows: Indices) -> None:
         self._model.update()
-        codes = np.array([0, -2, -1])[vertex.columns]
+        codes = np.array([0, -2, -1])[columns]
         self._model.setAttr("VBasis", self._model.getVars(), codes.tolist())
-        self._model.setAttr("CBasis", self._rows, (-abs(vertex.rows)).tolist())
+        self._model.setAttr("CBasis", self._rows, (-abs(rows)).tolist())
 
     def aim(self, cost: Floats, last_limits: Floats) -> None:
         self._own.Obj = cost

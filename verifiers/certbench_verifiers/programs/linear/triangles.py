@@ -15,7 +15,7 @@ from certbench_verifiers.programs.clauses import Domain, Outcome
 from certbench_verifiers.programs.float64 import UNDERFLOW, gamma64
 from certbench_verifiers.programs.layers import chords
 from certbench_verifiers.programs.linear.guesses import Corner, Guesses, lowest_point
-from certbench_verifiers.programs.linear.solvers import Backend, Highs, LinearProgram, Vertex
+from certbench_verifiers.programs.linear.solvers import Backend, Highs, LinearProgram
 
 _MOST_ROUNDS = 300  # of adding a point of the sphere, for one objective
 _GAP = 1e-3  # relative, at which a neuron's bound is good enough
@@ -92,8 +92,8 @@ class Triangles:
 
     def _start_at(self, corner: Corner, row: int) -> None:
         """Starts the dual simplex from the basis at which the objective is CROWN's bound."""
-        domain, is_undecided = self._domain, (self._domain.lower < 0) & (self._domain.upper > 0)
-        on_ramp, on_chord = corner.on_ramp[is_undecided], corner.on_chord[is_undecided]
+        domain = self._domain
+        on_ramp, on_chord = corner.on_ramp[domain.unstable], corner.on_chord[domain.unstable]
         columns = np.r_[0 * self._kept, np.where(on_ramp | on_chord, 0, -1), 0]
         is_row = np.arange(len(domain.layers.row_bias)) == row
         rows = np.r_[np.ones_like(self._kept), on_ramp, on_chord, is_row]
@@ -102,7 +102,7 @@ class Triangles:
         else:
             self._add_point(corner.slope)
             columns, rows = np.r_[columns, np.full(len(self._points) - 1, -1), 0], np.r_[1, rows]
-        self._solver.start_at(Vertex(columns, rows))
+        self._solver.start_at(columns, rows)
 
     def least_excess(self, rows: Indices, limits: Floats) -> Outcome:
         """Minimises t ≥ row − limit. A violation has t = 0, so a positive bound refutes it."""
@@ -190,7 +190,7 @@ def _program(domain: Domain, kept: Indices) -> LinearProgram:
     """
     layers, inputs = domain.layers, domain.layers.inputs
     lower, upper = domain.lower[kept], domain.upper[kept]
-    is_on, undecided = lower >= 0, np.flatnonzero((lower < 0) & (upper > 0))
+    is_on, undecided = domain.active[kept], np.flatnonzero(domain.unstable[kept])
     width = inputs + len(kept) + len(undecided) + 1
     unit = sparse.eye_array(width, format="csr")
     z, h = unit[inputs : inputs + len(kept)], unit[inputs + len(kept) : -1]

@@ -198,8 +198,8 @@ def _multipliers(
     weight, deviations = input_weight(question), set(np.abs(question.sample.std))
     # One deviation for all inputs divides the weights that read them, and so scales every λ.
     if len(deviations) == 1 and len(prepared.get("multipliers", ())) == len(layers.layers) > 0:
-        found = Multipliers(prepared["multipliers"], prepared["limits"])
-        found = found.scaled(weight * deviations.pop() ** 2)
+        factor = weight * deviations.pop() ** 2
+        found = Multipliers(factor * prepared["multipliers"], factor * prepared["limits"])
         if is_convex(layers, found.values, weight):
             return found
     return find_multipliers(layers, effort.deadline, weight)

@@ -1,7 +1,5 @@
 """Takes a point and duals from PIQP or Gurobi. No proof rests on it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import piqp
 from scipy import sparse
@@ -15,7 +13,6 @@ from certbench_verifiers.programs.quadratic.program import Iterate, QuadraticPro
 _PRICE = 1e4
 
 
-@dataclass(frozen=True, eq=False)
 class _Explicit:
     """Minimise ½·uᵀ·hessian·u + linear·u with rows·u ≤ limits (or =), all of moderate scale.
 
@@ -23,42 +20,30 @@ class _Explicit:
     which is at least zero.
     """
 
-    program: QuadraticProgram
-    scales: Floats
-    hessian: sparse.csc_array
-    linear: Floats
-    rows: sparse.csr_array
-    limits: Floats
+    def __init__(self, program: QuadraticProgram) -> None:
+        self._program, objective, value = program, program.objective, program.reach**2
+        self._scales = scales = program.reach / np.sqrt(objective.squares)
+        identity = sparse.eye_array(objective.size)
+        lifting = sparse.vstack([identity, objective.matrix], "csr") @ sparse.diags_array(scales)
+        weighted = sparse.diags_array(objective.multipliers / value) @ lifting[objective.h]
+        half = identity - weighted.T @ lifting[objective.z]
+        self.hessian = sparse.block_diag([half + half.T, sparse.csr_array((1, 1))], format="csc")
+        lifted = objective.lift(objective.start)
+        self.linear = np.append(lifting.T @ objective.at(lifted)[1] / value, _PRICE)
+        rows = sparse.diags_array(1 / program.units) @ program.rows @ lifting
+        broken = -sparse.eye_array(rows.shape[0], 1, k=1 - rows.shape[0])
+        self.rows = sparse.hstack([rows, broken], format="csr")
+        self.limits = (program.limits - program.rows @ lifted) / program.units
+        self.floor = np.append(np.full(len(scales), -np.inf), 0)
 
     def iterate(self, solution: Floats, duals: Floats) -> Iterate:
-        program = self.program
-        point = program.objective.start + self.scales * solution[:-1]
+        program = self._program
+        point = program.objective.start + self._scales * solution[:-1]
         return program.iterate(point, duals * program.reach**2 / program.units)
-
-    @property
-    def floor(self) -> Floats:
-        return np.append(np.full(len(self.scales), -np.inf), 0)
-
-
-def _explicit(program: QuadraticProgram) -> _Explicit:
-    objective, value = program.objective, program.reach**2
-    scales = program.reach / np.sqrt(objective.squares)
-    identity = sparse.eye_array(objective.size)
-    lifting = sparse.vstack([identity, objective.matrix], format="csr") @ sparse.diags_array(scales)
-    weighted = sparse.diags_array(objective.multipliers / value) @ lifting[objective.h]
-    half = identity - weighted.T @ lifting[objective.z]
-    hessian = sparse.block_diag([half + half.T, sparse.csr_array((1, 1))], format="csc")
-    lifted = objective.lift(objective.start)
-    linear = np.append(lifting.T @ objective.at(lifted)[1] / value, _PRICE)
-    rows = sparse.diags_array(1 / program.units) @ program.rows @ lifting
-    broken = -sparse.eye_array(rows.shape[0], 1, k=1 - rows.shape[0])
-    limits = (program.limits - program.rows @ lifted) / program.units
-    rows = sparse.hstack([rows, broken], format="csr")
-    return _Explicit(program, scales, hessian, linear, rows, limits)
 
 
 def solve_with_piqp(program: QuadraticProgram) -> list[Iterate]:
-    explicit, equal, solver = _explicit(program), program.equal, piqp.SparseSolver()
+    explicit, equal, solver = _Explicit(program), program.equal, piqp.SparseSolver()
     solver.setup(
         sparse.csc_matrix(explicit.hessian),
         explicit.linear,
@@ -75,7 +60,7 @@ def solve_with_piqp(program: QuadraticProgram) -> list[Iterate]:
 
 
 def solve_with_gurobi(program: QuadraticProgram, deadline: Deadline) -> list[Iterate]:
-    explicit = _explicit(program)
+    explicit = _Explicit(program)
     with gurobi_session() as (gurobipy, environment), gurobipy.Model(env=environment) as model:
         model.Params.TimeLimit = max(deadline.remaining, 0)
         variables = model.addMVar(len(explicit.linear), lb=explicit.floor)

@@ -1,7 +1,5 @@
 """The weights λ that keep the program convex (the paper's Theorem 1). Proofs rest on it."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 
@@ -25,9 +23,6 @@ class Multipliers:
 
     values: Floats
     limits: Floats  # no convex choice exceeds these
-
-    def scaled(self, factor: float) -> Multipliers:
-        return Multipliers(factor * self.values, factor * self.limits)
 
 
 def checked_layers(graph: Graph) -> Layers:

@@ -26,8 +26,7 @@ class Lifting:
         low, high = domain.input_lower, domain.input_upper
         self._middle = middle = (low + high) / 2
         self._radius = np.maximum(high - middle, middle - low) * (1 + self._slack)
-        is_on = domain.lower >= 0
-        undecided = np.flatnonzero(~is_on & (domain.upper > 0))
+        undecided = np.flatnonzero(domain.unstable)
         self._head = head = 1 + len(undecided)
         self._forms = np.zeros((layers.neurons, head + layers.inputs))
         self._forms[undecided, np.arange(1, head)] = domain.upper[undecided]
@@ -35,7 +34,7 @@ class Lifting:
         z, errors = np.empty_like(self._forms), np.empty_like(self._errors)
         for layer in layers.layers:
             z[layer], errors[layer] = self._affine(layers.weight[layer], layers.bias[layer])
-            on = layer.start + np.flatnonzero(is_on[layer])
+            on = layer.start + np.flatnonzero(domain.active[layer])
             self._forms[on], self._errors[on] = z[on], errors[on]
         # A neuron's z does not read its own η, so this subtraction is exact.
         self._gaps, self._gap_errors = (self._forms - z)[undecided], errors[undecided]
