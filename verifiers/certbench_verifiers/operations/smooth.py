@@ -89,6 +89,7 @@ class Smooth(Activation):
             return self._error_scale(self._true_interval(source).magnitude, source)
         return self._error_scale(torch.full_like(source.lower, most), source)
 
+    @torch.no_grad()  # it only sizes slacks
     def deviation(self, source: Interval, bounds: Interval | None = None) -> Tensor | float:
         error = self.function.runtime_error
         assert error is not None
