@@ -39,9 +39,10 @@ def import_results(
     from certbench.formats.vnncomp.witness_verdicts import read_witness_verdicts
     from certbench.judging.instances.rulings import find_rulings, with_ruling
     from certbench.problem.row import Key, Ruling
-    from certbench.store.evidence import Entry, Examiner, require_witnesses
+    from certbench.store.evidence import Examiner, require_witnesses
     from certbench.store.importing import store_imported
     from certbench.store.reading import is_run, read_run
+    from certbench.store.writing import Entry
 
     tables: dict[str, Path] = {}
     for tool, table in (found for path in paths for found in find_results(path)):

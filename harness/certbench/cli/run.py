@@ -23,7 +23,7 @@ from certbench.problem.verdict import Verdict
 from certbench.text import counted, duration, printable
 
 if TYPE_CHECKING:
-    from certbench.running.operations import Request
+    from certbench.running.planning.request import Request
     from certbench.running.process.executor import Executor
 
 

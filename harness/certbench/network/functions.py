@@ -69,7 +69,7 @@ class Elementwise:
     value: Formula
     derivative: Formula
     parameters: tuple[float, ...] = ()
-    range: tuple[float, float] = (-math.inf, math.inf)
+    range: tuple[float, float] = (-math.inf, math.inf)  # rounded outwards, if at all
 
     # Whether it is convex, or else concave, on each stretch between its inflections and poles.
     # An inflection or a turning point may be rounded. As f″ or f′ is zero there, that changes f′

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import ClassVar
@@ -109,7 +109,7 @@ class Property:
     version: str  # "1.0" or "2.0"
     declarations: tuple[Declaration, ...]
     formula: Formula
-    digest: str = ""  # of the bytes that it was read from
+    digest: str = field(default="", kw_only=True)  # of the bytes that it was read from
 
     @property
     def input_size(self) -> int:

@@ -23,8 +23,7 @@ from certbench.running.job import identity
 from certbench.running.options import Options
 from certbench.running.planning.folders import shard_record, suite_record
 from certbench.running.planning.plan import Plan, assign, make_plan
-from certbench.running.planning.request import Describe
-from certbench.running.planning.request import Request as Request
+from certbench.running.planning.request import Describe, Request
 from certbench.running.process.executor import Executor
 from certbench.running.progress import Display
 from certbench.running.recording import Recorder

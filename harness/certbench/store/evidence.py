@@ -20,9 +20,8 @@ from certbench.problem.formula import Property
 from certbench.problem.row import Replay, Row, Witness
 from certbench.problem.suite import Instance
 from certbench.problem.verdict import Verdict
+from certbench.store.writing import Entry
 from certbench.text import grouped
-
-Entry = tuple[Row, Witness | None]
 
 
 def require_witnesses(entries: Sequence[Entry]) -> list[Entry]:

@@ -315,6 +315,14 @@ def test_bounds_allow_for_a_runtime_error_that_grows_with_the_argument():
         assert ((true + off <= high) & (high < true + 2 * off)).all()
 
 
+def test_a_range_that_float32_cannot_hold_is_rounded_outwards():
+    scaled = replace(
+        functions.TANH, value=lambda maths, x: 1.7159 * maths.tanh(x), range=(-1.7159, 1.7159)
+    )
+    bounds = activation_of(scaled).interval(Interval(*torch.tensor([[[-20.0]], [[20.0]]])))
+    assert bounds.lower.item() <= -1.7159 < 1.7159 <= bounds.upper.item()
+
+
 def test_a_library_function_is_refused_in_a_type_whose_error_is_unknown():
     with pytest.raises(UnsupportedError, match="float32 and float64 only"):
         functions.TANH.as_run(onnx.TensorProto.FLOAT16)

@@ -75,7 +75,7 @@ class Smooth(Activation):
         unit, floor = gamma(roundings, lower.dtype), underflow(lower.dtype)
         low, high = low.sub(below, alpha=unit) - floor, high.add(above, alpha=unit) + floor
         bounds = Interval.computed(low, high)
-        least, most = function.range
+        least, most = _outward(function.range, lower.dtype)
         return Interval(bounds.lower.clamp(min=least), bounds.upper.clamp(max=most))
 
     def _error_scale(self, size: Tensor, source: Interval) -> Tensor:
@@ -192,6 +192,13 @@ def _nearest(number: float, lower: Tensor, upper: Tensor) -> Tensor:
     if math.isinf(number):
         return upper if number > 0 else lower
     return torch.full_like(lower, number).clamp(lower, upper)
+
+
+@cache
+def _outward(limits: tuple[float, float], dtype: torch.dtype) -> tuple[float, float]:
+    """Rounded to nearest, a range could cut off true values."""
+    ends = Interval(*torch.tensor(limits, dtype=torch.float64)).to(dtype)
+    return ends.lower.item(), ends.upper.item()
 
 
 def _within(stretch: Stretch, lower: Tensor, upper: Tensor) -> list[Tensor]:
