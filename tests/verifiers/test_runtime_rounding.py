@@ -7,10 +7,18 @@ import numpy as np
 import pytest
 import torch
 from onnx import TensorProto
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from certbench.problem.geometric import Step
-from certbench.sdk import Ball, Geometric, Radius, Runtime, Sample, Task, UnsupportedError
+from certbench.sdk import (
+    Ball,
+    Geometric,
+    Radius,
+    Runtime,
+    Sample,
+    Task,
+    UnsupportedError,
+)
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
@@ -32,6 +40,7 @@ FOLDER = CASES / "float32"
 ROWS = list(csv.DictReader((FOLDER / "expected.csv").read_text().splitlines()))
 PROVERS = [Interval(), Polyhedra(), Crown(), Crown(slopes="fixed"), LP(), SDP()]
 FUNCTIONS = {"Sigmoid": expit, "Tanh": np.tanh, "Sin": np.sin, "Cos": np.cos}
+FUNCTIONS["Gelu"] = lambda x: x * ndtr(x)
 
 
 def claims(verifiers, task):
@@ -70,8 +79,12 @@ def test_bounds_hold_the_runtimes_library_functions_with_room_to_spare(name, dty
     random = np.random.default_rng(0)
     sizes = random.choice([-1, 1], 10_000) * 10 ** random.uniform(-20, 6, 10_000)
     points = np.r_[random.uniform(-25, 25, 90_000), sizes].astype(dtype).astype(float)
-    model = Model(points.shape, dtype=dtype)
+    model = Model(points.shape, dtype=dtype, opset=20)
     getattr(model, name)("x")
+    if (name, dtype) == ("Gelu", np.float64):  # should that change, its error must be measured
+        with pytest.raises(Exception, match="implementation for Erf"):
+            model.network()
+        return
     network = model.network()
     true = FUNCTIONS[name](points)
     twice_as_wrong = torch.tensor(true + 2 * (Runtime(network)(points) - true))

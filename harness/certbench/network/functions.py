@@ -191,3 +191,16 @@ COSINE = replace(
     value=lambda maths, x: maths.cos(x),
     derivative=lambda maths, x: -maths.sin(x),
 )
+GELU = Elementwise(
+    "gelu",
+    lambda maths, x: x * maths.ndtr(x),
+    lambda maths, x: maths.ndtr(x) + x * maths.exp(-x * x / 2) / math.sqrt(2 * math.pi),
+    range=(-0.17, math.inf),
+    convex=(False, True, False),
+    inflections=(-math.sqrt(2), math.sqrt(2)),
+    # Φ(x) may be computed as (1 + erf) / 2, whose error does not shrink in the left tail.
+    value_error=Error(of_argument=1),
+    derivative_error=Error(absolute=1),
+    runtime_error=Error(of_argument=1),
+    turning_points=(-0.7517915246935645,),
+)

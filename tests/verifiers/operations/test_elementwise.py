@@ -36,17 +36,7 @@ def _gelu_tanh_derivative(maths, x):
     return maths.expit(inner) + x * inner_slope * functions.SIGMOID.derivative(maths, inner)
 
 
-GELU = Elementwise(
-    "gelu",
-    lambda maths, x: x * maths.ndtr(x),
-    lambda maths, x: maths.ndtr(x) + x * maths.exp(-x * x / 2) / math.sqrt(2 * math.pi),
-    range=(-0.17, math.inf),
-    convex=(False, True, False),
-    inflections=(-math.sqrt(2), math.sqrt(2)),
-    value_error=Error(of_argument=1),
-    derivative_error=Error(absolute=1),
-    runtime_error=Error(of_argument=1),
-)
+GELU = replace(functions.GELU, turning_points=None)
 GELU_TANH = replace(
     GELU,
     value=lambda maths, x: x * maths.expit(_twice_inner(x)),
@@ -110,7 +100,7 @@ SMOOTH = {
     ),
     "gelu": (GELU, lambda x: x * EXACT.ncdf(_tame(x))),
     "turning gelu": (
-        replace(GELU, turning_points=(-0.7517915246935645,)),
+        functions.GELU,
         lambda x: x * EXACT.ncdf(_tame(x)),
     ),
     "gelu by tanh": (GELU_TANH, _gelu_tanh),
@@ -337,12 +327,13 @@ def test_lines_pass_finite_gradients_to_their_bounds(name):
     assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
 
 
-@pytest.mark.parametrize(("function", "spelling"), [(GELU, "none"), (GELU_TANH, "tanh")])
+@pytest.mark.parametrize(("function", "spelling"), [(None, "none"), (GELU_TANH, "tanh")])
 @pytest.mark.parametrize(("margin", "verdict"), [(1e-3, "unsat"), (-1e-3, "sat")])
 def test_a_record_and_a_line_add_an_operator(
     function, spelling, margin, verdict, monkeypatch, tmp_path
 ):
-    monkeypatch.setitem(OPERATORS, "Gelu", elementwise(function, approximate=spelling))
+    if function:
+        monkeypatch.setitem(OPERATORS, "Gelu", elementwise(function, approximate=spelling))
     model, value = Model((1, 2), opset=20), "x"
     for inputs in 2, 8:
         value = model.Gelu(model.dense(value, inputs, 8), approximate=spelling)

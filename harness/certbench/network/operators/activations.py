@@ -115,6 +115,7 @@ OPERATORS: dict[str, Rule] = {
     "Abs": partial(_unless_constant, np.abs, rectifier(-1.0)),
     "Clip": clip,
     "Cos": elementwise(functions.COSINE),
+    "Gelu": elementwise(functions.GELU, approximate="none"),
     "HardSigmoid": hard_sigmoid,
     # ONNX defines it by a HardSigmoid, so its 1/6 is a float32.
     "HardSwish": lambda call: times(call.builder, call.value(0), hard_sigmoid(call, 1 / 6)),
