@@ -113,7 +113,9 @@ def answer_of(verifier, task, seconds):
 @pytest.mark.parametrize("size", ["small", "large"])
 def test_a_question(benchmark, tasks, size, kind, method):
     verifier, task = method(), tasks(size)[kind]
-    if reason := verifier.unlisted(task.question) or verifier.supports(task):
+    by_balls = kind == "radius" and not verifier.answers_radii
+    asked = task.question.ball(1.0) if by_balls else task.question
+    if reason := verifier.unlisted(asked) or verifier.supports(task):
         pytest.skip(reason)
     if (size, method) == ("large", QPRel):
         pytest.skip("its preparation takes too long, and test_qprel.py times such a network")

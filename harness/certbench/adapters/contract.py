@@ -60,8 +60,7 @@ class Verifier(BaseModel):
     def unlisted(self, question: Question) -> str | None:
         """The harness asks this before `supports`, which may thus rely on the lists."""
         if type(question) not in self.question_kinds:
-            taken = " or ".join(kind.key for kind in self.question_kinds)
-            return f"{self.name} answers only {taken} questions"
+            return f"{self.name} does not answer {question.key} questions"
         if isinstance(question, Property) or type(question.requirement) in self.requirement_kinds:
             return None
         return f"{self.name} cannot check that {question.requirement.describe()}"
