@@ -60,7 +60,10 @@ class Verifier(BaseModel):
     def unlisted(self, question: Question) -> str | None:
         """The harness asks this before `supports`, which may thus rely on the lists."""
         if type(question) not in self.question_kinds:
-            return f"{self.name} does not answer {question.key} questions"
+            # The harness asks for a radius through balls.
+            kinds = [*self.question_kinds, *([Radius] if Ball in self.question_kinds else [])]
+            taken = " or ".join(dict.fromkeys(kind.key for kind in kinds))
+            return f"{self.name} answers only {taken} questions"
         if isinstance(question, Property) or type(question.requirement) in self.requirement_kinds:
             return None
         return f"{self.name} cannot check that {question.requirement.describe()}"

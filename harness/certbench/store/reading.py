@@ -159,9 +159,9 @@ def read_unproved(folder: Path) -> dict[Key, Floats]:
     with _snapshot(folder, "list of unproved boxes") as database:
         query = "SELECT record, unproved FROM results WHERE unproved IS NOT NULL"
         return {
-            row.key: np.frombuffer(boxes, VECTOR_TYPE).reshape(-1, 2, len(row.geometry.parameters))
+            row.key: np.frombuffer(boxes, VECTOR_TYPE).reshape(-1, 2, len(row.parameters))
             for record, boxes in database.execute(query)
-            if (row := ROW.validate_json(record)).geometry
+            if (row := ROW.validate_json(record)).parameters
         }
 
 

@@ -97,7 +97,7 @@ def test_a_false_proof_is_caught_by_the_probe(rows):
 
 def test_a_verifier_that_lists_neither_is_not_asked(rows):
     assert {rows[name, "older"]["verdict"] for name in BENCHMARKS} == {"unsupported"}
-    assert rows["class", "older"]["reason"] == "older does not answer dim questions"
+    assert rows["class", "older"]["reason"].startswith("older answers only VNN-LIB or ball")
     assert rows["ball", "older"]["reason"] == "older cannot check that output 0 stays above 0.6"
 
 
