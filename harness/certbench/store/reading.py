@@ -144,6 +144,7 @@ def _finders(database: sqlite3.Connection, validity: int) -> dict[Contents, Near
 
 def read_witnesses(folder: Path) -> dict[Key, Witness]:
     """The witness of each row that has one, valid or not."""
+    _check_lengths(folder)
     with _snapshot(folder, "witness") as database:
         return {
             (benchmark, index, verifier): _witness(*vectors)
@@ -152,6 +153,22 @@ def read_witnesses(folder: Path) -> dict[Key, Witness]:
                 f"FROM {_WITNESSES} JOIN results ON witness = id"
             )
         }
+
+
+def _check_lengths(folder: Path) -> None:
+    """A valid witness that has no checksum must at least fit its question."""
+    query = (
+        "SELECT question_digest, length(inputs), length(outputs) "
+        f"FROM {_WITNESSES} WHERE valid AND crc IS NULL"
+    )
+    with _snapshot(folder, "witness") as database:
+        found = database.execute(query).fetchall()
+    questions = read_questions(folder) if found else {}
+    with decoding(folder / FILE_NAME, "witness"):
+        for digest, inputs, outputs in found:
+            fits = digest not in questions or questions[digest].box()[0].nbytes == inputs
+            if not (fits and inputs and outputs):
+                raise ValueError("it has lost values")
 
 
 def read_unproved(folder: Path) -> dict[Key, Floats]:

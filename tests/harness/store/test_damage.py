@@ -57,3 +57,13 @@ def test_a_cut_field_is_named(tmp_path, table, column, what, cut):
     damage(tmp_path, f"UPDATE {table} SET {column} = {kept} WHERE length({column}) > 0")
     with pytest.raises(InputError, match=f"results.sqlite: a stored {what} is damaged"):
         use_everything(tmp_path)
+
+
+@pytest.mark.parametrize("change", ["inputs = x''", "outputs = x''", "inputs = substr(inputs, 9)"])
+def test_a_cut_witness_that_has_no_checksum_is_named(tmp_path, change):
+    with closing(sqlite3.connect(tmp_path / "results.sqlite")) as database:
+        database.executescript(STORE.read_text(encoding="utf-8"))
+        database.execute(f"UPDATE witnesses SET {change} WHERE id >= 3")
+        database.commit()
+    with pytest.raises(InputError, match="a stored witness is damaged"):
+        use_everything(tmp_path)
