@@ -36,7 +36,7 @@ from certbench.adapters.imports import (
 )
 from certbench.adapters.neighbours import Neighbours, real
 from certbench.errors import InputError
-from certbench.formats.files import stamp
+from certbench.formats.files import first_touched
 
 _OURS = ("certbench", "certbench_verifiers")
 _SITES = {"site-packages", "dist-packages"}
@@ -51,7 +51,7 @@ def load_fingerprinted(use: str) -> tuple[type[Verifier], Fingerprint]:
     for file in before:
         _drop_old_bytecode(Path(file))
     verifier = load_verifier(use)
-    if edited := next((file for file in before if stamp(file) != before[file]), None):
+    if edited := first_touched(before):
         raise InputError(f"{edited} changed while verifier {use!r} was being imported")
     return verifier, source_fingerprint(verifier)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from certbench.errors import ChangedError, InputError, UnsupportedError
-from certbench.formats.files import digest, locate, stamp
+from certbench.formats.files import digest, first_touched, locate, stamp
 from certbench.formats.onnx_file import read_network
 from certbench.formats.vnnlib.reader import MAX_PROPERTY_BYTES
 from certbench.problem.codec import contents
@@ -61,7 +61,7 @@ def confirm_contents(instance: Instance, stamps: Mapping[str, str]) -> Mapping[s
 
     Returns their present stamps. A file that was only touched, or was put back, is hashed again.
     """
-    if all(stamp(path) == mark for path, mark in stamps.items()):
+    if not first_touched(stamps):
         return stamps
     digests = Digests()
     now = digests.pin(instance)
@@ -75,9 +75,8 @@ def confirm_contents(instance: Instance, stamps: Mapping[str, str]) -> Mapping[s
 
 def confirm_untouched(stamps: Mapping[str, str]) -> None:
     """A verifier may open a file by its path, so a write counts even if it was undone."""
-    for path, mark in stamps.items():
-        if stamp(path) != mark:
-            raise ChangedError.of(path)
+    if path := first_touched(stamps):
+        raise ChangedError.of(path)
 
 
 def _hash_network(path: Path) -> _Hashed:

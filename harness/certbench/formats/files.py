@@ -5,7 +5,7 @@ import hashlib
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -42,6 +42,11 @@ def stamp(path: str | Path) -> str:
     except OSError:
         return ""
     return f"{found.st_ino} {found.st_size} {found.st_ctime_ns} {link.st_ctime_ns}"
+
+
+def first_touched(stamps: Mapping[str, str]) -> str | None:
+    """The first of these files whose stamp is now another."""
+    return next((path for path, mark in stamps.items() if stamp(path) != mark), None)
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

@@ -22,7 +22,7 @@ def load_question(
     """The networks, by declared name and in declaration order, and the question about them."""
     digests = {path: instance.network_digests.get(n, "") for n, path in instance.networks.items()}
 
-    def as_hashed(path: Path) -> Network:
+    def read_pinned(path: Path) -> Network:
         return read(path, digests[path])
 
     question = instance.question
@@ -30,10 +30,10 @@ def load_question(
         raise InputError(question.reason)
     if isinstance(question, Path):
         specification = read_property(question, instance.property_digest)
-        return _bind(specification, instance.networks, as_hashed), specification
+        return _bind(specification, instance.networks, read_pinned), specification
     if len(instance.networks) != 1:
         raise InputError(f"{instance.name}: a labelled input needs one network")
-    network = _real(as_hashed(*instance.networks.values()))
+    network = _real(read_pinned(*instance.networks.values()))
     check_labelled(instance.name, question, network)
     return {"": network}, question
 

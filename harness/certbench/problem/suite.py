@@ -37,6 +37,17 @@ class Instance:
     network_digests: Mapping[str, str] = field(default_factory=dict)
     property_digest: str = ""
 
+    def listed_files(self) -> tuple[dict[str, str], str]:
+        """The networks' and the property's files, as instances.csv lists them in the name."""
+        question = self.question
+        files = [*self.networks.values(), *([question] if isinstance(question, Path) else [])]
+        listed = self.name.split(", ")
+        # The count is off if a file's name has a comma.
+        if not isinstance(question, Path) or len(listed) != len(files):
+            listed = [file.name.removesuffix(".gz") for file in files]
+        networks = dict(zip(self.networks, listed, strict=False))
+        return networks, listed[-1] if isinstance(question, Path) else ""
+
 
 @dataclass(frozen=True)
 class VerifierEntry:

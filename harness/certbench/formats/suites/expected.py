@@ -52,17 +52,13 @@ def _check_files(row: Mapping[str, str], instance: Instance, place: str) -> None
     """The files that a row names must be its instance's, or the table is out of step."""
     if not isinstance(instance.question, Path):
         return
-    *networks, specification = instance.name.split(", ")
-    if len(networks) != len(instance.networks):  # a comma in a file's name
-        *networks, specification = (
-            p.name for p in (*instance.networks.values(), instance.question)
-        )
+    networks, specification = instance.listed_files()
     named = [("property", row["property"])] if row.get("property") else []
     for column in _NAMING_COLUMNS:
         for found in _FILE.finditer(row.get(column, "")):
             named.append(("network" if found[1].lower() == "onnx" else "property", found[0]))
     for kind, given in named:
-        own = [specification] if kind == "property" else networks
+        own = [specification] if kind == "property" else [*networks.values()]
         if not any(_same_file(given, label) for label in own):
             raise InputError(
                 f"{place}: index {instance.index} has the {kind} {' and '.join(own)}, not {given}"

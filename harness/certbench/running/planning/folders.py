@@ -25,12 +25,12 @@ def default_folder(suite: Suite, suffix: str = "") -> Path:
     free = None
     for name in _names(suite):
         folder = RUNS / (folder_name(name) + suffix)
-        if is_run(folder) and _serves(folder, suite):
-            return folder
         if not is_run(folder):
             if free:  # one more was tried, in case the first comer's folder has been deleted
                 return free
             free = folder
+        elif _serves(folder, suite):
+            return folder
     raise AssertionError
 
 

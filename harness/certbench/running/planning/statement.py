@@ -1,6 +1,5 @@
 """The fields of a row that say which question it answers, for people to read."""
 
-from pathlib import Path
 from typing import Any
 
 from certbench.problem.kinds import terms_of
@@ -10,7 +9,7 @@ from certbench.problem.suite import Instance
 
 
 def stated(instance: Instance) -> dict[str, Any]:
-    networks, property_file = _listed(instance)
+    networks, property_file = instance.listed_files()
     found: dict[str, Any] = {
         "instance": instance.name,
         "expected": instance.expected,
@@ -29,14 +28,3 @@ def stated(instance: Instance) -> dict[str, Any]:
         geometry = {term: terms.pop(term) for term in GEOMETRY_TERMS}
         found["geometry"], parameters = Geometry(**geometry, parameters=parameters), {}
     return found | {"other_terms": terms, "other_parameters": parameters}
-
-
-def _listed(instance: Instance) -> tuple[dict[str, str], str]:
-    """The networks' and the property's files, as instances.csv lists them in an instance's name."""
-    question = instance.question
-    files = [*instance.networks.values(), *([question] if isinstance(question, Path) else [])]
-    listed = instance.name.split(", ")
-    if not isinstance(question, Path) or len(listed) != len(files):
-        listed = [file.name.removesuffix(".gz") for file in files]
-    networks = dict(zip(instance.networks, listed, strict=False))
-    return networks, listed[-1] if isinstance(question, Path) else ""

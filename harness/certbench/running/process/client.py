@@ -14,7 +14,7 @@ from dataclasses import asdict
 from typing import Any
 
 from certbench.errors import InputError
-from certbench.formats.files import stamp
+from certbench.formats.files import first_touched
 from certbench.problem.outcome import Ending
 from certbench.running.job import Cancelled
 from certbench.running.process.allocator import with_huge_pages
@@ -56,7 +56,7 @@ class Client:
     @property
     def alive(self) -> bool:
         """False too once a verifier's file has changed, as the server is then out of date."""
-        current = all(stamp(file) == then for file, then in list(self._stamps.items()))
+        current = not first_touched(self._stamps.copy())
         return not self._closed and self._server.poll() is None and current
 
     def load(self, use: str) -> None:
