@@ -107,6 +107,9 @@ def test_bounds_hold_the_runtimes_library_functions_with_room_to_spare(name, dty
         ("Softmax", [1e-9, 0], [1e-3, 0], "(>= Y_1 Y_0)"),
         ("LogSoftmax", [1e-9, 0], [1e-3, 0], "(>= Y_1 Y_0)"),
         ("LogSoftmax", [1, 0.01, 0], [4e5, 0, 0], "(>= Y_2 Y_1)"),
+        # These leads would survive at the top, and are lost in subtracting a far larger logit.
+        ("Softmax", [1, 3e-6, -3e-6], [70, 0, 0], "(>= Y_2 Y_1)"),
+        ("LogSoftmax", [1, 2e-5, 0], [900, 0, 0], "(>= Y_2 Y_1)"),
     ],
 )
 def test_a_tie_in_part_of_the_region_is_found(tmp_path, last, biases, slopes, violation):
