@@ -1,15 +1,26 @@
-"""How each ONNX operator is written with the graph's primitives."""
+"""How each ONNX operator is written with the graph's primitives.
 
-from certbench.network.operators import activations, arithmetic, constants, layers, movement
+A module of this package lists its rules in a table `OPERATORS`. The manual shows them under the
+module's `HEADING`, or else under its name.
+"""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+from certbench.network.operators import constants
 from certbench.network.operators.call import Rule
 
-# Under the headings that the manual gives them.
-GROUPS: dict[str, dict[str, Rule]] = {
-    "Layers": layers.OPERATORS,
-    "Activations": activations.OPERATORS,
-    "Arithmetic": arithmetic.OPERATORS,
-    "Moving values": movement.OPERATORS,
-    "Constants": constants.OPERATORS,
-    "On constants only": constants.ON_CONSTANTS,
+
+def _groups() -> dict[str, dict[str, Rule]]:
+    groups: dict[str, dict[str, Rule]] = {}
+    for found in iter_modules(__path__):
+        module = import_module(f"{__name__}.{found.name}")
+        if table := getattr(module, "OPERATORS", None):
+            groups.setdefault(getattr(module, "HEADING", found.name.capitalize()), {}).update(table)
+    return groups
+
+
+GROUPS = _groups()
+OPERATORS = constants.ON_CONSTANTS | {
+    name: rule for group in GROUPS.values() for name, rule in group.items()
 }
-OPERATORS = {name: rule for group in GROUPS.values() for name, rule in group.items()}
