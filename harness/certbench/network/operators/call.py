@@ -19,6 +19,8 @@ class Call:
     attributes: dict[str, Any]
     output_count: int
     narrows: bool = False  # whether the network may cast a float64 result to float32
+    input_types: tuple[int, ...] = ()  # 0 where an optional one is left out
+    is_needed: tuple[bool, ...] = ()  # for each result. A rule may leave off those that are not.
 
     def take(self, name: str, default: Any = None) -> Any:
         value = self.attributes.pop(name, default)
