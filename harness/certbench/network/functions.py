@@ -70,6 +70,8 @@ class Elementwise:
     derivative: Formula
     parameters: tuple[float, ...] = ()
     range: tuple[float, float] = (-math.inf, math.inf)  # rounded outwards, if at all
+    # Outside it the runtime gives NaN, so nothing is known of an interval that leaves it.
+    domain: tuple[float, float] = (-math.inf, math.inf)
 
     # Whether it is convex, or else concave, on each stretch between its inflections and poles.
     # An inflection or a turning point may be rounded. As f″ or f′ is zero there, that changes f′
@@ -78,6 +80,9 @@ class Elementwise:
     inflections: tuple[float, ...] = ()
     poles: tuple[float, ...] = ()
     is_wave: bool = False  # in place of those three: |f|, |f′| and |f″| are at most 1
+    # In their place for a staircase, which rises through whole numbers: (maths, k) ↦ where it
+    # steps up to k. That is linear in k for k ≤ 0 and for k ≥ 1.
+    riser: Formula | None = None
 
     # The allowances are VALUE_ROUNDINGS, DERIVATIVE_ROUNDINGS and, for onnxruntime's version of
     # the function, the `runtime_unit` that `as_run` sets.
@@ -85,6 +90,7 @@ class Elementwise:
     derivative_error: Error = RELATIVE
     runtime_error: Error | None = None
     runtime_unit: float = 0.0
+    runtime_largest: float = math.inf  # a greater result may overflow there
 
     # Two shortcuts, which may be left out: every point where it turns between rising and falling,
     # and (maths, slope, side) ↦ about where it has that slope on a stretch of that side.
@@ -93,7 +99,7 @@ class Elementwise:
 
     @cached_property
     def stretches(self) -> list[Stretch]:
-        ends = pairwise([-math.inf, *sorted(self.inflections + self.poles), math.inf])
+        ends = pairwise(sorted(self.domain + self.inflections + self.poles))
         sides = (1 if is_convex else -1 for is_convex in self.convex)
         return [Stretch(*pair, side) for pair, side in zip(ends, sides, strict=True)]
 
@@ -107,7 +113,8 @@ class Elementwise:
             return self
         if element_type not in _RUNTIME_UNITS:
             raise UnsupportedError("its error is known in float32 and float64 only")
-        return replace(self, runtime_unit=_RUNTIME_UNITS[element_type])
+        largest = float(np.finfo(onnx.helper.tensor_dtype_to_np_dtype(element_type)).max) / 2
+        return replace(self, runtime_unit=_RUNTIME_UNITS[element_type], runtime_largest=largest)
 
 
 def _sigmoid_point(maths: Any, slope: Any, side: int) -> Any:
@@ -136,7 +143,85 @@ def clip(floor: float, ceiling: float) -> Elementwise:
     )
 
 
-SIGN = Elementwise("sign", lambda maths, x: maths.sign(x), lambda maths, x: maths.zeros_like(x))
+@cache
+def power(exponent: float) -> Elementwise:
+    """xᵖ, for a finite p other than 0 and 1. Unless p is whole, x must not be negative."""
+    if exponent in (2, -1):
+        return SQUARE if exponent == 2 else RECIPROCAL
+    p, is_odd = float(exponent), exponent % 2 == 1
+    # Rounding p or p − 1 moves the result by as many roundings as its logarithm is large.
+    is_exact = all(float(np.float32(q)) == q for q in (p, p - 1)) and abs(p) > 2**-20
+    error = RELATIVE if is_exact else Error(relative=32)
+    record = Elementwise(
+        "power",
+        lambda maths, x: x**p,
+        lambda maths, x: p * x ** (p - 1),
+        parameters=(p,),
+        range=(-math.inf if is_odd else 0, math.inf),
+        value_error=error,
+        derivative_error=error,
+        runtime_error=RELATIVE,
+        turning_points=(),
+    )
+
+    def distance(maths: Any, slope: Any, side: int = 1) -> Any:
+        return abs(slope / p) ** (1 / (p - 1))
+
+    if not p.is_integer():
+        return replace(
+            record, domain=(0, math.inf), convex=(not 0 < p < 1,), point_of_slope=distance
+        )
+    record = replace(
+        record,
+        point_of_slope=lambda maths, slope, side: (
+            distance(maths, slope) * (side if is_odd else maths.sign(slope / p))
+        ),
+    )
+    if p < 0:  # an even one has two convex stretches, which `point_of_slope` cannot tell apart
+        shortcut = record.point_of_slope if is_odd else None
+        return replace(record, convex=(not is_odd, True), poles=(0,), point_of_slope=shortcut)
+    if is_odd:
+        return replace(record, convex=(False, True), inflections=(0,))
+    return replace(record, convex=(True,), turning_points=(0,))
+
+
+def _staircase(name: str, value: Formula, riser: Formula) -> Elementwise:
+    return Elementwise(name, value, lambda maths, x: maths.zeros_like(x), riser=riser)
+
+
+FLOOR = _staircase("floor", lambda maths, x: maths.floor(x), lambda maths, k: k)
+CEILING = _staircase("ceiling", lambda maths, x: maths.ceil(x), lambda maths, k: k - 1)
+ROUND = _staircase("round", lambda maths, x: maths.round(x), lambda maths, k: k - 0.5)  # to even
+TRUNCATE = _staircase(
+    "truncate", lambda maths, x: maths.trunc(x), lambda maths, k: maths.where(k > 0, k, k - 1)
+)
+SIGN = replace(
+    _staircase("sign", lambda maths, x: maths.sign(x), lambda maths, k: maths.zeros_like(k)),
+    range=(-1, 1),
+)
+IS_POSITIVE = replace(
+    SIGN, name="is_positive", value=lambda maths, x: maths.sign(x).clip(0, None), range=(0, 1)
+)
+EXP = Elementwise(
+    "exp",
+    lambda maths, x: maths.exp(x),
+    lambda maths, x: maths.exp(x),
+    range=(0, math.inf),
+    convex=(True,),
+    runtime_error=RELATIVE,
+    turning_points=(),
+    point_of_slope=lambda maths, slope, side: maths.log(slope.clip(0, None)),
+)
+LOG = Elementwise(
+    "log",
+    lambda maths, x: maths.log(x),
+    lambda maths, x: maths.reciprocal(x),
+    domain=(0, math.inf),
+    convex=(False,),
+    runtime_error=RELATIVE,
+    turning_points=(),
+    point_of_slope=lambda maths, slope, side: maths.reciprocal(slope),
+)
 SIGMOID = Elementwise(
     "sigmoid",
     lambda maths, x: maths.expit(x),

@@ -51,12 +51,6 @@ SOFTPLUS = Elementwise(
     range=(0, math.inf),
     convex=(True,),
 )
-EXP = Elementwise(
-    "exp", lambda m, x: m.exp(x), lambda m, x: m.exp(x), range=(0, math.inf), convex=(True,)
-)
-CUBE = Elementwise(
-    "cube", lambda m, x: x * x * x, lambda m, x: 3 * x * x, convex=(False, True), inflections=(0,)
-)
 BELL = Elementwise(
     "bell",
     lambda maths, x: 1 / (1 + x * x),
@@ -105,8 +99,12 @@ SMOOTH = {
     ),
     "gelu by tanh": (GELU_TANH, _gelu_tanh),
     "softplus": (SOFTPLUS, lambda x: max(x, 0) + EXACT.log1p(EXACT.exp(-abs(_tame(x))))),
-    "exp": (EXP, lambda x: EXACT.exp(_tame(x))),
-    "cube": (CUBE, lambda x: x**3),
+    "exp": (functions.EXP, lambda x: EXACT.exp(_tame(x))),
+    "log": (functions.LOG, EXACT.log),
+    **{
+        f"power {p}": (functions.power(p), lambda x, p=p: x ** EXACT.mpf(p))
+        for p in (0.5, -0.5, 0.3, 1.5, 3, 4, -2, -3)
+    },
     "bell": (BELL, lambda x: 1 / (1 + x * x)),
     "well": (WELL, lambda x: (x - 1) ** -2),
 }
@@ -121,6 +119,13 @@ CASES = SMOOTH | {
 DTYPES = [torch.float32, torch.float64]
 
 
+def into_domain(function, points):
+    start, end = function.domain
+    if math.isfinite(end):
+        return np.sin(points)
+    return start + abs(points) if math.isfinite(start) else points
+
+
 def awkward_intervals(function, dtype, seed=0):
     """Of every size and place: tiny, huge, single points, infinite, and ending at a bend."""
     random, limits = np.random.default_rng(seed), torch.finfo(dtype)
@@ -130,7 +135,7 @@ def awkward_intervals(function, dtype, seed=0):
     widths = 10 ** random.uniform(-9, 3, len(starts)) * random.choice([-1, 1], len(starts))
     widths[:24], widths[48:60], widths[::7] = random.normal(0, 5, 24), sizes[1, :12], 0
     widths[60:72] *= np.minimum(np.abs(starts[60:72]), limits.max / 1e4)
-    ends = np.sort([starts, starts + widths], 0)
+    ends = np.sort(into_domain(function, np.array([starts, starts + widths])), 0)
     endless = [[-np.inf, -np.inf, -np.inf, -2, 3], [np.inf, -2, 3, np.inf, np.inf]]
     return Interval(*torch.tensor(np.c_[ends, endless][:, None]).to(dtype))
 
@@ -156,13 +161,16 @@ def margins(name, source, slope, offset, side):
     slope, offset = (part.double().expand(1, 1, -1).numpy().ravel() for part in (slope, offset))
     points = [lowest_points(function, source, slope, side), *source.lower, *source.upper]
     found = np.full(len(slope), np.nan)
+    with np.errstate(all="ignore"):
+        exact_at_zero = np.isfinite(function(np.zeros(1)))[0]
     for i in np.flatnonzero(np.isfinite(slope) & np.isfinite(offset)):
         places = (EXACT.mpf(float(row[i])) for row in points)
-        found[i] = min(
+        gaps = (
             side * (exact(x) - EXACT.mpf(slope[i]) * x - EXACT.mpf(offset[i]))
             for x in places
-            if EXACT.isfinite(x) and x not in function.poles
+            if EXACT.isfinite(x) and x not in function.poles and (x or exact_at_zero)
         )
+        found[i] = min(gaps, default=np.nan)
     # An offset that overflows must do so on the safe side.
     assert not (np.isfinite(slope) & (side * offset == np.inf)).any()
     return found
@@ -215,6 +223,10 @@ def moderate_intervals(function):
     centres, radii = random.normal(0, 1.5, 60), 10 ** random.uniform(-2, 0.6, 60)
     for pole in function.poles:
         centres += np.sign(centres - pole) * (radii + 0.2)
+    if math.isfinite(function.domain[1]):
+        centres, radii = np.sin(centres) / 2, radii / 10
+    elif math.isfinite(function.domain[0]):
+        centres = into_domain(function, centres) + radii + 0.2
     return Interval(*torch.tensor(np.array([[centres - radii], [centres + radii]])))
 
 
@@ -259,7 +271,8 @@ def test_deeppoly_draws_the_lines_of_its_paper(name, low, high):
 def test_a_record_tells_the_truth_in_numpy_and_in_torch(name, dtype):
     function, exact = SMOOTH[name]
     random, unit = np.random.default_rng(2), torch.finfo(dtype).eps / 2
-    points = torch.tensor(np.r_[random.normal(0, 5, 60), 10 ** random.uniform(-9, 0, 9)]).to(dtype)
+    points = np.r_[random.normal(0, 5, 60), 10 ** random.uniform(-9, 0, 9)]
+    points = torch.tensor(into_domain(function, points)).to(dtype)
     activation = activation_of(function)
     computed = points, activation(points), function(points.numpy()), activation.derivative(points)
     for x, *values, derivative in zip(*(part.tolist() for part in computed), strict=True):

@@ -21,10 +21,11 @@ from certbench_verifiers.operations.base import Slopes
 
 Stretch = functions.Stretch
 
-_MATHS = SimpleNamespace(**vars(torch.special) | vars(torch))
+MATHS = SimpleNamespace(**vars(torch.special) | vars(torch))
 _END_ROUNDINGS = functions.VALUE_ROUNDINGS + 4  # a value, and the widening of it
 _TANGENT_STEPS = 3  # each about doubles the digits of a tangent's slope, and costs a dozen passes
 _TABLE_SIZE = 2**16  # a longer table of slopes gives tighter lines, and misses the cache more
+_EDGE_SHARE = 2**-10  # of an interval; tangents nearer to a domain's end are too steep to use
 _WAVE_PARTS = 8  # twice as many would double the work, and quarter the sag between samples
 
 
@@ -36,10 +37,10 @@ class Smooth(Activation):
     evaluation_roundings: ClassVar[int] = functions.VALUE_ROUNDINGS + 12
 
     def __call__(self, *values: Tensor) -> Tensor:
-        return self.function.value(_MATHS, values[0])
+        return self.function.value(MATHS, values[0])
 
     def derivative(self, value: Tensor) -> Tensor:
-        return self.function.derivative(_MATHS, value)
+        return self.function.derivative(MATHS, value)
 
     @property
     def runtime_error(self) -> float:
@@ -56,7 +57,7 @@ class Smooth(Activation):
         dtype = source.lower.dtype
         error = self.deviation(source, bounds) * inflation(4, dtype)
         error = gamma(4, dtype) * bounds.magnitude + error
-        return Interval(bounds.lower - error, bounds.upper + error)
+        return Interval.computed(bounds.lower - error, bounds.upper + error)
 
     def _true_interval(self, source: Interval) -> Interval:
         function, lower, upper = self.function, source.lower, source.upper
@@ -76,7 +77,15 @@ class Smooth(Activation):
         low, high = low.sub(below, alpha=unit) - floor, high.add(above, alpha=unit) + floor
         bounds = Interval.computed(low, high)
         least, most = _outward(function.range, lower.dtype)
-        return Interval(bounds.lower.clamp(min=least), bounds.upper.clamp(max=most))
+        low, high = bounds.lower.clamp(min=least), bounds.upper.clamp(max=most)
+        if self._has_edge:
+            leaves = (lower < function.domain[0]) | (upper > function.domain[1])
+            low, high = low.masked_fill(leaves, -math.inf), high.masked_fill(leaves, math.inf)
+        return Interval(low, high)
+
+    @property
+    def _has_edge(self) -> bool:
+        return any(map(math.isfinite, self.function.domain))
 
     def _error_scale(self, size: Tensor, source: Interval) -> Tensor:
         """What the error of a value of this size, and of arithmetic on it, is relative to."""
@@ -85,7 +94,7 @@ class Smooth(Activation):
 
     def height(self, source: Interval) -> Tensor:
         # Across a pole the offsets mean nothing, but the infinite height makes the slack infinite.
-        if math.isinf(most := max(map(abs, self.function.range))):
+        if math.isinf(most := max(map(abs, self.function.range))) or self._has_edge:
             return self._error_scale(self._true_interval(source).magnitude, source)
         return self._error_scale(torch.full_like(source.lower, most), source)
 
@@ -95,10 +104,16 @@ class Smooth(Activation):
         assert error is not None
         size = (bounds or self._true_interval(source)).magnitude if error.relative else 0.0
         scale = error(size, source.magnitude if error.of_argument else 0.0)
+        if isinstance(size, Tensor):
+            scale = scale.masked_fill(size > self.function.runtime_largest, math.inf)
         # No error stays relative where float32 underflows.
         return self.runtime_error * scale + (0.0 if error.absolute else underflow(torch.float32))
 
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        if self._has_edge:
+            start, end = self.function.domain
+            margin = _EDGE_SHARE * (upper - lower).detach() + underflow(lower.dtype)
+            lower, upper = (x.clamp(start + margin, end - margin) for x in (lower, upper))
         bends = [_nearest(point, lower, upper) for point in self.function.inflections]
         return _extremes([self.derivative(point) for point in (lower, *bends, upper)])
 
@@ -135,7 +150,7 @@ class Smooth(Activation):
                     gap = (heights[direction] - self(touch)).addcmul(chord, run, value=-1)
                     gap = gap.clamp(min=0) if stretch.side > 0 else gap.clamp(max=0)
                     line = chord.addcdiv(gap, run + direction * floor)
-                if math.isfinite(limit):
+                if limit not in self.function.domain:
                     slope = line.where(point >= touch if direction > 0 else point <= touch, slope)
             return slope
 
@@ -175,12 +190,15 @@ class Smooth(Activation):
             tilt = derivative - slope if stretch.side > 0 else slope - derivative
             leftward = (tilt + doubt).clamp_(min=0).mul_(point - start)
             rightward = (doubt - tilt).clamp_(min=0).mul_(end - point)
+            if self._has_edge:  # where the tangent may be vertical
+                leftward.masked_fill_(point == start, 0)
+                rightward.masked_fill_(point == end, 0)
         return (self(point) - slope * point).sub(leftward.maximum(rightward), alpha=stretch.side)
 
     def _point_of_slope(self, slope: Tensor, stretch: Stretch) -> Tensor:
         """About where on the stretch f′ is nearest to the slope. No proof rests on it."""
         if self.function.point_of_slope:
-            return self.function.point_of_slope(_MATHS, slope, stretch.side)
+            return self.function.point_of_slope(MATHS, slope, stretch.side)
         points, slopes = _slope_table(self.function, stretch, slope.dtype, slope.device)
         wanted = (stretch.side * slope).contiguous()
         after = torch.searchsorted(slopes, wanted).clamp_(1, len(points) - 1)
@@ -216,7 +234,7 @@ def _slope_table(
     """Points of a stretch, closest near 0 and reaching ±10⁸, and side·f′ at them, which rises."""
     points = torch.linspace(-19, 19, _TABLE_SIZE, dtype=torch.float64).sinh()
     points = points.clamp(stretch.start, stretch.end).unique()
-    slopes = stretch.side * function.derivative(_MATHS, points)
+    slopes = stretch.side * function.derivative(MATHS, points)
     return points.to(device, dtype), slopes.to(device, dtype)
 
 
