@@ -45,6 +45,9 @@ def _rounded(question: Property, ports: Sequence[Port], point: Floats) -> Floats
     for port, values, least, most in zip(ports, *pieces, strict=True):
         with np.errstate(over="ignore"):
             cast = values.astype(_type(port))
+        if port.is_whole:
+            parts.append(values)
+            continue
         inward = np.where(cast < least, np.inf, np.where(cast > most, -np.inf, cast))
         parts.append(np.nextafter(cast, inward.astype(cast.dtype)).astype(np.float64))
     return np.concatenate(parts)
@@ -60,7 +63,7 @@ def _bounds(formula: Formula) -> Iterator[InputBounds]:
 
 def _type(port: Port) -> str:
     """NumPy has no bfloat16, and a real is as precise as it can be."""
-    return port.element_type if port.element_type.startswith("float") else "float64"
+    return "float64" if port.element_type in ("real", "bfloat16") else port.element_type
 
 
 def _split(values: Floats, ports: Sequence[Port]) -> list[Floats]:

@@ -62,7 +62,7 @@ def _bind(
     for declaration in question.declarations:
         name = declaration.name
         if declaration.equal_to is None:
-            network = _real(read(paths[name]))
+            network = read(paths[name])
         else:
             network = networks[declaration.equal_to]
             listed = paths.get(name)
@@ -97,6 +97,12 @@ def _check_declaration(question: Property, declaration: Declaration, network: Ne
                 f"{question.path} declares the {role}s {describe_ports(declared)},"
                 f" but {network.path} has {describe_ports(actual)}"
             )
+        for stated, port in zip(declared, actual, strict=False):
+            if stated.is_whole and not port.is_whole:
+                raise InputError(
+                    f"{question.path} declares {stated.name} as {stated.element_type},"
+                    f" but {port.name!r} of {network.path} is {port.element_type}"
+                )
 
 
 def _same_elements(declared: Port, actual: Port) -> bool:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from certbench.problem.arrays import Floats
 from certbench.problem.formula import And, Formula, Inequality, InputBounds
 from certbench.problem.labelled import Labelled
-from certbench.problem.network import Network
+from certbench.problem.network import Network, Port
 from certbench.problem.task import Question
 
 _FEWEST_POINTS, _MOST_POINTS = 3, 24
@@ -34,13 +34,16 @@ def network_work(network: Network) -> int:
 def probe_points(question: Question, networks: Iterable[Network]) -> Iterator[Floats]:
     """Candidate witnesses. The same question always gets the same ones, and a large one fewer."""
     random = np.random.default_rng(0)
+    networks = list(networks)
     work = sum(network_work(one) + _WORK_PER_INPUT * one.input_size for one in networks)
     if isinstance(question, Labelled):
         points = map(question.pulled_inside, _in_box(*question.box(), random))
         return itertools.islice(points, _affordable(work))
     count = _affordable(work + _WORK_PER_INEQUALITY * _count_inequalities(question.formula))
     size = question.input_size
-    regions = [_meeting(own, size, random) for own in _cases(question.formula, size, count, random)]
+    ports = [port for network in networks for port in network.inputs]
+    cases = _cases(question.formula, size, count, random)
+    regions = [_meeting(case, ports, random) for case in cases]
     in_turn = itertools.chain.from_iterable(itertools.zip_longest(*regions))
     return itertools.islice((point for point in in_turn if point is not None), count)
 
@@ -90,9 +93,11 @@ def _cases(formula: Formula, inputs: int, most: int, random: Generator) -> list[
     return [tuple(itertools.chain.from_iterable(choice)) for choice in choices]
 
 
-def _meeting(constraints: _Constraints, size: int, random: Generator) -> Iterator[Floats]:
+def _meeting(constraints: _Constraints, ports: list[Port], random: Generator) -> Iterator[Floats]:
     """Points within the limits of each input, which also keep any order stated between two."""
-    lower, upper = np.full(size, -math.inf), np.full(size, math.inf)
+    sizes = [port.size for port in ports]
+    whole = np.repeat([port.is_whole for port in ports], sizes)
+    lower, upper = np.full(whole.size, -math.inf), np.full(whole.size, math.inf)
     orders = []  # pairs of inputs, of which the first is at most the second
     for one in constraints:
         if isinstance(one, InputBounds):
@@ -104,18 +109,25 @@ def _meeting(constraints: _Constraints, size: int, random: Generator) -> Iterato
             orders.append((terms[1][1], terms[0][1]))
         elif len(terms) == 1 and abs(limit := one.limit / terms[0][0]) < 1e300:
             ((coefficient, variable),) = terms
+            edge = float(limit)
+            if one.strict or edge != limit:
+                edge = math.nextafter(edge, -math.inf if coefficient > 0 else math.inf)
             if coefficient > 0:
-                upper[variable] = min(upper[variable], math.nextafter(limit, -math.inf))
+                upper[variable] = min(upper[variable], edge)
             else:
-                lower[variable] = max(lower[variable], math.nextafter(limit, math.inf))
+                lower[variable] = max(lower[variable], edge)
     lesser, greater = np.array(orders, int).reshape(-1, 2).T
     np.minimum.at(upper, lesser, upper[greater])
     np.maximum.at(lower, greater, lower[lesser])
     # An input without a limit stays near the other one, or near zero.
     lower = np.where(lower == -math.inf, np.minimum(upper, 0) - 1, lower)
     upper = np.where(upper == math.inf, np.maximum(lower, 0) + 1, upper)
+    least, greatest = np.repeat([port.limits for port in ports], sizes, axis=0)[whole].T
+    lower[whole] = np.ceil(lower[whole]).clip(min=least)
+    upper[whole] = np.floor(upper[whole]).clip(max=greatest)
     if not (np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)).all():
         return
     for point in map(np.copy, _in_box(lower, upper, random)):
+        point[whole] = point[whole].round()
         np.minimum.at(point, lesser, point[greater])
         yield point

@@ -90,7 +90,10 @@ class Referee:
             if isinstance(question, Radius):
                 question = question.ball(_PROBED_SHARE * min(radius, question.reach))
             for point in probe_points(question, networks.values()):
-                if not violates(runtimes, question, point):
+                try:
+                    if not violates(runtimes, question, point):
+                        continue
+                except InputError:  # such as an index out of range, which other points may avoid
                     continue
                 measured, witness = self.check(instance, point)
                 if measured.valid and not (found and measured.rounding_only):

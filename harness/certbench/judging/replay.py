@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from certbench.network.runtime import Runtime, evaluate
+from certbench.network.runtime import Runtime, evaluate, split_flat
 from certbench.problem.arrays import Floats
 from certbench.problem.row import LARGEST, Replay, Witness, positive_excess
 from certbench.problem.task import Question
@@ -20,7 +20,10 @@ def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats)
         return Replay(False, "the witness is not finite")
     if obstacle := question.obstacle(witness):
         return Replay(False, obstacle)
-    outputs = evaluate(runtimes, question.network_input(witness))
+    inputs = question.network_input(witness)
+    if misfit := _misfit(runtimes, inputs):
+        return Replay(False, misfit)
+    outputs = evaluate(runtimes, inputs)
     if not np.isfinite(outputs).all():
         return Replay(False, "the network's output on the witness is not finite")
     return question.judge(witness, outputs)
@@ -28,8 +31,24 @@ def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats)
 
 def violates(runtimes: Mapping[str, Runtime], question: Question, point: Floats) -> bool:
     """As `replay`, for a finite point of the right size, but without measuring a miss."""
-    outputs = evaluate(runtimes, question.network_input(point))
+    inputs = question.network_input(point)
+    if _misfit(runtimes, inputs):
+        return False
+    outputs = evaluate(runtimes, inputs)
     return bool(np.isfinite(outputs).all()) and question.is_violation(point, outputs)
+
+
+def _misfit(runtimes: Mapping[str, Runtime], inputs: Floats) -> str:
+    """A cast to integers would run another point than the one that is checked."""
+    ports = [port for runtime in runtimes.values() for port in runtime.network.inputs]
+    if not any(port.is_whole for port in ports):
+        return ""
+    for port, values in zip(ports, split_flat(inputs, (port.size for port in ports)), strict=True):
+        if port.is_whole:
+            least, greatest = port.limits
+            for wrong in values[values.round().clip(least, greatest) != values][:1]:
+                return f"the witness gives {wrong} to {port.name!r}, which is {port.element_type}"
+    return ""
 
 
 def measure(

@@ -22,6 +22,22 @@ class Port:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it holds integers. False and true count as 0 and 1."""
+        return self.element_type.startswith(("int", "uint", "bool"))
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest float64 that its type holds."""
+        if not self.is_whole:
+            return -math.inf, math.inf
+        if self.element_type == "bool":
+            return 0.0, 1.0
+        signed = self.element_type.startswith("int")
+        count = 2.0 ** (int(self.element_type.rpartition("t")[2]) - signed)
+        return -count if signed else 0.0, float(math.floor(math.nextafter(count, 0)))
+
 
 @dataclass(frozen=True, eq=False)
 class Network:

@@ -78,10 +78,15 @@ def test_transposed_axes_do_not_fit(query, tmp_path):
         load(networks, query(declare("f", "[1,3,2]")))
 
 
-def test_integer_inputs_are_unsupported(query, tmp_path):
+def test_a_ball_of_integers_is_unsupported(tmp_path):
     network = model([helper.make_node("Neg", "x", "y")], {}, element_type=onnx.TensorProto.INT32)
     with pytest.raises(UnsupportedError, match="int32"):
-        load({"": write(tmp_path / "n.onnx", network)}, query(declare("f")))
+        load({"": write(tmp_path / "n.onnx", network)}, Ball(Sample(np.zeros(2), 0), "l2", 1, True))
+
+
+def test_a_tensor_that_is_declared_whole_must_be_so(query, files):
+    with pytest.raises(InputError, match=r"xf as int64, but 'x' of .* is float32"):
+        load({"": files[0]}, query(declare("f").replace("real", "int64", 1)))
 
 
 @pytest.mark.parametrize(

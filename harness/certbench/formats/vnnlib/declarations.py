@@ -24,7 +24,7 @@ _SCALARS = re.compile(
 _SCALAR_NAME = re.compile(r"[XY]_[0-9]+")
 _VERSION = re.compile(r"\s*+\(\s*+vnnlib-version\b")
 _NETWORK = re.compile(r"\s*+\(\s*+declare-network\b")
-_REAL_TYPES = ("real", "float16", "bfloat16", "float32", "float64")
+NUMBER_TYPE = re.compile(r"real|b?float16|float32|float64|u?int(?:8|16|32|64)|bool")
 
 
 class VariableError(Exception):
@@ -160,9 +160,9 @@ def _read_port(scanner: Scanner, tensor_names: set[str]) -> Port:
     tensor_names.add(name)
     element_type, shape = _split_indices(token := scanner.token())
     port = Port(name, shape, element_type.lower())
-    if re.fullmatch(r"u?int[0-9]+|bool|string|complex[0-9]+|float[48]e\w+", port.element_type):
+    if re.fullmatch(r"u?int[24]|string|complex[0-9]+|float[48]e\w+", port.element_type):
         raise UnsupportedError(f"{scanner.place()}: type {element_type} is not supported")
-    if port.element_type not in _REAL_TYPES:
+    if not NUMBER_TYPE.fullmatch(port.element_type):
         raise scanner.error(f"expected a type and shape like float32 [1,2], found {quote(token)}")
     if len(shape) > 64 or not 0 < port.size <= MAX_TENSOR_SIZE:
         raise scanner.error(f"{name} must have 1 to {MAX_TENSOR_SIZE:,} elements on up to 64 axes")

@@ -223,7 +223,7 @@ def test_bad_files_are_refused(read, cause):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("input b", "hidden b"), ("real", "int32"), ("2.0", "3.0")]
+    ("old", "new"), [("input b", "hidden b"), ("real", "complex64"), ("2.0", "3.0")]
 )
 def test_unsupported_declarations(read, old, new):
     with pytest.raises(UnsupportedError):
