@@ -4,6 +4,7 @@ from certbench.adapters.contract import Deadline, Report, Verifier
 from certbench.adapters.radius_search import ball_decider, search_radius
 from certbench.errors import InputError, UnsupportedError
 from certbench.garbage_collection import collector_paused
+from certbench.judging.region_samples import region_samples
 from certbench.judging.replay import replay
 from certbench.network import functions, primitives
 from certbench.network.builder import Builder, Constant, Variable, is_moderate
@@ -11,6 +12,7 @@ from certbench.network.checking import Probes, graph_of
 from certbench.network.functions import Elementwise
 from certbench.network.graph import Graph, Node
 from certbench.network.lowering import NoBoundsError, append_network, final_softmax
+from certbench.network.primitives import Array
 from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer, Statistics
 from certbench.problem.arrays import Floats, Indices
@@ -28,6 +30,7 @@ from certbench.problem.verdict import Verdict
 __all__ = [
     "And",
     "Answer",
+    "Array",
     "Ball",
     "Builder",
     "ClassStays",
@@ -72,6 +75,7 @@ __all__ = [
     "graph_of",
     "is_moderate",
     "primitives",
+    "region_samples",
     "replay",
     "search_radius",
 ]

@@ -12,7 +12,9 @@ import pytest
 import torch
 from scipy.special import erfinv
 
+from certbench.network.operators import OPERATORS
 from certbench.sdk import (
+    Ball,
     Deadline,
     Geometric,
     Radius,
@@ -45,6 +47,12 @@ attackers = pytest.mark.parametrize(
 NO_BOUNDS = "Erf at node 'n1': there are no bounds for this operator"
 SIZE = 40  # too many inputs for random points to get near a corner
 BORDER = erfinv(0.8)
+STEPS = (Step("brightness", ((1, 1), (0, 0.1))),)
+
+
+@pytest.fixture(autouse=True)
+def _erf_has_no_bounds(monkeypatch):
+    monkeypatch.delitem(OPERATORS, "Erf", raising=False)
 
 
 def erf_of_mean():
@@ -62,7 +70,7 @@ def erf_property(folder, upper, **fields):
 
 
 def erf_task(kind, *fields):
-    question = kind(Sample(np.full(SIZE, 0.5), 0), *fields)
+    question = kind(Sample(np.full((1, 5, 8), 0.5), 0), *fields)
     return Task({"": erf_of_mean().network()}, question)
 
 
@@ -72,8 +80,6 @@ def test_without_the_extra_the_reason_says_how_to_install_it(verifier, tmp_path,
     task = erf_property(tmp_path, 1)
     message = NO_BOUNDS + r"; .* pip install 'certbench\[onnx2torch\]'"
     with pytest.raises(UnsupportedError, match=message):
-        verifier.prepare(task.networks[""])
-    with pytest.raises(UnsupportedError, match=message):
         verifier.solve(task, Deadline.after(30), print)
 
 
@@ -82,13 +88,15 @@ def test_an_extra_that_fails_to_import_is_reported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "onnx2torch", raising=False)
     with pytest.raises(UnsupportedError, match=r"does not match torch: no torchvision::nms"):
-        Auto().prepare(erf_of_mean().network())
+        answer_of(Auto(), erf_property(tmp_path, 1))
 
 
 @pytest.mark.parametrize("kind", [Crown, DeepG, Interval, LP, Polyhedra, QPRel, SDP])
 def test_verifiers_that_only_prove_refuse_it(kind):
     with pytest.raises(UnsupportedError, match=f"^{NO_BOUNDS}$"):
-        kind().prepare(erf_of_mean().network())
+        answer_of(
+            kind(), erf_task(Geometric, STEPS) if kind is DeepG else erf_task(Ball, "l2", 1, True)
+        )
 
 
 @needs_extra

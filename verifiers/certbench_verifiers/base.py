@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
 from pydantic import PositiveInt
 
 from certbench.sdk import (
@@ -26,7 +25,7 @@ from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.splits import PixelBounds, certify_splits
 from certbench_verifiers.goals.bounding import Method, certify
 from certbench_verifiers.goals.posing import POSERS
-from certbench_verifiers.operations.lowering import check_lowering, opaque
+from certbench_verifiers.operations.lowering import check_lowering, opaque, with_probes
 
 
 class GraphVerifier(Verifier):
@@ -36,8 +35,16 @@ class GraphVerifier(Verifier):
     question_kinds: ClassVar[Collection[type[Question]]] = POSERS.keys()
 
     def prepare(self, network: Network) -> Prepared:
-        check_lowering(network)
+        if type(self).solve is not GraphVerifier.solve:
+            check_lowering(network)
         return {}
+
+    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        return self.solve_probed(with_probes(task), deadline, report)
+
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+        """Lowering one of this task's networks compares the graph with onnxruntime."""
+        raise NotImplementedError
 
 
 class DispatchingVerifier(GraphVerifier):
@@ -45,7 +52,7 @@ class DispatchingVerifier(GraphVerifier):
 
     question_kinds: ClassVar[Mapping[type[Question], Callable[..., Answer]]]
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         if reason := self.unlisted(task.question):
             raise UnsupportedError(reason)
         return self.question_kinds[type(task.question)](self, task, deadline, report)
@@ -56,20 +63,9 @@ class AttackingVerifier(DispatchingVerifier):
 
     answers_radii: ClassVar[bool] = True
 
-    def prepare(self, network: Network) -> Prepared:
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         try:
-            return super().prepare(network)
-        except NoBoundsError as error:
-            _opaque(network, error)
-            return {"no_bounds": np.frombuffer(str(error).encode(), np.uint8)}
-
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        try:
-            for prepared in task.prepared.values():
-                if "no_bounds" in prepared:  # its graph has not been checked, so it is never tried
-                    raise NoBoundsError(prepared["no_bounds"].tobytes().decode())
-            # This can fail too: a final softmax has no bounds where its values matter.
-            return super().solve(task, deadline, report)
+            return super().solve_probed(task, deadline, report)
         except NoBoundsError as error:
             networks = {name: _opaque(network, error) for name, network in task.networks.items()}
             cause = str(error)
@@ -80,7 +76,7 @@ class AttackingVerifier(DispatchingVerifier):
 
     def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         """The task's networks can be run and differentiated, and no more."""
-        return super().solve(task, deadline, report)
+        return super().solve_probed(task, deadline, report)
 
 
 def _opaque(network: Network, cause: NoBoundsError) -> Network:

@@ -21,7 +21,7 @@ class LP(GraphVerifier):
     tighten: bool = False
     """Whether the hidden layers' bounds come from linear programs too, and not only from CROWN."""
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         effort = Effort(task, deadline)
         with open_backend(self.solver) as backend:
 

@@ -16,7 +16,7 @@ class SDP(GraphVerifier):
 
     name = "sdp"
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         effort = Effort(task, deadline)
         return decide(task, effort, _check_size, partial(Lifting, effort=effort))
 

@@ -1,13 +1,27 @@
 """Turns a network into a graph of torch operations, and checks that against onnxruntime."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from certbench import sdk
-from certbench.sdk import Network, Probes, Variable, final_softmax
+from certbench.sdk import (
+    Array,
+    Floats,
+    Network,
+    NoBoundsError,
+    Probes,
+    Task,
+    UnsupportedError,
+    Variable,
+    final_softmax,
+    region_samples,
+)
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph
@@ -29,12 +43,51 @@ class _Softmax(Operation):
         return values[0].softmax(-1) if self.kind == "Softmax" else values[0].log_softmax(-1)
 
 
+@dataclass(frozen=True, eq=False)
+class ProbedNetwork(Network):
+    """A network that is lowered only once that lowering has been seen to agree with onnxruntime."""
+
+    points: Floats = field(kw_only=True)
+    checked: set[tuple[bool, bytes]] = field(default_factory=set, kw_only=True)
+
+    @cached_property
+    def probes(self) -> Probes:
+        return Probes(self, self.points)
+
+
+def with_probes(task: Task) -> Task:
+    """The task, with networks whose every lowering is checked in the question's region."""
+    samples, probed = region_samples(task), {}
+    for network in set(task.networks.values()):  # copies of a network stay one object
+        points = np.vstack([samples[name] for name, own in task.networks.items() if own is network])
+        probed[network] = ProbedNetwork(**_fields(network), points=points)
+    return replace(task, networks={name: probed[own] for name, own in task.networks.items()})
+
+
+def _fields(network: Network) -> dict[str, Any]:
+    return {item.name: getattr(network, item.name) for item in fields(Network)}
+
+
 def append_network(
-    builder: Builder, network: Network, inputs: Variable, *, order_only: bool
+    builder: Builder,
+    network: Network,
+    inputs: Variable,
+    *,
+    order_only: bool,
+    wanted: Array | None = None,
 ) -> Variable:
-    """As the sdk's, for an opaque network too. `goals.softmax` pays for a softmax left out."""
+    """As the sdk's, for a probed or an opaque network too.
+
+    `goals.softmax` pays for a softmax left out.
+    """
+    if isinstance(network, ProbedNetwork):
+        ends = np.cumsum([port.size for port in network.outputs])
+        tensors = ends if wanted is None else ends[ends.searchsorted(wanted.nonzero()[0], "right")]
+        if (options := (order_only, np.unique(tensors).tobytes())) not in network.checked:
+            check_lowering(network, order_only=order_only, wanted=wanted)
+            network.checked.add(options)
     if not isinstance(network, OpaqueNetwork):
-        return sdk.append_network(builder, network, inputs, order_only=order_only)
+        return sdk.append_network(builder, network, inputs, order_only=order_only, wanted=wanted)
     outputs = builder.add(as_primitive(network.operation), [inputs], (network.output_size,))
     if order_only or (last := final_softmax(network)) is None:
         return outputs
@@ -47,18 +100,30 @@ def lower(network: Network) -> Graph:
     return builder.translated(append_network(builder, network, builder.input, order_only=True))
 
 
-def check_lowering(network: Network) -> None:
-    """Raise `UnsupportedError` unless the torch graph computes what onnxruntime does."""
-    probes = Probes(network)
-    points = torch.from_numpy(probes.points)
+def check_lowering(
+    network: Network, *, order_only: bool = True, wanted: Array | None = None
+) -> None:
+    """Raise `NoBoundsError` unless the torch graph computes what onnxruntime does."""
+    probes, builder = _probes(network), Builder(network.input_size)
+    points = torch.from_numpy(probes.points).double()
     use_ieee_arithmetic(points.device)
-    graph = lower(network)
-    probes.check(graph(points.double()).numpy(), graph.to(torch.float32, "cpu")(points).numpy())
+    try:
+        last = sdk.append_network(
+            builder, network, builder.input, order_only=order_only, wanted=wanted
+        )
+        outputs = builder.translated(last)(points).numpy()
+        probes.check_graph(builder.finish(last), outputs, order_only=order_only, wanted=wanted)
+    except UnsupportedError as error:
+        raise NoBoundsError(str(error)) from None
+
+
+def _probes(network: Network) -> Probes:
+    return network.probes if isinstance(network, ProbedNetwork) else Probes(network)
 
 
 def opaque(network: Network) -> OpaqueNetwork:
     """The network as onnx2torch runs it, once that is seen to agree with onnxruntime."""
-    probes = Probes(network)
+    probes = _probes(network)
     model = copy.deepcopy(network.model)
     if (last := final_softmax(network)) is not None:  # it flattens the gradient
         node = next(node for node in model.graph.node if node.output == last.output)
@@ -66,8 +131,8 @@ def opaque(network: Network) -> OpaqueNetwork:
         del node.attribute[:]
 
     def check(operation: Opaque) -> None:
-        outputs = operation(torch.from_numpy(probes.points)).numpy()
+        outputs = operation(torch.from_numpy(probes.points).float()).numpy()
         probes.check(outputs, outputs, _OPAQUE_TOLERANCE)
 
     operation = convert(model, network.inputs, check)
-    return OpaqueNetwork(network.path, network.model, network.inputs, network.outputs, operation)
+    return OpaqueNetwork(**_fields(network), operation=operation)
