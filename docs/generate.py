@@ -48,7 +48,7 @@ EXIT_CODES = {
     "130, 143": "Interrupted by Ctrl-C, or by SIGTERM.",
 }
 OPERATOR_NOTES = """\
-- The graph may branch and join. Conv is 1-D or 2-D, and Pow takes the exponents 1 to 4.
+- The graph may branch and join. Pow takes the exponents 1 to 4.
 - Softmax and LogSoftmax may be the last node, if the question only compares outputs with each
   other.
 - SiLU works, as it is exported as Sigmoid and Mul. Sign has only interval bounds.

@@ -62,7 +62,7 @@ def test_the_operators(certbench):
     listed = certbench("supports --onnx-operators")[0].split()
     assert listed == sorted(listed)
     assert {"Conv", "Relu", "Add", "Reshape", "Constant"} < set(listed)
-    assert all(map(onnx.defs.has, listed))
+    assert all(onnx.defs.has(name) or onnx.defs.has(name, "ai.onnx.ml") for name in listed)
     assert not {"Softmax", "Sqrt", "Where"} & set(listed)  # they have no bounds on a variable
 
 

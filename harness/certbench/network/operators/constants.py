@@ -1,11 +1,14 @@
 """Operators that make constants, and those that exporters apply to shapes and weights."""
 
+import math
+
 import numpy as np
 import onnx
 
 from certbench.errors import UnsupportedError
 from certbench.network.builder import Constant, Value
 from certbench.network.operators.call import Call, Rule
+from certbench.network.operators.composing import result_dtype
 
 
 def constant(call: Call) -> Value:
@@ -28,6 +31,23 @@ def shape(call: Call) -> Value:
     return Constant(np.array(call.value(0).shape[call.take("start") : call.take("end")], np.int64))
 
 
+def count_up(call: Call) -> Value:
+    call.take("stash_type")  # concerns floats of 16 bits only
+    start, limit, step = (call.exact(position).ravel()[0] for position in range(3))
+    if not step:
+        raise UnsupportedError("its step is zero")
+    # onnxruntime counts in float64, and then adds up steps in the result's type.
+    count = max(math.ceil((float(limit) - float(start)) / float(step)), 0)
+    steps = np.array([start, *[step] * count])[:count]
+    return Constant(steps.cumsum(dtype=steps.dtype))
+
+
+def identity_matrix(call: Call) -> Value:
+    call.take("dtype")  # which is the call's element type
+    rows, columns = call.value(0).shape
+    return Constant(np.eye(rows, columns, call.take("k", 0), result_dtype(call)))
+
+
 def square_root(call: Call) -> Value:
     """A root shrinks a relative error, and is rounded once."""
     square = call.constant(0)
@@ -39,7 +59,10 @@ def square_root(call: Call) -> Value:
 OPERATORS: dict[str, Rule] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
+    "EyeLike": identity_matrix,
+    "Range": count_up,
     "Shape": shape,
+    "Size": lambda call: Constant(np.array(math.prod(call.value(0).shape), np.int64)),
 }
 # These have no bounds on what depends on the input.
 ON_CONSTANTS: dict[str, Rule] = {

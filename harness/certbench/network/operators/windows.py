@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from certbench.errors import UnsupportedError
+from certbench.network.builder import ZERO, Builder, Variable
 from certbench.network.operators.call import Call
+from certbench.network.primitives import Array
 from certbench.problem.arrays import Indices
 
 
@@ -74,6 +76,21 @@ def window_positions(axes: Sequence[Axis]) -> Indices:
         joined = np.where(inside, old * axis.size + new, -1)
         positions = joined.reshape(len(positions) * axis.count, -1)
     return positions
+
+
+def window_cells(builder: Builder, source: Variable, axes: Sequence[Axis]) -> Variable:
+    """Images × channels × windows × cells × any sizes after these axes. Padding is zero."""
+    positions, rest = window_positions(axes), source.shape[2 + len(axes) :]
+    outside = (positions < 0).reshape(*positions.shape, *[1] * len(rest))
+
+    def cells(array: Array, zero: Array) -> Array:
+        return np.where(outside, zero, array.reshape(*source.shape[:2], -1, *rest)[:, :, positions])
+
+    return (
+        builder.move(source, cells, ZERO)
+        if axes
+        else replace(source, shape=(*source.shape[:2], 1, 1, *rest))
+    )
 
 
 def padded_counts(axes: Sequence[Axis]) -> Indices:
