@@ -146,13 +146,6 @@ def test_two_networks_on_equal_inputs(gap, expected, tmp_path):
     assert answer_of(Auto(), task).claim == expected
 
 
-def test_an_unbounded_input_is_unsupported(tmp_path):
-    spec = tmp_path / "p.vnnlib"
-    spec.write_text("(declare-const X_0 Real)(declare-const Y_0 Real)(assert (>= X_0 0))")
-    with pytest.raises(UnsupportedError, match="input 0 has no finite"):
-        answer_of(Auto(), load_task(CASES / "number_forms.onnx", spec))
-
-
 def test_a_normal_form_that_would_explode_is_refused(tmp_path):
     choices = " ".join(f"(or (>= Y_0 {i}) (<= Y_0 -{i}))" for i in range(60))
     with pytest.raises(UnsupportedError, match="5,000,000"):

@@ -86,10 +86,11 @@ def test_a_property_is_counted_without_expanding_it(certbench, workspace, networ
 
 
 def test_a_property_is_tried_on_a_stand_in(certbench, workspace):
-    write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, "(>= (* Y_0 Y_1) 2.0)")
+    choices = " ".join(f"(or (>= Y_0 {n}) (>= Y_1 {n}))" for n in range(30))
+    write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, f"(and {choices})")
     said = flowing(certbench("inspect p.vnnlib -v crown")[0])
-    assert "crown no: this property (the property multiplies variables)" in said
-    write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, "(>= Y_0 0.5)")
+    assert "crown no: this property (as a disjunction of conjunctions, the property has" in said
+    write_property(workspace / "p.vnnlib", [0, 0], [1, 1], 2, "(>= (* Y_0 Y_1) 2.0)")
     assert "crown yes: this property" in flowing(certbench("inspect p.vnnlib -v crown")[0])
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from certbench.errors import UnsupportedError
 from certbench.formats.vnnlib import read_property
-from certbench_verifiers.goals.normal_form import cases_of, rounded_up
+from certbench_verifiers.goals.consequences import rounded_up
+from certbench_verifiers.goals.normal_form import cases_of
 from certbench_verifiers.goals.posing import pose
 from tests.harness.formats.builders import linear, write
 from tests.verifiers.tasks import load_task, write_property

@@ -12,7 +12,7 @@ from torch import Tensor
 from certbench.sdk import Answer, Deadline, Task, Verdict
 from certbench_verifiers.bounds.propagation import LinearBound, Propagation
 from certbench_verifiers.bounds.regions import Region
-from certbench_verifiers.goals.goal import Condition, Goal
+from certbench_verifiers.goals.goal import Condition, Goal, shortfall_of
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 from certbench_verifiers.numerics.interval import Interval
@@ -114,6 +114,8 @@ def certify(task: Task, method: Method, deadline: Deadline) -> Answer:
     """`unsat` if the method refutes every goal. The margin is negative by what is missing."""
     proved, margin = True, math.inf
     goals = pose(task)
+    if reason := shortfall_of(goals):
+        return Answer(Verdict.UNKNOWN, reason=reason)
     for goal in goals:
         lower = bound_cases(goal, method, deadline)
         proved &= bool(goal.condition.refuted(lower, goal.cases).all())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -75,6 +76,8 @@ class Goal:
     condition: Condition
     witness_order: Tensor  # for each value of a witness, the input that gives it
     sphere: Sphere | None = None  # if given, inputs lie inside it as well
+    # If set, why the boxes are only a part of the question's, so that refuting them proves nothing.
+    shortfall: str = ""
     _graphs: dict[torch.dtype, Graph] = field(default_factory=dict, init=False)
 
     @property
@@ -122,3 +125,8 @@ class Goal:
             point = self.sphere.project(point)
         point = point.clamp(self.boxes.lower[case], self.boxes.upper[case])
         return point[self.witness_order].cpu().numpy()
+
+
+def shortfall_of(goals: Iterable[Goal]) -> str:
+    """Why refuting all these goals would prove nothing, if that is so."""
+    return next((goal.shortfall for goal in goals if goal.shortfall), "")

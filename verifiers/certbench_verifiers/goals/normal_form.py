@@ -1,14 +1,13 @@
 """A VNN-LIB formula as boxes of inputs, each with the clauses that would violate it there."""
 
 import math
-import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import chain, product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certbench.sdk import (
     And,
@@ -22,6 +21,14 @@ from certbench.sdk import (
     UnsupportedError,
     collector_paused,
 )
+from certbench_verifiers.goals.consequences import (
+    contradict,
+    implied_box,
+    is_on_inputs,
+    opposed,
+    rounded_up,
+)
+from certbench_verifiers.goals.simplex import Allowance
 
 # Limits on the disjunction of conjunctions.
 MOST_LITERALS = 5_000_000
@@ -36,7 +43,10 @@ Source = tuple[tuple[InputBounds, ...], Clause]  # what a conjunction says of th
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Case:
-    """Inputs that are asserted to be equal are merged, so the box may have fewer of them."""
+    """Inputs that are asserted to be equal are merged, so the box may have fewer of them.
+
+    A limit is infinite where the property gives none, even through other inputs.
+    """
 
     lower: Floats
     upper: Floats
@@ -46,7 +56,7 @@ class Case:
 
 @collector_paused()
 def cases_of(question: Property) -> list[Case]:
-    """The cases whose box is not empty."""
+    """The cases whose box is not empty, with the clauses that do not contradict themselves."""
     _size(question.formula)
     size = question.input_size
     # Most disjuncts share the very same bounds, whose box is then worked out once.
@@ -58,7 +68,7 @@ def cases_of(question: Property) -> list[Case]:
                 bounds.append(literal)
                 continue
             clause.append(literal)
-            if literal.terms and literal.terms[-1][0][0] < size:
+            if literal.terms and literal.terms[-1][0][0] < size and is_on_inputs(literal, size):
                 on_inputs.append(literal)
         by_source.setdefault((tuple(bounds), tuple(on_inputs)), []).append(tuple(clause))
     if not by_source:
@@ -67,23 +77,53 @@ def cases_of(question: Property) -> list[Case]:
     lowers, uppers = _boxes(list(by_source), size)
     unmerged = np.arange(size)
     cases: dict[tuple[bytes, ...], Case] = {}
-    for ((_, ties), clauses), lower, upper, usable in zip(
-        by_source.items(), lowers, uppers, _usable(lowers, uppers).tolist(), strict=True
+    # Rounding to nearest keeps order, so limits that are crossed were so as decimals too.
+    are_empty = np.asarray((lowers > uppers).any(1)).tolist()
+    on_clauses, on_boxes = Allowance(), Allowance()
+    for ((_, ties), clauses), lower, upper, is_empty in zip(
+        by_source.items(), lowers, uppers, are_empty, strict=True
     ):
         merged = unmerged
         if ties and (equalities := _equalities(ties)):
             merged = _merge(size, equalities)
             lower, upper = _greatest(merged, lower), -_greatest(merged, -upper)
-            usable = _usable(lower, upper)
             clauses = [tuple(i for i in clause if i not in equalities) for clause in clauses]
-        if usable:
+            ties = tuple(in_box(tie, merged) for tie in ties if tie not in equalities)
+        if ties and not (np.isfinite(lower).all() and np.isfinite(upper).all()):
+            lower, upper = implied_box(ties, lower, upper, on_boxes)
+        if is_empty or ((ties or merged is not unmerged) and (lower > upper).any()):
+            continue
+        if ties or max(map(len, clauses)) > 1:
+            clauses = _consistent(Case(lower, upper, merged, clauses), on_clauses)
+        if clauses:
             key = lower.tobytes(), upper.tobytes(), b"" if merged is unmerged else merged.tobytes()
             cases.setdefault(key, Case(lower, upper, merged, [])).clauses.extend(clauses)
-        # Rounding to nearest keeps order, so limits that are crossed were so as decimals too.
-        elif not (lower > upper).any():
-            number = np.flatnonzero(~(np.isfinite(lower) & np.isfinite(upper))[merged])[0]
-            raise UnsupportedError(f"input {number} has no finite lower and upper bound")
     return list(cases.values())
+
+
+def in_box(row: Inequality, merged: Indices) -> Inequality:
+    """The row with each input's position in the box in place of its number."""
+    sums: dict[tuple[int, ...], Fraction] = defaultdict(Fraction)
+    for monomial, factor in row.terms:
+        sums[tuple(sorted(int(merged[v]) if v < len(merged) else v for v in monomial))] += factor
+    return Inequality(
+        tuple(sorted(term for term in sums.items() if term[1])), row.limit, row.strict
+    )
+
+
+def _consistent(case: Case, allowance: Allowance) -> list[Clause]:
+    inputs, kept = len(case.lower), []
+    verdicts: dict[Clause, bool] = {}
+    for clause in case.clauses:
+        is_merged = inputs < len(case.merged)
+        rows = opposed(
+            [in_box(row, case.merged) for row in clause] if is_merged else clause, inputs
+        )
+        if (is_false := verdicts.get(rows)) is None:
+            is_false = verdicts[rows] = contradict(rows, case.lower, case.upper, allowance)
+        if not is_false:
+            kept.append(clause)
+    return kept
 
 
 def check_table(rows: int, columns: int) -> None:
@@ -141,9 +181,7 @@ def _conjunctions(formula: Formula) -> list[tuple[Literal, ...]]:
 def _normalised(inequality: Inequality) -> Inequality:
     """Scaled so that the largest coefficient is ±1."""
     above, below = 0, 1  # the largest so far; comparing Fractions takes several times as long
-    for monomial, coefficient in inequality.terms:
-        if len(monomial) != 1:
-            raise UnsupportedError("the property multiplies variables")
+    for _, coefficient in inequality.terms:
         numerator, denominator = coefficient.as_integer_ratio()
         if abs(numerator) * below > above * denominator:
             above, below = abs(numerator), denominator
@@ -154,13 +192,20 @@ def _normalised(inequality: Inequality) -> Inequality:
     return Inequality(terms, inequality.limit / scale, inequality.strict)
 
 
+def as_difference(row: Inequality) -> tuple[int, int] | None:
+    """The variables x and y, if the row's terms are x − y."""
+    if len(row.terms) != 2:
+        return None
+    signs = {factor: monomial[0] for monomial, factor in row.terms if len(monomial) == 1}
+    return (signs[Fraction(1)], signs[Fraction(-1)]) if set(signs) == {1, -1} else None
+
+
 def _equalities(inequalities: Sequence[Inequality]) -> set[Inequality]:
     """Those of the form x − y ≤ 0 that come with y − x ≤ 0."""
     orders = {
         inequality
         for inequality in inequalities
-        if sorted(coefficient for _, coefficient in inequality.terms) == [-1, 1]
-        and not (inequality.limit or inequality.strict)
+        if as_difference(inequality) and not (inequality.limit or inequality.strict)
     }
     return {
         order
@@ -191,11 +236,6 @@ def _greatest(groups: Indices, values: Floats) -> Floats:
     return greatest
 
 
-def _usable(lower: Floats, upper: Floats) -> NDArray[np.bool_]:
-    """Whether each box is finite and not empty."""
-    return np.asarray((np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)).all(-1))
-
-
 def _boxes(sources: Sequence[Source], size: int) -> tuple[Floats, Floats]:
     """The lower and the upper limits, with a row for each source."""
     listed = [bounds for own, _ in sources for bounds in own]
@@ -211,7 +251,7 @@ def _boxes(sources: Sequence[Source], size: int) -> tuple[Floats, Floats]:
         np.minimum.at(upper.ravel(), places, np.concatenate([bounds.upper for bounds in listed]))
     for row, (_, inequalities) in enumerate(sources):
         for inequality in inequalities:
-            if len(inequality.terms) > 1:
+            if len(inequality.terms) > 1 or len(inequality.terms[0][0]) > 1:
                 continue
             # It also stays in the clause, which is where its strictness is heeded.
             ((variable,), sign), limit = inequality.terms[0], rounded_up(inequality.limit)
@@ -220,13 +260,3 @@ def _boxes(sources: Sequence[Source], size: int) -> tuple[Floats, Floats]:
             else:
                 lower[row, variable] = max(lower[row, variable], -limit)
     return lower, upper
-
-
-def rounded_up(number: Fraction) -> float:
-    numerator, denominator = number.as_integer_ratio()
-    try:
-        nearest = numerator / denominator
-    except OverflowError:
-        return math.inf if numerator > 0 else -sys.float_info.max
-    above, below = nearest.as_integer_ratio()
-    return math.nextafter(nearest, math.inf) if above * denominator < numerator * below else nearest

@@ -1,11 +1,14 @@
 """Poses a task as goals: the task is `unsat` exactly if every goal is refuted."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from certbench.sdk import (
     Ball,
@@ -21,9 +24,12 @@ from certbench.sdk import (
     UnsupportedError,
     Variable,
 )
-from certbench_verifiers.goals.goal import Condition, Goal, Sphere
-from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table, rounded_up
-from certbench_verifiers.goals.softmax import softmax_of
+from certbench_verifiers.goals.consequences import rounded_up
+from certbench_verifiers.goals.goal import Condition, Goal, Sphere, shortfall_of
+from certbench_verifiers.goals.monomials import with_products
+from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table
+from certbench_verifiers.goals.softmax import Logits, Skipped, softmax_of
+from certbench_verifiers.goals.unbounded import bounded
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.lowering import append_network
@@ -37,7 +43,10 @@ def pose(task: Task) -> list[Goal]:
     if (poser := POSERS.get(type(task.question))) is None:
         raise UnsupportedError("this verifier does not answer this kind of question")
     goals = poser(task.question, list(task.networks.values()), task.device)
-    return [goal.within(task.memory) for goal in goals]
+    posed = [goal.within(task.memory) for goal in goals]
+    if reason := shortfall_of(posed):
+        raise UnsupportedError(reason)
+    return posed
 
 
 def margins_of(question: Labelled, network: Network, device: str) -> tuple[Graph, Condition]:
@@ -82,42 +91,50 @@ def ball_goal(ball: Ball, network: Network, device: str, margins: _Margins = cla
 
 
 def _property_goals(question: Property, networks: Sequence[Network], device: str) -> Iterator[Goal]:
-    alike: dict[tuple[object, bool], list[tuple[Case, list[Inequality]]]] = {}
-    softmax = softmax_of(networks[0]) if len(networks) == 1 else None
+    alike: dict[tuple[object, Skipped], list[Case]] = {}
+    logits = Logits(networks, question.input_size)
     for case in cases_of(question):
-        on_logits = softmax.on_logits(case.clauses, question.input_size) if softmax else None
-        posed = case if on_logits is None else replace(case, clauses=on_logits)
-        rows, clauses = _numbered(posed.clauses)
-        shape = tuple((row.terms, row.strict) for row in rows), clauses, case.merged.tobytes()
-        alike.setdefault((shape, on_logits is not None), []).append((posed, rows))
-    for (_, order_only), members in alike.items():
-        case, rows = members[0]
-        builder = Builder(len(case.lower))
-        values = _variables(builder, networks, case.merged, order_only)
-        # Inputs come first. Leave them out if no row needs them, which is usual.
-        skipped = question.input_size
-        if any(monomial[0] < skipped for row in rows for monomial, _ in row.terms):
-            skipped = 0
-        check_table(len(rows), question.input_size + question.output_size - skipped)
-        matrix = np.zeros((len(rows), question.input_size + question.output_size - skipped))
-        for number, row in enumerate(rows):
-            for (variable,), coefficient in row.terms:
-                matrix[number, variable - skipped] = float(coefficient)
-        measured = builder.flat(values[1:] if skipped else values)
-        graph = _measuring(builder, measured, Constant(matrix, roundings=1))
+        for skipped, posed in logits.sorted_out(case.clauses).items():
+            rows, clauses = _numbered(posed)
+            shape = tuple((row.terms, row.strict) for row in rows), clauses, case.merged.tobytes()
+            alike.setdefault((shape, skipped), []).append(replace(case, clauses=posed))
+    is_double = any(port.element_type == "float64" for own in networks for port in own.inputs)
+    largest = float(np.finfo(np.float64 if is_double else np.float32).max)
+    for (_, skipped), cases in alike.items():
+        yield from bounded(_goal(cases, networks, skipped, device), largest)
 
-        limits = np.array([[rounded_up(row.limit) for row in own] for _, own in members])
-        clauses = _numbered(case.clauses)[1]
-        longest = max(map(len, clauses))
-        check_table(len(clauses), longest)
-        padded = np.array([clause + clause[:1] * (longest - len(clause)) for clause in clauses])
-        sole = [len(row.terms) == 1 for row in rows]
-        strict = [row.strict for row in rows]
-        condition = _condition(matrix * np.c_[sole], limits, strict, padded, device)
-        lower = torch.tensor(np.array([member.lower for member, _ in members]), device=device)
-        upper = torch.tensor(np.array([member.upper for member, _ in members]), device=device)
-        order = torch.tensor(case.merged, device=device)
-        yield Goal(graph, Interval(lower, upper), condition, order)
+
+def _goal(cases: list[Case], networks: Sequence[Network], skipped: Skipped, device: str) -> Goal:
+    """From cases that differ only in their boxes and their limits."""
+    merged, (rows, clauses) = cases[0].merged, _numbered(cases[0].clauses)
+    lower, upper = np.array([c.lower for c in cases]), np.array([c.upper for c in cases])
+    builder = Builder(lower.shape[1])
+    monomials = {monomial for row in rows for monomial, _ in row.terms}
+    named = np.zeros(len(merged) + sum(network.output_size for network in networks), bool)
+    named[list(chain(*monomials))] = True
+    inputs, *outputs = _variables(builder, builder.input, merged, networks, skipped, named)
+    # Inputs come first. Leave them out if no row needs them, which is usual.
+    first = 0 if named[: len(merged)].any() else len(merged)
+    variables = builder.flat(outputs if first else [inputs, *outputs])
+    measured, places = with_products(builder, variables, first, monomials)
+    check_table(len(rows), measured.size)
+    matrix = np.zeros((len(rows), measured.size))
+    for number, row in enumerate(rows):
+        for monomial, coefficient in row.terms:
+            # Not even a tiny one may become zero, as its variable can be unbounded.
+            tiny = sys.float_info.min if coefficient.numerator > 0 else -sys.float_info.min
+            matrix[number, places[monomial]] = float(coefficient) or tiny
+    graph = _measuring(builder, measured, Constant(matrix, roundings=1))
+
+    limits = np.array([[rounded_up(row.limit) for row in _numbered(c.clauses)[0]] for c in cases])
+    longest = max(map(len, clauses))
+    check_table(len(clauses), longest)
+    padded = np.array([clause + clause[:1] * (longest - len(clause)) for clause in clauses])
+    sole = [len(row.terms) == 1 for row in rows]
+    strict = [row.strict for row in rows]
+    condition = _condition(matrix * np.c_[sole], limits, strict, padded, device)
+    boxes = Interval(torch.tensor(lower, device=device), torch.tensor(upper, device=device))
+    return Goal(graph, boxes, condition, torch.tensor(merged, device=device))
 
 
 def _measuring(builder: Builder, values: Variable, rows: Constant, less: float = 0.0) -> Graph:
@@ -136,17 +153,30 @@ def _numbered(clauses: Sequence[Clause]) -> tuple[list[Inequality], tuple[tuple[
 
 
 def _variables(
-    builder: Builder, networks: Sequence[Network], merged: Indices, order_only: bool
-) -> list[Variable]:
-    """The property's variables in order: all inputs, then each network's outputs."""
-    values = [builder.take(builder.input, merged)]
-    start = 0
-    for network in networks:
-        own = merged[start : start + network.input_size]
-        inputs = builder.take(builder.input, own)
-        values.append(append_network(builder, network, inputs, order_only=order_only))
-        start += network.input_size
-    return values
+    builder: Builder,
+    box: Variable,
+    merged: Indices,
+    networks: Sequence[Network],
+    skipped: Skipped,
+    named: NDArray[np.bool_],
+) -> Iterator[Variable | Constant]:
+    """The property's variables in order: all inputs, then each network's outputs.
+
+    Outputs that are not `named` may be given as zeros.
+    """
+    yield builder.take(box, merged)
+    start, first = 0, len(merged)
+    for network, softmax in zip(networks, skipped, strict=True):
+        inputs = builder.take(box, merged[start : start + network.input_size])
+        start, end = start + network.input_size, first + network.output_size
+        if softmax is None:
+            wanted = named[first:end]
+            yield append_network(builder, network, inputs, order_only=False, wanted=wanted)
+        else:
+            yield Constant(np.zeros(softmax.variables.start - first))
+            yield append_network(builder, softmax.network, inputs, order_only=True)
+            yield Constant(np.zeros(end - softmax.variables.stop))
+        first = end
 
 
 def _condition(

@@ -13,7 +13,7 @@ from certbench.sdk import Answer, Floats, Indices, Task, Verdict
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import BallInBox
 from certbench_verifiers.goals.bounding import Method, bound_cases
-from certbench_verifiers.goals.goal import Goal, Sphere
+from certbench_verifiers.goals.goal import Goal, Sphere, shortfall_of
 from certbench_verifiers.goals.posing import pose
 from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
@@ -116,6 +116,8 @@ def decide(
 ) -> Answer:
     """`unsat` if every clause is refuted. The first that is not ends the work."""
     posed = pose(replace(task, device="cpu"))
+    if reason := shortfall_of(posed):
+        return Answer(Verdict.UNKNOWN, reason=reason)
     goals = [goal.with_graph(with_relus(goal.precise_graph)) for goal in posed]
     for goal in goals:
         check_size(goal.precise_graph)
