@@ -48,7 +48,7 @@ class ProbedNetwork(Network):
     """A network that is lowered only once that lowering has been seen to agree with onnxruntime."""
 
     points: Floats = field(kw_only=True)
-    checked: set[tuple[bool, bytes]] = field(default_factory=set, kw_only=True)
+    checked: set[tuple[bool, bytes]] = field(default_factory=set, init=False)
 
     @cached_property
     def probes(self) -> Probes:
