@@ -21,7 +21,7 @@ class Crown(GraphVerifier):
     intermediate: bool = True
     """Whether a second stage optimises the hidden layers' bounds too, where memory allows."""
 
-    def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
+    def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         if self.slopes != "optimised":
             slopes = Slopes.PARALLEL if self.slopes == "parallel" else Slopes.ADAPTIVE
             return certify(task, Method(slopes), deadline)

@@ -79,9 +79,13 @@ class Builder:
 
     Permutations are put off past elementwise steps, in the hope that the next one undoes them.
     A channel-last network, transposed around each convolution, so gets a channel-first one's graph.
+
+    `samples` (points × inputs) may show where the graph will be bounded, the most typical first.
+    They only choose between ways of writing the same function.
     """
 
-    def __init__(self, input_size: int) -> None:
+    def __init__(self, input_size: int, samples: Floats | None = None) -> None:
+        self._samples = [] if samples is None else [samples]  # by node, as far as they were needed
         self._nodes = [Node(None, (), input_size)]
         self._permutations: dict[int, Indices] = {}  # by node: each value's position in its source
         self.input = Variable(0, (input_size,))
@@ -92,6 +96,31 @@ class Builder:
             raise UnsupportedError("its result has no values")
         self._nodes.append(Node(operation, tuple(source.node for source in sources), size))
         return Variable(len(self._nodes) - 1, shape)
+
+    def node(self, number: int) -> Node:
+        return self._nodes[number]
+
+    @np.errstate(all="ignore")
+    def sampled(self, variable: Variable) -> Floats | None:
+        """Points × its shape: its values at the samples, if there are any."""
+        if not (values := self._samples):
+            return None
+        for node in self._nodes[len(values) : variable.node + 1]:
+            assert node.operation is not None
+            values.append(node.operation(*(values[source] for source in node.sources)))
+        return values[variable.node].reshape(-1, *variable.shape)
+
+    def unmasked(self, variable: Variable) -> tuple[Variable, Array]:
+        """It without any −∞ that was just added or filled in, and where there was none."""
+        source, order = self.unpermuted(variable)
+        node = self._nodes[source.node]
+        if not isinstance(own := node.operation, Affine) or (is_kept := own.bias > -np.inf).all():
+            return variable, np.ones(variable.shape, bool)
+        finite = replace(own, bias=np.where(is_kept, own.bias, 0))
+        finite = replace(finite, bias_magnitude=np.where(is_kept, own.bias_magnitude, 0))
+        self._nodes.append(replace(node, operation=finite))
+        order = order.reshape(variable.shape)
+        return self.take(replace(source, node=len(self._nodes) - 1), order), is_kept[order]
 
     def rearrange(self, operands: Sequence[Value], function: Callable[..., Array]) -> Value:
         """Apply a NumPy function that only moves or copies values, by running it on positions."""
@@ -108,12 +137,14 @@ class Builder:
         for operand in operands:
             order = np.arange(math.prod(operand.shape))
             if isinstance(operand, Variable):
-                source, order = self._unpermuted(operand)
+                source, order = self.unpermuted(operand)
                 sources.append(source)
             numbered.append((starts[type(operand)] + order).reshape(operand.shape))
             starts[type(operand)] += order.size
         picked = np.asarray(function(*numbered))
         flat = picked.ravel()
+        if not flat.size:
+            return Constant(np.zeros(picked.shape, np.float32))
         if len(sources) == 1 and np.array_equal(flat, np.arange(total)):
             return Variable(sources[0].node, picked.shape)
 
@@ -125,7 +156,7 @@ class Builder:
             self._permutations[moved.node] = flat
         return moved
 
-    def _unpermuted(self, variable: Variable) -> tuple[Variable, Indices]:
+    def unpermuted(self, variable: Variable) -> tuple[Variable, Indices]:
         """A flat variable, and the positions in it of this one's values."""
         node, order = variable.node, self._permutations.get(variable.node)
         if order is None:
@@ -136,7 +167,7 @@ class Builder:
         self, operands: Sequence[Variable], make: Callable[[Indices], Primitive]
     ) -> Variable:
         """`make` is told which flat positions of the operands its operation gets, in order."""
-        order = self._unpermuted(operands[0])[1]
+        order = self.unpermuted(operands[0])[1]
         inverse = np.argsort(order, kind="stable")
         sources = [self.take(operand, inverse) for operand in operands]
         result = self.add(make(inverse), sources, order.shape)
@@ -145,8 +176,14 @@ class Builder:
     def move(self, variable: Variable, function: Callable[..., Array], *fill: Value) -> Variable:
         """`rearrange`, where the first operand is known to be a variable."""
         moved = self.rearrange([variable, *fill], function)
-        assert isinstance(moved, Variable)
+        if isinstance(moved, Constant):
+            raise UnsupportedError("its result has no values")
         return moved
+
+    def masked(self, variable: Variable, is_kept: Array, fill: Constant = ZERO) -> Variable:
+        return self.move(
+            variable, lambda own, other: np.asarray(np.where(is_kept, own, other)), fill
+        )
 
     def take(self, variable: Variable, positions: Indices) -> Variable:
         """The values at these flat positions, in their shape."""
@@ -194,6 +231,15 @@ class Builder:
         """Value by value, with broadcasting."""
         if left == right:
             return self.activate(SQUARE, left)
+        rows, each = sorted([left, right], key=lambda factor: -factor.size)
+        shape = np.broadcast_shapes(left.shape, right.shape)
+        if rows.size == math.prod(shape) > each.size:
+            # One factor for each row, as in a normalisation, is not copied: it can then be split.
+            positions = np.broadcast_to(np.arange(each.size).reshape(each.shape), shape)
+            if (np.arange(each.size) == positions.reshape(each.size, -1).T).all():
+                columns = replace(rows, shape=(each.size, rows.size // each.size, 1))
+                product = self.matrix_product(columns, replace(each, shape=(each.size, 1, 1)))
+                return replace(product, shape=shape)
         return self._elementwise(self._paired(left, right), lambda _: primitives.Product())
 
     def matrix_product(self, left: Variable, right: Variable) -> Variable:
@@ -215,15 +261,15 @@ class Builder:
         shape = (*variable.shape[:-1], outputs)
         matrix = weight.array
         if not in_order and variable.size == inputs and variable.node in self._permutations:
-            variable, order = self._unpermuted(variable)
+            variable, order = self.unpermuted(variable)
             matrix = matrix[:, np.argsort(order)]
         operation = _matrix(bias_fields(ZERO, shape, weight.roundings), matrix)
         return self.add(operation, [variable], shape)
 
-    def sum_last(self, variable: Variable) -> Variable:
-        """The sums along the last axis."""
+    def sum_last(self, variable: Variable, keep: bool = False) -> Variable:
+        """The sums along the last axis, which with `keep` stays."""
         sums = self.dense(variable, Constant(np.ones((1, variable.shape[-1]))))
-        return replace(sums, shape=sums.shape[:-1])
+        return sums if keep else replace(sums, shape=sums.shape[:-1])
 
     def flat(self, values: Sequence[Value]) -> Variable:
         """The values laid end to end."""

@@ -36,7 +36,10 @@ def interval(operation, lowers, uppers):
         isinstance(operation, primitives.Activation)
         and operation.function.name in ("clip", "sigmoid", "tanh")
     )
-    if not is_rising and not isinstance(operation, primitives.Product):
+    is_single_product = isinstance(operation, primitives.Product) or (
+        isinstance(operation, primitives.MatrixProduct) and operation.left_shape[2] == 1
+    )
+    if not is_rising and not is_single_product:
         raise UnsupportedError(f"no interval for {operation}")
     corners = [operation(*ends) for ends in itertools.product(*zip(lowers, uppers, strict=True))]
     return np.min(corners, 0), np.max(corners, 0)

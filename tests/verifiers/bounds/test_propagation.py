@@ -23,6 +23,10 @@ class RandomSlopes:
         shares = default.slope_shares()
         return default.tuned(torch.rand_like(shares.repeat(1, 1, rows, 1)))
 
+    def planes(self, key, default, rows):
+        factors = default.left_centre, default.right_centre
+        return default.tilted(*(torch.randn_like(part.repeat(1, rows, 1)) for part in factors))
+
 
 def output_bounds(graph, region, slopes, tuner=None):
     """From the intervals and from a backward pass, apart, so that neither hides the other."""

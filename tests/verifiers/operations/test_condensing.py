@@ -11,6 +11,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.condensing import condensed
 from certbench_verifiers.operations.lowering import lower
+from certbench_verifiers.operations.rewriting import with_squares
 from tests.verifiers.models import OPERATORS, Model, operator_model
 from tests.verifiers.plants import closed_loop
 
@@ -51,7 +52,7 @@ def test_every_operator_keeps_its_values(name):
 def test_bounds_on_parts_of_the_box_enclose_samples(seed, dtype):
     original = lower(closed_loop(seed).network())
     graph = condensed(original, box_of([-1] * 3, [1] * 3))
-    assert 2 * len(graph.nodes) < len(original.nodes)
+    assert 2 * len(graph.nodes) < len(with_squares(original).nodes)
     generator = torch.Generator().manual_seed(seed)
     shares = torch.rand(102, 60, 3, generator=generator, dtype=torch.float64)
     radii = shares[0] * torch.logspace(0, -9, 60)[:, None]
@@ -68,7 +69,7 @@ def test_a_product_of_unequal_factors_gets_its_hand_calculated_range():
     model.Mul(model.Gather("x", [0], axis=1), model.Gather("x", [1], axis=1))
     original, box = lower(model.network()), box_of([-100, -0.01], [100, 0.01])
     # x·y lies in [−1, 1], whereas (x ± y)² / 4 reaches 2,500.
-    assert output_bounds(original, box, torch.float64)[0] < -2500
+    assert output_bounds(with_squares(original), box, torch.float64)[0] < -2500
     least, most = output_bounds(condensed(original, box), box, torch.float64)
     assert -1.01 < least <= -1
     assert 1 <= most < 1.01

@@ -12,6 +12,7 @@ from torch import Tensor
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, underflow
 from certbench_verifiers.operations.base import Affine, Band
+from certbench_verifiers.operations.product import McCormick
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,21 @@ class Form:
         # Each of the two offsets has slack to spare for the roundings that concern it here.
         radius = radius.add(magnitude, alpha=slack).mul_(band.slope.abs())
         return Form(plane, radius.add_(band.high - band.low, alpha=0.5).add_(underflow(dtype)))
+
+
+def through_product(planes: McCormick, left: Form, right: Form) -> Form:
+    """Between the parallel planes: y is within the gap of c′·left + c·right − c·c′."""
+    product, centres = planes.product, (planes.left_centre[:, 0], planes.right_centre[:, 0])
+
+    def moved(on_left: Tensor, on_right: Tensor) -> Tensor:
+        return product(on_left, centres[1].abs()) + product(centres[0].abs(), on_right)
+
+    plane = planes.carry(left.plane, right.plane)
+    plane[:, 0] -= planes.middle[:, 0]
+    # The gap has slack for the middle. The rest errs relative to the forms' magnitudes.
+    slack = gamma(2 * (product.left_shape[2] + plane.shape[1]) + 16, plane.dtype)
+    radii = (form.radius.add(form.magnitude, alpha=slack) for form in (left, right))
+    return Form(plane, moved(*radii) + planes.gap[:, 0])
 
 
 def through_affine(operation: Affine, sources: Sequence[Form], terms: int) -> tuple[Form, Tensor]:

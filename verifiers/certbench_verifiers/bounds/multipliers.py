@@ -12,6 +12,7 @@ from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.bounds.rows import Rows
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.activation import Lines
+from certbench_verifiers.operations.product import McCormick
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,20 @@ class _Choices(Tuner):
     slopes: Mapping[int, Tensor]
     multipliers: Mapping[int, Tensor]
     upper_slopes: Mapping[int, Tensor]
+    tilts: Mapping[int, Tensor]
     anchored: Mapping[int, Lines]
+
+    def planes(self, key: tuple[int, ...], default: McCormick, rows: int) -> McCormick:
+        factors = self.propagation.graph.nodes[key[-1]].sources
+        return (
+            default.tilted(*(self.tilts[factor] for factor in factors)) if self.tilts else default
+        )
 
     def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         propagation, index, enclosure = self.propagation, key[-1], default.enclosure
-        if enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
+        if not enclosure.activation.free_slopes:
+            lines = default
+        elif enclosure.activation.free_slopes == 1:  # its lower offset suits any slope in range
             # Where there is no choice the usual slope stays, as the offset may pay for it alone.
             is_free, usual = torch.lt(*enclosure.slope_range), default.lower_slope
             least, greatest = (end.where(is_free, usual) for end in enclosure.slope_range)
@@ -64,14 +74,16 @@ def chosen_bound(
     multipliers: Mapping[int, Tensor],
     anchors: Tensor | None = None,
     upper_slopes: Mapping[int, Tensor] | None = None,
+    tilts: Mapping[int, Tensor] | None = None,
 ) -> Tensor:
     """A bound on weights·node wherever the propagation's intervals hold, for any choices.
 
     All are regions × rows × size, and slopes and multipliers go by activation. Anchors are for a
-    node that depends on a `FirstLayer`, and upper slopes for activations other than rectifiers.
+    node that depends on a `FirstLayer`, upper slopes for activations other than rectifiers, and
+    tilts for factors.
     """
     pending, offset = {node: Rows(weights)}, weights.new_zeros(weights.shape[:2])
-    choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, {})
+    choices = _Choices(propagation, slopes, multipliers, upper_slopes or {}, tilts or {}, {})
     if anchors is None:
         return propagation.substitute(pending, offset, node, choices).minimum
     first = FirstLayer.of(propagation)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from certbench_verifiers.bounds.forms import Form, through_affine
+from certbench_verifiers.bounds.forms import Form, through_affine, through_product
 from certbench_verifiers.bounds.regions import Box, Planes, Region
 from certbench_verifiers.bounds.rows import Patch, Rows
 from certbench_verifiers.numerics.batches import BatchSizes
@@ -22,6 +22,7 @@ from certbench_verifiers.operations.affine import Scale, Select
 from certbench_verifiers.operations.base import (
     Affine,
     Nonlinear,
+    Operation,
     Relaxation,
     Slopes,
     dot,
@@ -29,6 +30,8 @@ from certbench_verifiers.operations.base import (
 )
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.maximum import Maximum
+from certbench_verifiers.operations.product import Factor, McCormick, Product
+from certbench_verifiers.operations.smooth import Smooth
 
 
 class Tuner(ABC):
@@ -41,6 +44,9 @@ class Tuner(ABC):
     @abstractmethod
     def relaxation(self, key: tuple[int, ...], default: Lines, rows: int) -> Lines:
         """The key is the node that is being bounded, the pass's tag, and the node to relax."""
+
+    def planes(self, key: tuple[int, ...], default: McCormick, rows: int) -> McCormick:
+        return default
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +84,17 @@ class Propagation:
         use_ieee_arithmetic(region.hull.lower.device)
         self.graph, self.region, self.slopes = graph, region, slopes
         self.batch_sizes = BatchSizes(region.hull.lower.device, graph.memory)
-        # A backward pass adds up two terms a node, and coefficients from each use of a node.
-        self.terms = 2 * len(graph.nodes) + max(graph.uses.values(), default=0) + 2
+        # A backward pass adds up coefficients from each use of a node, and two terms a node. Those
+        # are summed in float64, which with the steps around it costs under eight float32 roundings.
+        is_single = region.hull.lower.dtype == torch.float32
+        self.terms = max(graph.uses.values(), default=0) + (
+            8 if is_single else 2 * len(graph.nodes) + 8
+        )
         known = known or {}
         self.intervals = [region.hull & known[0] if 0 in known else region.hull]
         self.errors: dict[int, Tensor] = {}
         self.relaxations: dict[int, Relaxation] = {}
+        self.planes: dict[int, McCormick] = {}
         self._prepaid: set[int] = set()  # nodes whose error is part of their reader's relaxation
         self._tightened: set[int] = set()
         self._peaks = 1 + region.hull.peak
@@ -93,6 +104,8 @@ class Propagation:
             operation, source = node.operation, node.sources[0]
             if isinstance(operation, Affine):
                 interval = self._through_affine(index, operation)
+            elif isinstance(operation, Product):
+                interval = self._through_product(index, operation)
             else:
                 assert isinstance(operation, Nonlinear)
                 self._tighten(source, operation, tuner)
@@ -120,6 +133,17 @@ class Propagation:
         self.forms.append(form)
         return form.interval() & interval if interval else form.interval()
 
+    def _through_product(self, index: int, operation: Product) -> Interval:
+        sources = self.graph.nodes[index].sources
+        left, right = (self.intervals[source] for source in sources)
+        if self.slopes is not None:
+            self.planes[index] = operation.relax(left, right, self.terms)
+        if self.forms:
+            self.forms.append(
+                through_product(self.planes[index], *(self.forms[s] for s in sources))
+            )
+        return operation.interval(left, right)
+
     def _relax(self, source: int, operation: Nonlinear, slopes: Slopes) -> Relaxation:
         if source in self.errors and self.graph.uses[source] == 1:
             self._prepaid.add(source)
@@ -128,24 +152,34 @@ class Propagation:
             error = torch.zeros_like(self.intervals[source].lower)
         return operation.relax(self.intervals[source], error, slopes, self.terms)
 
-    def _needs_substitution(self, index: int) -> bool:
+    def _origin(self, index: int) -> Operation | None:
+        """What computes a node's values, before they are moved or scaled."""
+        node = self.graph.nodes[index]
+        while isinstance(node.operation, Scale | Select) and len(node.sources) == 1:
+            node = self.graph.nodes[node.sources[0]]
+        return node.operation
+
+    def _needs_substitution(self, index: int, reader: Nonlinear) -> bool:
         if index == 0 or index in self._tightened:
             return False
         if self.graph.nodes[index].size > self._widest_substituted:
+            return False
+        origin = self._origin(index)
+        # A curve's source has been tightened throughout, so its range is exact. That of a single
+        # product is nearly so.
+        is_single = isinstance(origin, Product) and origin.left_shape[2] == 1
+        if isinstance(origin, Smooth) or (is_single and isinstance(reader, Factor)):
             return False
         if self.graph.depths[index] > 0:
             return self.slopes is not None
         if not isinstance(self.region, Box):
             return True  # its hull is a poor description of it
         # On a box, the interval of one layer is exact already, even after an elementwise scaling.
-        node = self.graph.nodes[index]
-        before = self.graph.nodes[node.sources[0]]
-        while isinstance(before.operation, Scale | Select) and len(before.sources) == 1:
-            before = self.graph.nodes[before.sources[0]]
-        return self.slopes is not None and (len(node.sources) > 1 or before.operation is not None)
+        first, *others = self.graph.nodes[index].sources
+        return self.slopes is not None and (bool(others) or self._origin(first) is not None)
 
     def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
-        if not self._needs_substitution(index):
+        if not self._needs_substitution(index, reader):
             return
         self._tightened.add(index)
         interval = self.intervals[index]
@@ -245,9 +279,10 @@ class Propagation:
         """Bound offset + Σ rows·node from below. No pending node but `start` may be prepaid."""
         seen: dict[int, Tensor] = {}
         regions, footprint = next(iter(pending.values())).regions, 1
+        dtype, offset = offset.dtype, offset.double()
         while pending and (current := max(pending)) > 0:
             rows, node = pending.pop(current), self.graph.nodes[current]
-            if isinstance(node.operation, Maximum):
+            if isinstance(node.operation, Maximum | Product):
                 rows = rows.spread()
             footprint = max(footprint, rows.values.shape[2])
             if trace:
@@ -261,6 +296,14 @@ class Propagation:
             elif self.slopes is None:
                 box = Box(self.intervals[current]).at(rows.take)
                 offset = offset + box.minimum(rows.values, self.terms)
+            elif planes := self.planes.get(current):
+                if tuner is not None:
+                    planes = tuner.planes((start, tag, current), planes, offset.shape[1])
+                elif regions is not None:
+                    planes = planes.at(rows.take)
+                parts, constant = planes.substitute(rows.values)
+                offset = offset + constant
+                _hand_on(pending, node.sources, [replace(rows, values=part) for part in parts])
             else:
                 relaxation = self.relaxations[current]
                 if tuner is not None and isinstance(relaxation, Lines):
@@ -273,7 +316,7 @@ class Propagation:
                 _hand_on(pending, node.sources, [replace(rows, values=part)])
         # A product that underflows is lost whole, and would have met a value up to some peak.
         peaks = self._peaks if regions is None else self._peaks[regions]
-        offset = offset - underflow(offset.dtype) * peaks
+        offset = (offset - underflow(dtype) * peaks).to(dtype)
         if 0 not in pending:
             zero = offset.new_zeros(()).expand(*offset.shape, self.graph.nodes[0].size)
             return LinearBound(zero, offset, trusted(offset), seen, footprint)
@@ -288,6 +331,8 @@ class Propagation:
         for index, coefficients in bound.trace.items():
             if index in self.errors:
                 cost += dot(coefficients.abs(), self.errors[index][:, None])
+            elif index in self.planes:
+                cost += dot(coefficients.abs(), self.planes[index].error)
         return cost
 
     def reusable(self) -> dict[int, Interval]:

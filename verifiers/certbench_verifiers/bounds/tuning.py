@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from certbench_verifiers.bounds.propagation import Tuner
 from certbench_verifiers.operations.activation import Lines
+from certbench_verifiers.operations.product import McCormick
+
+_TILT_STEP = 0.5  # against a ReLU's slope; more tilts than slopes settle between their ends
 
 
 class SlopeTuner(Tuner):
@@ -27,6 +31,15 @@ class SlopeTuner(Tuner):
             self._shares[key] = shares
             self.parameters[shares] = default.enclosure.activation.share_step
         return default.tuned(self._shares[key])
+
+    def planes(self, key: tuple[int, ...], default: McCormick, rows: int) -> McCormick:
+        factors = default.left_centre.detach(), default.right_centre.detach()
+        if key not in self._shares:
+            shares = torch.full_like(torch.cat(factors, 2), 0.5).repeat(1, rows, 1)
+            self._shares[key] = shares.requires_grad_()
+            self.parameters[shares] = _TILT_STEP
+        tilts = 2 * self._shares[key] - 1
+        return default.tilted(*tilts.split([factor.shape[2] for factor in factors], 2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.records import Batched
 from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.piecewise import Rectifier
+from certbench_verifiers.operations.product import Factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class Proposal(Batched):
     multiplier: Tensor  # m adds m·(z − upper) if it is positive, and m·(z − lower) if not
     weights: Tensor  # bounds × the node's values
     anchors: Tensor  # bounds × inputs, as shares of the box's radius; none without a `FirstLayer`
+    tilts: Tensor  # bounds × undecided values, of which the factors' count; none without products
 
 
 class Undecided:
@@ -64,6 +66,7 @@ class Undecided:
             )
             lowers.append(interval.lower[:, columns])
             uppers.append(interval.upper[:, columns])
+        self.factors = [i for i, site in self.sites.items() if isinstance(site.activation, Factor)]
         self.root = Interval(torch.cat(lowers, 1), torch.cat(uppers, 1))
         first = FirstLayer.of(root)
         is_useful = first and first.node in self.sites and len(self.sites[first.node].columns)
@@ -99,6 +102,7 @@ class Undecided:
         if self.first is not None:
             anchors = hull.centre[:, None].addcmul(shaped(proposal.anchors), hull.radius[:, None])
         weights = shaped(proposal.weights)
+        tilts = {index: shaped(proposal.tilts[:, self.sites[index].span]) for index in self.factors}
         return chosen_bound(
-            propagation, self.node, weights, slopes, multipliers, anchors, upper_slopes
+            propagation, self.node, weights, slopes, multipliers, anchors, upper_slopes, tilts
         ).flatten()

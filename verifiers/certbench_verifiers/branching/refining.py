@@ -30,9 +30,8 @@ class Refinement(Propagation):
     def _tighten(self, index: int, reader: Nonlinear, tuner: Tuner | None) -> None:
         size = sum(node.size for node in self.graph.nodes[: index + 1])
         work = size * int(reader.undecided(self.intervals[index]).sum())
-        if index in self._tightened or work > _MOST_WORK * (
-            _GPU_SPEEDUP if self._peaks.is_cuda else 1
-        ):
+        most = _MOST_WORK * (_GPU_SPEEDUP if self._peaks.is_cuda else 1)
+        if work > most or not self._needs_substitution(index, reader):
             return
         super()._tighten(index, reader, tuner)
         if not self.graph.depths[index]:

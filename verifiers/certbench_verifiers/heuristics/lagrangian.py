@@ -17,6 +17,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.activation import Enclosure, Lines
 from certbench_verifiers.operations.base import Affine, Slopes
 from certbench_verifiers.operations.piecewise import Rectifier
+from certbench_verifiers.operations.product import McCormick, Product
 
 _SNAP = 1e4  # sends an input to the box's end as soon as its anchor can no longer follow it
 
@@ -29,6 +30,7 @@ class Point(Proposal):
     upper_offset: Tensor
     kink: Tensor  # this and the bend are for the first layer's undecided values
     bend: Tensor
+    planes: dict[int, McCormick]  # by product, without their tilts
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ class Backward:
     inputs: Tensor  # the coefficients on the inputs
     pull: Tensor  # on each input's distance from its anchor
     lines: dict[int, tuple[Tensor, Tensor]]
+    products: dict[int, Tensor]  # the coefficients on each
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +73,24 @@ class Lagrangian:
             if isinstance(site.activation, Rectifier):
                 self.leaks[:, site.span] = site.activation.leak
         self.is_rectifier = ~self.leaks.isnan()
+        self._products = {i: root.planes[i].product for i in self._path if i in root.planes}
+        self.is_factor = torch.zeros_like(self.is_rectifier)
+        for index in undecided.factors:
+            self.is_factor[:, self.sites[index].span] = True
+
+    def _factors(self, product: int, values: Tensor) -> list[Tensor]:
+        """Its two parts of bounds × undecided values, each as one row."""
+        return [values[:, None, self.sites[i].span] for i in self._graph.nodes[product].sources]
+
+    def _planes(self, bounds: Interval, count: int) -> dict[int, McCormick]:
+        planes = {}
+        for index, product in self._products.items():
+            spans = (self.sites[factor].span for factor in self._graph.nodes[index].sources)
+            left, right = (Interval(bounds.lower[:, s], bounds.upper[:, s]) for s in spans)
+            planes[index] = product.relax(left, right, 0).at(
+                lambda part: part.expand(count, -1, -1)
+            )
+        return planes
 
     def is_unstable(self, bounds: Interval) -> Tensor:
         return self.is_rectifier & (bounds.lower < 0) & (bounds.upper > 0)
@@ -98,7 +119,9 @@ class Lagrangian:
         )
         inputs = self._graph.nodes[0].size if self._first else 0
         anchors, none = weights.new_zeros(len(weights), inputs), weights[:, :0]
-        return Point(below, above, torch.zeros_like(below), weights, anchors, low, high, none, none)
+        tilts = torch.zeros_like(below if self._products else none)
+        chosen = below, above, torch.zeros_like(below), weights, anchors, tilts
+        return Point(*chosen, low, high, none, none, self._planes(bounds, len(weights)))
 
     def anchored(self, point: Point, bounds: Interval, anchors: Tensor) -> Point:
         """With the first layer's upper lines bent at these anchors."""
@@ -122,6 +145,7 @@ class Lagrangian:
     def backward(self, point: Point, bounds: Interval) -> Backward:
         pending, coefficients = {self._node: point.weights}, torch.empty_like(point.multiplier)
         lines: dict[int, tuple[Tensor, Tensor]] = {}
+        products: dict[int, Tensor] = {}
         ends = bounds.centre.addcmul(point.multiplier.sign(), bounds.radius)
         value = -(point.multiplier * ends).sum(1)
         for index in reversed(self._path):
@@ -129,6 +153,11 @@ class Lagrangian:
             if isinstance(node.operation, Affine):
                 value.addmv_(rows, node.operation.bias)
                 parts = node.operation.transpose(rows)
+            elif isinstance(node.operation, Product):
+                products[index] = rows[:, None]
+                planes = point.planes[index].tilted(*self._factors(index, point.tilts))
+                parts, constant = planes.substitute(products[index])
+                parts, value = [part[:, 0] for part in parts], value + constant[:, 0]
             else:
                 site, span = self.sites[index], self.sites[index].span
                 coefficients[:, span] = own = site.take(rows)
@@ -155,7 +184,7 @@ class Lagrangian:
             value.addmv_(inputs, first.box.centre[0])
             spread = inputs.addcmul(pull, point.anchors).abs_().add_(pull)
             value.addmv_(spread, first.box.radius[0], alpha=-1)
-        return Backward(value.nan_to_num_(-torch.inf), coefficients, inputs, pull, lines)
+        return Backward(value.nan_to_num_(-torch.inf), coefficients, inputs, pull, lines, products)
 
     def forward(self, point: Point, bounds: Interval, back: Backward, drift: Tensor) -> Forward:
         """`drift` is from the pass before, or zero."""
@@ -176,6 +205,11 @@ class Lagrangian:
             if isinstance(node.operation, Affine):
                 values[index] = node.operation(*(values[source] for source in node.sources))
                 continue
+            if isinstance(node.operation, Product):
+                planes = point.planes[index].tilted(*self._factors(index, point.tilts))
+                factors = self._factors(index, neurons)
+                values[index] = planes.value(back.products[index], *factors)[:, 0]
+                continue
             site, (slope, offset) = self.sites[index], back.lines[index]
             before = values[site.source]
             neurons[:, site.span] = own = site.take(before)
@@ -185,6 +219,24 @@ class Lagrangian:
                 own += rise
             values[index] = site.put(self._offsets[index].addcmul(before, self._slopes[index]), own)
         return Forward(inputs, neurons, values[self._node], anchors, drift)
+
+    def tilt_gradient(self, point: Point, back: Backward, neurons: Tensor) -> Tensor:
+        """Of the minimum, by each factor's tilt. It is zero at the other undecided values."""
+        gradient = torch.zeros_like(neurons)
+        for index, planes in point.planes.items():
+            parts = planes.tilt_gradient(back.products[index], *self._factors(index, neurons))
+            for place, part in zip(self._factors(index, gradient), parts, strict=True):
+                place.copy_(part)
+        return gradient
+
+    def tensions(self, point: Point, back: Backward) -> Tensor:
+        """What a unit of each factor's radius costs the bound."""
+        tensions = torch.zeros_like(point.tilts)
+        for index, planes in point.planes.items():
+            parts = planes.tensions(back.products[index])
+            for place, part in zip(self._factors(index, tensions), parts, strict=True):
+                place.copy_(part)
+        return tensions
 
     def _rise(
         self,

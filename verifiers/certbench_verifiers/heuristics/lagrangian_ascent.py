@@ -15,6 +15,7 @@ _TOUCH_STEPS = 5  # each costs a pass, and the points hardly move after these
 # Adam forgets quickly here, as it has only a few steps. Longer ones overshoot the dual's ridges.
 _MEAN_SHARE, _SQUARE_SHARE, _DECAY = 0.3, 0.05, 0.93
 _SLOPE_RATE, _MULTIPLIER_RATE = 0.15, 0.25  # the second is relative to the neuron's coefficient
+_TILT_RATE = 2 * _SLOPE_RATE  # its range is twice as wide
 _WEIGHT_RATE, _WEIGHT_DECAY = 0.3, 0.9
 _LEAST_SHARE = 0.2  # of each minimiser in their mean, so that the early ones fade
 
@@ -36,11 +37,17 @@ class BestPoint(Batched):
     coefficients: Tensor  # bounds × undecided values, as are the neurons
     inputs: Tensor
     neurons: Tensor
+    tensions: Tensor  # what a unit of each factor's radius costs; none without products
 
 
 def variables_of(dual: Lagrangian, point: Point, bounds: Interval) -> Tensor:
-    """An unstable rectifier's variable is its lower slope, and any other value's its multiplier."""
-    return point.lower_slope.where(dual.is_unstable(bounds), point.multiplier)
+    """An unstable rectifier's lower slope, a whole factor's tilt, and any other's multiplier."""
+    variables = point.lower_slope.where(dual.is_unstable(bounds), point.multiplier)
+    return point.tilts.where(_is_tilted(dual, bounds), variables) if point.planes else variables
+
+
+def _is_tilted(dual: Lagrangian, bounds: Interval) -> Tensor:
+    return dual.is_factor & (bounds.lower <= dual.root.lower) & (bounds.upper >= dual.root.upper)
 
 
 def best_touch(dual: Lagrangian, weights: Tensor) -> Tensor | None:
@@ -76,12 +83,18 @@ def ascend(
     # Only a bound that a split has moved needs a multiplier.
     least = dual.leaks.where(unstable, torch.where(bounds.lower > dual.root.lower, -1e30, 0.0))
     most = torch.where(bounds.upper < dual.root.upper, 1e30, 0.0).masked_fill(unstable, 1).to(least)
+    if start.planes:
+        is_tilted = _is_tilted(dual, bounds)
+        least, most = least.masked_fill(is_tilted, -1), most.masked_fill(is_tilted, 1)
+        tunes_multiplier = tunes_multiplier.masked_fill(is_tilted, 0)
 
     def at(variables: Tensor, weights: Tensor, anchors: Tensor) -> Point:
         slope = start.lower_slope.lerp(variables, tunes_slope)
         point = replace(
             start, lower_slope=slope, multiplier=variables * tunes_multiplier, weights=weights
         )
+        if start.planes:
+            point = replace(point, tilts=variables * is_tilted)
         return dual.anchored(point, bounds, anchors)
 
     variables = (variables_of(dual, start, bounds) if variables is None else variables).clamp(
@@ -101,6 +114,8 @@ def ascend(
             rate = pace * (_MULTIPLIER_RATE * (size + size.mean(1, keepdim=True))).lerp(
                 size.new_tensor(_SLOPE_RATE), tunes_slope
             )
+            if start.planes:
+                rate = torch.where(is_tilted, pace * _TILT_RATE, rate)
         else:
             better = (value > best).to(variables.dtype)[:, None]
             state = (
@@ -122,6 +137,8 @@ def ascend(
         side = point.multiplier.add(slack, alpha=1e-20).sign_()
         slack.addcmul_(side, bounds.radius, value=-1)
         gradient = slack.lerp_(back.coefficients.relu().mul_(found.neurons), tunes_slope)
+        if start.planes:
+            gradient = dual.tilt_gradient(point, back, found.neurons).where(is_tilted, gradient)
         mean.lerp_(gradient, _MEAN_SHARE)
         square.lerp_(gradient.square_(), _SQUARE_SHARE)
         filled = [1 - (1 - share) ** (step + 1) for share in (_MEAN_SHARE, _SQUARE_SHARE)]
@@ -132,4 +149,5 @@ def ascend(
         if clauses is not None and is_joint:
             excess, shift = found.outputs - clauses.limits, _WEIGHT_RATE * _WEIGHT_DECAY**step
             weights = reweighted(weights, excess, clauses.members, shift)
-    return at(*state), BestPoint(best, best - first, coefficients, inputs, neurons)
+    tensions = dual.tensions(point, back)
+    return at(*state), BestPoint(best, best - first, coefficients, inputs, neurons, tensions)

@@ -1,6 +1,6 @@
 """Estimates of how much each input matters to a box's bound. They only guide the search."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -22,6 +22,8 @@ def moves_of(propagation: Propagation, free: Tensor) -> list[Tensor]:
         sources = [moves[source] for source in node.sources]
         if isinstance(node.operation, Affine):
             moves.append(node.operation.multiply(sources))
+        elif index in propagation.planes:
+            moves.append(propagation.planes[index].carry(*sources))
         else:
             moves.append(propagation.relaxations[index].carry(sources[0]))
     return moves
@@ -36,11 +38,8 @@ def blame_of(
     share of its width that shrinking has `kept`.
     """
     blame = torch.zeros_like(kept[..., 0])
-    for index, relaxation in propagation.relaxations.items():
-        node, coefficients = propagation.graph.nodes[index], focus.trace[index]
-        if isinstance(node.operation, Square):
-            coefficients = coefficients.where(coefficients < 0, coefficients / _SQUARE_DISCOUNT)
-        blame += _shared_out(relaxation.loss(coefficients), kept * moves[node.sources[0]])
+    for source, loss in _losses(propagation, focus.trace, _SQUARE_DISCOUNT):
+        blame += _shared_out(loss, kept * moves[source])
     return blame
 
 
@@ -49,10 +48,26 @@ def parameter_blame(propagation: Propagation, linear: LinearBound, row: Tensor) 
     planes, at = propagation.region, (torch.arange(len(row), device=row.device), row, None)
     assert isinstance(planes, Planes)
     blame = _shared_out(linear.coefficients[at].abs() * planes.spread[:, :1], planes.middle[:, 1:])
-    for index, relaxation in propagation.relaxations.items():
-        form = propagation.forms[propagation.graph.nodes[index].sources[0]]
-        blame += _shared_out(relaxation.loss(linear.trace[index][at]), form.plane[:, 1:])
+    trace = {index: coefficients[at] for index, coefficients in linear.trace.items()}
+    for source, loss in _losses(propagation, trace):
+        blame += _shared_out(loss, propagation.forms[source].plane[:, 1:])
     return blame
+
+
+def _losses(
+    propagation: Propagation, trace: Mapping[int, Tensor], square_discount: float = 1
+) -> Iterator[tuple[int, Tensor]]:
+    """Each relaxed node's sources, with about what each of their values costs the traced rows."""
+    nodes = propagation.graph.nodes
+    for index, relaxation in propagation.relaxations.items():
+        coefficients = trace[index]
+        if isinstance(nodes[index].operation, Square):
+            coefficients = coefficients.where(coefficients < 0, coefficients / square_discount)
+        yield nodes[index].sources[0], relaxation.loss(coefficients)
+    for index, planes in propagation.planes.items():
+        left, right = planes.tensions(trace[index])
+        yield nodes[index].sources[0], left * planes.left_radius / 2
+        yield nodes[index].sources[1], right * planes.right_radius / 2
 
 
 def _shared_out(loss: Tensor, movement: Tensor) -> Tensor:

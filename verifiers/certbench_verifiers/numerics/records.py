@@ -8,12 +8,12 @@ from torch import Tensor
 
 def map_tensors(function: Callable[..., Any], *alike: Any) -> Any:
     """Apply the function to the corresponding tensors of nested dataclasses and dicts."""
-    if (first := alike[0]) is None:
-        return None
-    if isinstance(first, Tensor):
+    if isinstance(first := alike[0], Tensor):
         return function(*alike)
     if isinstance(first, dict):
         return {key: map_tensors(function, *[one[key] for one in alike]) for key in first}
+    if not hasattr(first, "__dataclass_fields__"):
+        return first
     fields = ([getattr(one, name) for one in alike] for name in first.__dataclass_fields__)
     return type(first)(*[map_tensors(function, *field) for field in fields])
 

@@ -10,6 +10,7 @@ from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.affine import Blocks
 from certbench_verifiers.operations.base import Affine
 from certbench_verifiers.operations.graph import Graph, Node
+from certbench_verifiers.operations.rewriting import with_squares
 from certbench_verifiers.operations.smooth import Square
 from certbench_verifiers.operations.units import Combinations, TooLargeError, Units
 
@@ -20,6 +21,7 @@ def condensed(graph: Graph, box: Interval) -> Graph | None:
     Between activations there is one affine node, activations of one kind and depth share a node,
     and sums of squares are diagonalised. None if the graph does not allow it.
     """
+    graph = with_squares(graph)
     if not all(isinstance(node.operation, Affine | Activation) for node in graph.nodes[1:]):
         return None
     try:

@@ -1,5 +1,6 @@
 """Two-dimensional convolution, by kernels that are plain sums of products."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,10 @@ class Convolution(Affine):
     @property
     def fan(self) -> Pair:
         outputs, inputs, height, width = self.weight.shape
-        return inputs * height * width, outputs // self.groups * height * width
+        # Along an axis, the cells of the kernel that can meet one input lie a period apart.
+        periods = [s // math.gcd(s, d) for s, d in zip(self.stride, self.dilation, strict=True)]
+        cells = math.ceil(height / periods[0]) * math.ceil(width / periods[1])
+        return inputs * height * width, outputs // self.groups * cells
 
     @property
     def window(self) -> tuple[tuple[int, ...], Pair, Pair, Pair]:

@@ -1,9 +1,8 @@
-"""Max pooling and clipping written with ReLUs, which can be tuned, split and put in a program."""
+"""Operations written with simpler ones, for the methods that know only those."""
 
 import math
 from collections.abc import Callable, Mapping
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from certbench.sdk import Constant, Variable, functions
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.piecewise import Clip
+from certbench_verifiers.operations.product import Factor, Product
 from certbench_verifiers.operations.translation import Builder, as_primitive
 
-_Rule = Callable[[Builder, Any, Variable], Variable]
+_Rule = Callable[..., Variable]  # from a builder, the operation and its sources
 _FARTHEST_KINK = 1e6  # one further out would drown the values in its own rounding
 
 
@@ -27,6 +27,11 @@ def with_relus(graph: Graph) -> Graph:
     return _rewritten(graph, {Maximum: _tournament, Clip: _ramps})
 
 
+def with_squares(graph: Graph) -> Graph:
+    """Without products."""
+    return _rewritten(graph, {Factor: lambda builder, factor, source: source, Product: _squares})
+
+
 def _rewritten(graph: Graph, rules: Mapping[type, _Rule]) -> Graph:
     if not any(type(node.operation) in rules for node in graph.nodes):
         return graph
@@ -36,7 +41,7 @@ def _rewritten(graph: Graph, rules: Mapping[type, _Rule]) -> Graph:
         assert node.operation is not None
         sources = [Variable(values[i].node, (values[i].size,)) for i in node.sources]
         if rule := rules.get(type(node.operation)):
-            values.append(rule(builder, node.operation, sources[0]))
+            values.append(rule(builder, node.operation, *sources))
         else:
             values.append(builder.add(as_primitive(node.operation), sources, (node.size,)))
     return builder.translated(values[-1])
@@ -54,6 +59,18 @@ def _tournament(builder: Builder, maximum: Maximum, source: Variable) -> Variabl
         lead = builder.sum(first, second, subtract=True)
         rivals = builder.sum(second, builder.activate(functions.rectifier(), lead))
     return rivals
+
+
+def _squares(builder: Builder, product: Product, left: Variable, right: Variable) -> Variable:
+    """x·y = ((x + y)² − (x − y)²) / 4."""
+    rows = builder.move(left, lambda array: array.reshape(product.left_shape)[:, :, None])
+    columns = builder.move(right, lambda array: array.reshape(product.right_shape).mT[:, None])
+    plus, minus = (
+        builder.activate(functions.SQUARE, builder.sum(rows, columns, subtract))
+        for subtract in (False, True)
+    )
+    terms = builder.scale(builder.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
+    return builder.sum_last(terms) if terms.shape[-1] > 1 else terms
 
 
 def _ramps(builder: Builder, clip: Clip, source: Variable) -> Variable:

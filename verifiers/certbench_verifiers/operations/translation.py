@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from certbench import sdk
-from certbench.sdk import Constant, Variable, functions, primitives
+from certbench.sdk import Variable, primitives
 from certbench_verifiers.numerics.rounding import gamma
 from certbench_verifiers.operations.affine import Dense, Scale, Select, Sum
 from certbench_verifiers.operations.base import Operation
@@ -16,30 +16,22 @@ from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.elementwise import activation_of
 from certbench_verifiers.operations.graph import Graph, Node
 from certbench_verifiers.operations.maximum import Maximum
+from certbench_verifiers.operations.product import Factor, Product
 
 
 class Builder(sdk.Builder):
-    """It writes products with squares, which can be bounded and split like any activation."""
-
-    def product(self, left: Variable, right: Variable) -> Variable:
-        """x·y = ((x + y)² − (x − y)²) / 4."""
-        if left == right:
-            return super().product(left, right)
-        plus, minus = (
-            self.activate(functions.SQUARE, self.sum(left, right, subtract))
-            for subtract in (False, True)
-        )
-        return self.scale(self.sum(plus, minus, subtract=True), Constant(np.array(0.25)))
-
-    def matrix_product(self, left: Variable, right: Variable) -> Variable:
-        rows = self.move(left, lambda array: array[..., None, :])
-        columns = self.move(right, lambda array: array.swapaxes(-1, -2)[..., None, :, :])
-        return self.sum_last(self.product(rows, columns))
-
     def translated(self, output: Variable) -> Graph:
-        """The finished graph, in float64 on the CPU."""
-        nodes = self.finish(output).nodes
-        return Graph(tuple(Node(_in_torch(n.operation), n.sources, n.size) for n in nodes))
+        """The finished graph, in float64 on the CPU. Each product gets its two `Factor`s."""
+        nodes: list[Node] = []
+        numbers: list[int] = []
+        for node in self.finish(output).nodes:
+            sources = tuple(numbers[source] for source in node.sources)
+            if isinstance(node.operation, primitives.Product | primitives.MatrixProduct):
+                nodes += [Node(Factor(), (source,), nodes[source].size) for source in sources]
+                sources = len(nodes) - 2, len(nodes) - 1
+            numbers.append(len(nodes))
+            nodes.append(Node(_in_torch(node.operation, node.size), sources, node.size))
+        return Graph(tuple(nodes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +62,7 @@ _TWINS: dict[type, type] = {
 }
 
 
-def _in_torch(primitive: primitives.Primitive | None) -> Operation | None:
+def _in_torch(primitive: primitives.Primitive | None, size: int) -> Operation | None:
     match primitive:
         case None:
             return None
@@ -78,6 +70,10 @@ def _in_torch(primitive: primitives.Primitive | None) -> Operation | None:
             return primitive.operation
         case primitives.Activation():
             return activation_of(primitive.function)
+        case primitives.Product():
+            return Product((size, 1, 1), (size, 1, 1))
+        case primitives.MatrixProduct():
+            return Product(primitive.left_shape, primitive.right_shape)
         case primitives.Sparse():
             weight = np.zeros(primitive.shape)
             weight[primitive.rows, primitive.columns] = primitive.entries

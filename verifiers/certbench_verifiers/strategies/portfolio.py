@@ -29,11 +29,21 @@ _MOST_INPUTS_TO_SPLIT = 12
 _FIRST_STEPS, _EARLY_STEPS, _LATE_STEPS = 10, 40, 60
 _ATTACKS_ON_SIGNS = 3  # bounds on signs are mere intervals, so they can wait for longer attacks
 _NEURONS_PER_SUBPROBLEM = 64  # refining is dear, so first try one subproblem for so many neurons
+_WORK_TO_EXPLORE = 2500  # at each scale of an unbounded input: a turn of branching, and attacks
 _BOXES_PER_TURN = 2000  # turns grow by this, so that attacks take an ever smaller share
 
 
 def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
-    return _combined(_decide(goal, check, effort) for goal in goals)
+    return _combined(
+        (_explore if goal.shortfall else _decide)(goal, check, effort) for goal in goals
+    )
+
+
+def _explore(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
+    """Such a goal can only give a witness, and others wait their turn."""
+    with effort.limited(_WORK_TO_EXPLORE):
+        answer = _decide(goal, check, effort)
+    return answer if answer.claim == Verdict.SAT else Answer(Verdict.UNKNOWN, reason=goal.shortfall)
 
 
 def _combined(answers: Iterable[Answer]) -> Answer:
