@@ -1,4 +1,3 @@
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -201,8 +200,7 @@ def test_a_product_of_waves(limit, expected, tmp_path):
 
 
 @pytest.mark.parametrize("last", ["Softmax", "LogSoftmax"])
-def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnx2torch", None)
+def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_path):
     model = Model((1, 2))
     getattr(model, last)("x")
     model.save(tmp_path / "n.onnx")
@@ -213,8 +211,8 @@ def test_a_final_softmax_is_left_out_only_where_order_alone_matters(last, tmp_pa
 
     assert claim("(>= Y_0 Y_1)") == "sat"
     assert claim("(and (>= Y_0 Y_1) (<= X_0 2.9))") == "unsat"
-    with pytest.raises(UnsupportedError, match=last):
-        claim("(<= Y_0 1.5)")
+    assert claim("(<= Y_0 1.5)") == "sat"
+    assert claim("(>= Y_0 0.75)") == "unsat"  # 1 / (1 + 1/e) is 0.731
 
 
 def test_an_attack_sees_through_a_sign(tmp_path):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.regions import BallInBox, Box
+from certbench_verifiers.goals.offsets import Offsets
 from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, step_down, step_up
@@ -78,6 +79,8 @@ class Goal:
     sphere: Sphere | None = None  # if given, inputs lie inside it as well
     # If set, why the boxes are only a part of the question's, so that refuting them proves nothing.
     shortfall: str = ""
+    offsets: Offsets | None = None  # if given, some inputs stand for differences
+    diagonal: Floats | None = None  # points at which copies of a network would agree, if any
     _graphs: dict[torch.dtype, Graph] = field(default_factory=dict, init=False)
 
     @property
@@ -124,7 +127,10 @@ class Goal:
         if self.sphere is not None:
             point = self.sphere.project(point)
         point = point.clamp(self.boxes.lower[case], self.boxes.upper[case])
-        return point[self.witness_order].cpu().numpy()
+        inputs = point.cpu().numpy()
+        if self.offsets is not None:
+            inputs = self.offsets.witness(inputs)
+        return inputs[self.witness_order.cpu().numpy()]
 
 
 def shortfall_of(goals: Iterable[Goal]) -> str:

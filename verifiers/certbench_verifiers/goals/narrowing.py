@@ -10,6 +10,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.affine import Blocks, Dense
 from certbench_verifiers.operations.condensing import condensed
 from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.rewriting import with_squares
 
 # Condensing repays itself on a graph of many tiny nodes. On a larger one, its matrices cost more.
 _FEWEST_NODES, _MOST_VALUES_PER_NODE, _MOST_VALUES = 20, 16, 4096
@@ -18,8 +19,11 @@ _FEWEST_NODES, _MOST_VALUES_PER_NODE, _MOST_VALUES = 20, 16, 4096
 def on_condensed_graph(goal: Goal) -> Goal:
     """The goal itself, unless its nodes cost more to call than to compute."""
     graph, boxes = goal.precise_graph, goal.outer_boxes()
-    most_values = min(_MOST_VALUES_PER_NODE * len(graph.nodes), _MOST_VALUES)
-    if len(graph.nodes) < _FEWEST_NODES or graph.total_size > most_values:
+    if graph.total_size > _MOST_VALUES:
+        return goal
+    squared = with_squares(graph)  # as condensing writes products
+    most_values = min(_MOST_VALUES_PER_NODE * len(squared.nodes), _MOST_VALUES)
+    if len(squared.nodes) < _FEWEST_NODES or squared.total_size > most_values:
         return goal
     hull = Interval(boxes.lower.amin(0).cpu(), boxes.upper.amax(0).cpu())
     if (rewritten := condensed(graph, hull)) is None:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -25,9 +26,11 @@ from certbench.sdk import (
     Variable,
 )
 from certbench_verifiers.goals.consequences import rounded_up
-from certbench_verifiers.goals.goal import Condition, Goal, Sphere, shortfall_of
+from certbench_verifiers.goals.copies import has_copies
+from certbench_verifiers.goals.goal import Condition, Goal, Sphere
 from certbench_verifiers.goals.monomials import with_products
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table
+from certbench_verifiers.goals.offsets import Offsets, diagonal_of, offsets_of
 from certbench_verifiers.goals.softmax import Logits, Skipped, softmax_of
 from certbench_verifiers.goals.unbounded import bounded
 from certbench_verifiers.numerics.interval import Interval
@@ -43,10 +46,7 @@ def pose(task: Task) -> list[Goal]:
     if (poser := POSERS.get(type(task.question))) is None:
         raise UnsupportedError("this verifier does not answer this kind of question")
     goals = poser(task.question, list(task.networks.values()), task.device)
-    posed = [goal.within(task.memory) for goal in goals]
-    if reason := shortfall_of(posed):
-        raise UnsupportedError(reason)
-    return posed
+    return [goal.within(task.memory) for goal in goals]
 
 
 def margins_of(question: Labelled, network: Network, device: str) -> tuple[Graph, Condition]:
@@ -65,7 +65,7 @@ def classifier(
     if type(question.requirement) is not ClassStays:
         raise UnsupportedError(f"this method cannot check that {question.requirement.describe()}")
     sample = question.sample
-    builder = Builder(sample.values.size)
+    builder = Builder(sample.values.size, _samples_around(question))
     mean, std = (Constant(sample.spread(numbers)) for numbers in (sample.mean, sample.std))
     inputs = builder.scale(builder.input, bias=Constant(-mean.array))
     if np.any(std.array != 1):
@@ -98,21 +98,46 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
             rows, clauses = _numbered(posed)
             shape = tuple((row.terms, row.strict) for row in rows), clauses, case.merged.tobytes()
             alike.setdefault((shape, skipped), []).append(replace(case, clauses=posed))
-    is_double = any(port.element_type == "float64" for own in networks for port in own.inputs)
+    ports = [port for network in networks for port in network.inputs]
+    is_double = any(port.element_type == "float64" for port in ports)
+    has_whole = any(port.is_whole for port in ports)
     largest = float(np.finfo(np.float64 if is_double else np.float32).max)
     for (_, skipped), cases in alike.items():
-        yield from bounded(_goal(cases, networks, skipped, device), largest)
+        pose_cases = partial(_goal, networks=networks, skipped=skipped, device=device)
+        for goal in [pose_cases(cases)] if has_whole else _by_offsets(cases, pose_cases):
+            yield from bounded(goal, largest)
 
 
-def _goal(cases: list[Case], networks: Sequence[Network], skipped: Skipped, device: str) -> Goal:
+def _by_offsets(cases: list[Case], pose_cases: Callable[..., Goal]) -> Iterator[Goal]:
+    """Offsets suit copies of a network. For anything else the inputs are better left alone."""
+    plain = []
+    for case in cases:
+        if offsets := offsets_of(case):
+            goal = pose_cases([offsets.case], offsets=offsets)
+            if has_copies(goal):
+                yield goal
+                continue
+        plain.append(case)
+    if plain:
+        yield pose_cases(plain)
+
+
+def _goal(
+    cases: list[Case],
+    networks: Sequence[Network],
+    skipped: Skipped,
+    device: str,
+    offsets: Offsets | None = None,
+) -> Goal:
     """From cases that differ only in their boxes and their limits."""
     merged, (rows, clauses) = cases[0].merged, _numbered(cases[0].clauses)
     lower, upper = np.array([c.lower for c in cases]), np.array([c.upper for c in cases])
-    builder = Builder(lower.shape[1])
+    builder = Builder(lower.shape[1], _samples_in(lower.min(0), upper.max(0)))
     monomials = {monomial for row in rows for monomial, _ in row.terms}
     named = np.zeros(len(merged) + sum(network.output_size for network in networks), bool)
     named[list(chain(*monomials))] = True
-    inputs, *outputs = _variables(builder, builder.input, merged, networks, skipped, named)
+    box = offsets.restored(builder) if offsets else builder.input
+    inputs, *outputs = _variables(builder, box, merged, networks, skipped, named)
     # Inputs come first. Leave them out if no row needs them, which is usual.
     first = 0 if named[: len(merged)].any() else len(merged)
     variables = builder.flat(outputs if first else [inputs, *outputs])
@@ -134,7 +159,21 @@ def _goal(cases: list[Case], networks: Sequence[Network], skipped: Skipped, devi
     strict = [row.strict for row in rows]
     condition = _condition(matrix * np.c_[sole], limits, strict, padded, device)
     boxes = Interval(torch.tensor(lower, device=device), torch.tensor(upper, device=device))
-    return Goal(graph, boxes, condition, torch.tensor(merged, device=device))
+    order, diagonal = torch.tensor(merged, device=device), diagonal_of(merged, offsets)
+    return Goal(graph, boxes, condition, order, offsets=offsets, diagonal=diagonal)
+
+
+def _samples_in(lower: Floats, upper: Floats) -> Floats:
+    """The centre of a box and three corners, by which a builder chooses how to write a softmax."""
+    lower = np.where(np.isfinite(lower), lower, upper.clip(None, 0) - 1)
+    upper = np.where(np.isfinite(upper), upper, lower.clip(0, None) + 1)
+    is_low = np.random.default_rng(0).random((3, len(lower))) < 0.5
+    return np.vstack([lower / 2 + upper / 2, np.where(is_low, lower, upper)])
+
+
+def _samples_around(question: Labelled) -> Floats:
+    corners = _samples_in(*question.box())[1:] if isinstance(question, Ball) else ()
+    return np.vstack([question.sample.values.ravel(), *map(question.pulled_inside, corners)])
 
 
 def _measuring(builder: Builder, values: Variable, rows: Constant, less: float = 0.0) -> Graph:
