@@ -1,5 +1,7 @@
 """A short try at copies of a network by their difference, before `auto` goes on as usual."""
 
+import torch
+
 from certbench.sdk import Answer, Verdict
 from certbench_verifiers.branching.input_splitting import InputSplitting
 from certbench_verifiers.goals.bounding import Method, bound_cases
@@ -13,12 +15,15 @@ from certbench_verifiers.operations.base import Slopes
 _MOST_INPUTS, _BOXES = 32, 4000
 
 
-def try_differences(paired: Goal, check: WitnessCheck, effort: Effort) -> Answer | None:
-    if effort.exhausted:
-        return effort.surrender()
-    lower = bound_cases(paired, Method(Slopes.ADAPTIVE), effort.deadline)
-    if paired.condition.refuted(lower, paired.cases).all():
-        return Answer(Verdict.UNSAT)
+def try_differences(goal: Goal, paired: Goal, check: WitnessCheck, effort: Effort) -> Answer | None:
+    """`paired` is the goal by its differences, whose bounds are dearer."""
+    is_refuted = torch.tensor(False, device=goal.device)
+    for form in (goal, paired):
+        if effort.exhausted:
+            return effort.surrender()
+        lower = bound_cases(form, Method(Slopes.ADAPTIVE), effort.deadline)
+        if (is_refuted := is_refuted | goal.condition.refuted(lower, goal.cases)).all():
+            return Answer(Verdict.UNSAT)
     if int((paired.boxes.radius > 0).sum(1).max()) > _MOST_INPUTS:
         return None
     answer = InputSplitting(paired, check, effort).run(_BOXES)
