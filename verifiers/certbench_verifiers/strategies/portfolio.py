@@ -16,12 +16,14 @@ from certbench_verifiers.branching.loop import Branching
 from certbench_verifiers.branching.neuron_splitting import NeuronSplitting, Root
 from certbench_verifiers.branching.refining import Refinement
 from certbench_verifiers.goals.bounding import Method, bound_batches
+from certbench_verifiers.goals.copies import by_differences
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.rewriting import without_maxima
+from certbench_verifiers.strategies.differences import try_differences
 
 # With more free inputs than this, it takes fewer splits to settle the neurons.
 _MOST_INPUTS_TO_SPLIT = 12
@@ -63,8 +65,11 @@ def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
     for _ in range(_ATTACKS_ON_SIGNS if has_signs(goal.precise_graph) else 0):
         if (answer := search.attack(_EARLY_STEPS)) is not None:
             return answer
+    paired = by_differences(goal)
     if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
-        return search.with_attacks(InputSplitting(goal, check, effort))
+        return search.with_attacks(InputSplitting(paired or goal, check, effort))
+    if paired and (answer := try_differences(goal, paired, check, effort)):
+        return answer
     return _combined(search.split_neurons(root) for root in _open_roots(goal, effort))
 
 
