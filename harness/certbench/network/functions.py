@@ -26,8 +26,9 @@ DERIVATIVE_ROUNDINGS = 2 * VALUE_ROUNDINGS + 8
 
 # How far onnxruntime's library functions may be off. Each is over twice the worst measured, which
 # is 5.5 units of roundoff in float32 and 9 in float64.
+FLOAT_UNIT = 12 * 2.0**-24
 _RUNTIME_UNITS: dict[int, float] = {
-    onnx.TensorProto.FLOAT: 12 * 2.0**-24,
+    onnx.TensorProto.FLOAT: FLOAT_UNIT,
     onnx.TensorProto.DOUBLE: 32 * 2.0**-53,
 }
 
@@ -83,6 +84,7 @@ class Elementwise:
     # In their place for a staircase, which rises through whole numbers: (maths, k) ↦ where it
     # steps up to k. That is linear in k for k ≤ 0 and for k ≥ 1.
     riser: Formula | None = None
+    gives_whole: bool = False  # whether its results are whole numbers wherever it is used
 
     # The allowances are VALUE_ROUNDINGS, DERIVATIVE_ROUNDINGS and, for onnxruntime's version of
     # the function, the `runtime_unit` that `as_run` sets.
@@ -130,6 +132,7 @@ def rectifier(leak: float = 0.0) -> Elementwise:
         lambda maths, x: maths.where(x > 0, x, leak * x) if leak else x.clip(0, None),
         lambda maths, x: maths.where(x > 0, 1, maths.full_like(x, leak)),
         parameters=(leak,),
+        range=(0 if leak <= 0 else -math.inf, math.inf),
     )
 
 
@@ -140,6 +143,7 @@ def clip(floor: float, ceiling: float) -> Elementwise:
         lambda maths, x: x.clip(floor, ceiling),
         lambda maths, x: maths.ones_like(x) * ((floor < x) & (x < ceiling)),
         parameters=(floor, ceiling),
+        range=(floor, ceiling),
     )
 
 
@@ -186,7 +190,9 @@ def power(exponent: float) -> Elementwise:
 
 
 def _staircase(name: str, value: Formula, riser: Formula) -> Elementwise:
-    return Elementwise(name, value, lambda maths, x: maths.zeros_like(x), riser=riser)
+    return Elementwise(
+        name, value, lambda maths, x: maths.zeros_like(x), riser=riser, gives_whole=True
+    )
 
 
 FLOOR = _staircase("floor", lambda maths, x: maths.floor(x), lambda maths, k: k)
@@ -199,9 +205,30 @@ SIGN = replace(
     _staircase("sign", lambda maths, x: maths.sign(x), lambda maths, k: maths.zeros_like(k)),
     range=(-1, 1),
 )
-IS_POSITIVE = replace(
-    SIGN, name="is_positive", value=lambda maths, x: maths.sign(x).clip(0, None), range=(0, 1)
-)
+
+
+def step(threshold: float, is_inclusive: bool = False) -> Elementwise:
+    """1 above a float32 threshold, or from it on, and otherwise 0."""
+    record = _staircase(
+        "step",
+        lambda maths, x: maths.ones_like(x) * (x >= threshold if is_inclusive else x > threshold),
+        lambda maths, k: maths.full_like(k, threshold),
+    )
+    return replace(record, parameters=(threshold, is_inclusive), range=(0, 1))
+
+
+def blur(error: Error) -> Elementwise:
+    """x itself, which the runtime may have rounded by so much before a staircase reads it."""
+    return Elementwise(
+        "blur",
+        lambda maths, x: x,
+        lambda maths, x: maths.ones_like(x),
+        convex=(True,),
+        runtime_error=error,
+        turning_points=(),
+    )
+
+
 EXP = Elementwise(
     "exp",
     lambda maths, x: maths.exp(x),

@@ -7,14 +7,12 @@ from scipy.special import softmax
 
 from certbench.formats.onnx_file import read_network
 from certbench.network.operators import OPERATORS as RULES
-from certbench.network.operators.activations import elementwise
 from certbench.sdk import (
     Builder,
     Runtime,
     UnsupportedError,
     append_network,
     final_softmax,
-    functions,
     graph_of,
     primitives,
 )
@@ -64,8 +62,8 @@ def test_every_accepted_reference_network_agrees_with_onnxruntime():
 
 def test_an_unknown_operator_is_named_with_its_node():
     model = Model((1, 2))
-    model.Erf(model.Relu("x"))
-    with pytest.raises(UnsupportedError, match="Erf at node 'n1'"):
+    model.Det(model.Relu(model.Tile("x", [2, 1])))
+    with pytest.raises(UnsupportedError, match="Det at node 'n2'"):
         lower(model.network())
 
 
@@ -151,9 +149,8 @@ def test_only_a_softmax_over_all_outputs_is_final(shape, attributes, opset, is_w
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda m: m.Pow("x", 0.5), "exponent"),
-        (lambda m: m.Pow("x", [2.0, 3.0]), "exponent"),
-        (lambda m: m.Sqrt("x"), "not a constant"),
+        (lambda m: m.Pow("x", np.inf), "exponent"),
+        (lambda m: m.Where(m.Less("x", 0.0), -np.inf, "x"), "not finite"),
         (lambda m: m.Max("x", [0.0, -np.inf]), "infinite"),
     ],
 )
@@ -199,17 +196,6 @@ def test_a_final_softmax_is_left_out_only_on_request():
     with pytest.raises(UnsupportedError, match="Softmax at node"):
         graph_of(model.network())
     assert graph_of(model.network(), order_only=True)(np.arange(3.0)).tolist() == [0, 1, 2]
-
-
-def test_an_elementwise_operator_is_one_line_that_names_its_attributes(monkeypatch):
-    monkeypatch.setitem(RULES, "Gelu", elementwise(functions.TANH, approximate="none"))
-    for attributes in ({}, {"approximate": "none"}):
-        model = Model((1, 2), opset=20)
-        model.Gelu("x", **attributes)
-        assert lower(model.network()).nodes[1].operation.function.name == "tanh"
-    model.Gelu("x", approximate="tanh")
-    with pytest.raises(UnsupportedError, match="'approximate' is not 'none'"):
-        lower(model.network())
 
 
 def test_a_product_is_one_node_with_two_sources():

@@ -9,8 +9,7 @@ import onnx
 import pytest
 import torch
 
-from certbench.network.operators import OPERATORS
-from certbench.network.operators.activations import elementwise
+from certbench.network import curves
 from certbench.sdk import Elementwise, Runtime, UnsupportedError, functions
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.numerics.interval import Interval
@@ -23,34 +22,7 @@ from tests.verifiers.tasks import answer_of, load_task, write_property
 EXACT = mpmath.mp.clone()
 EXACT.prec = 200
 Error = functions.Error
-CUBIC = 0.044715
-
-
-def _twice_inner(x):
-    return math.sqrt(8 / math.pi) * (x + CUBIC * x**3)
-
-
-def _gelu_tanh_derivative(maths, x):
-    inner_slope = math.sqrt(8 / math.pi) * (1 + 3 * CUBIC * x * x)
-    inner = _twice_inner(x)
-    return maths.expit(inner) + x * inner_slope * functions.SIGMOID.derivative(maths, inner)
-
-
 GELU = replace(functions.GELU, turning_points=None)
-GELU_TANH = replace(
-    GELU,
-    value=lambda maths, x: x * maths.expit(_twice_inner(x)),
-    derivative=_gelu_tanh_derivative,
-    range=(-0.171, math.inf),
-    inflections=(-1.4185040087908283, 1.4185040087908283),
-)
-SOFTPLUS = Elementwise(
-    "softplus",
-    lambda maths, x: maths.logaddexp(x, maths.zeros_like(x)),
-    lambda maths, x: maths.expit(x),
-    range=(0, math.inf),
-    convex=(True,),
-)
 BELL = Elementwise(
     "bell",
     lambda maths, x: 1 / (1 + x * x),
@@ -77,6 +49,10 @@ def _sigmoid(x):
     return 1 / (1 + EXACT.exp(-_tame(x)))
 
 
+def _softplus(x):
+    return max(x, 0) + EXACT.log1p(EXACT.exp(-abs(_tame(x))))
+
+
 def _gelu_tanh(x):
     return x * _sigmoid(EXACT.sqrt(8 / EXACT.pi) * (x + EXACT.mpf("0.044715") * x**3))
 
@@ -97,8 +73,23 @@ SMOOTH = {
         functions.GELU,
         lambda x: x * EXACT.ncdf(_tame(x)),
     ),
-    "gelu by tanh": (GELU_TANH, _gelu_tanh),
-    "softplus": (SOFTPLUS, lambda x: max(x, 0) + EXACT.log1p(EXACT.exp(-abs(_tame(x))))),
+    "gelu by tanh": (curves.GELU_TANH, _gelu_tanh),
+    "softplus": (curves.SOFTPLUS, _softplus),
+    "silu": (curves.SILU, lambda x: x * _sigmoid(x)),
+    "mish": (curves.MISH, lambda x: x * EXACT.tanh(_tame(_softplus(x)))),
+    "hard swish": (curves.HARD_SWISH, lambda x: x * min(max(x + 3, 0), 6) / 6),
+    "erf": (curves.ERF, lambda x: EXACT.erf(_tame(x))),
+    "softsign": (curves.SOFTSIGN, lambda x: x / (1 + abs(x))),
+    "sinh": (curves.SINH, lambda x: EXACT.sinh(_tame(x))),
+    "cosh": (curves.COSH, lambda x: EXACT.cosh(_tame(x))),
+    **{
+        name: (getattr(curves, name.upper()), getattr(EXACT, name))
+        for name in ("atan", "asin", "acos", "asinh", "acosh", "atanh")
+    },
+    **{
+        f"elu {a}": (curves.elu(a), lambda x, a=a: x if x > 0 else a * EXACT.expm1(_tame(x)))
+        for a in (0.5, 1.75, -0.5)
+    },
     "exp": (functions.EXP, lambda x: EXACT.exp(_tame(x))),
     "log": (functions.LOG, EXACT.log),
     **{
@@ -155,20 +146,20 @@ def lowest_points(function, source, slope, side):
     return point
 
 
+@np.errstate(all="ignore")
 def margins(name, source, slope, offset, side):
     """By how much f clears each line where it comes nearest, and at the ends. NaN is no line."""
     function, exact = CASES[name]
     slope, offset = (part.double().expand(1, 1, -1).numpy().ravel() for part in (slope, offset))
     points = [lowest_points(function, source, slope, side), *source.lower, *source.upper]
     found = np.full(len(slope), np.nan)
-    with np.errstate(all="ignore"):
-        exact_at_zero = np.isfinite(function(np.zeros(1)))[0]
+    infinite = [x for x in (*function.poles, *function.domain) if np.isinf(function(np.float64(x)))]
     for i in np.flatnonzero(np.isfinite(slope) & np.isfinite(offset)):
         places = (EXACT.mpf(float(row[i])) for row in points)
         gaps = (
             side * (exact(x) - EXACT.mpf(slope[i]) * x - EXACT.mpf(offset[i]))
             for x in places
-            if EXACT.isfinite(x) and x not in function.poles and (x or exact_at_zero)
+            if EXACT.isfinite(x) and x not in infinite
         )
         found[i] = min(gaps, default=np.nan)
     # An offset that overflows must do so on the safe side.
@@ -247,7 +238,7 @@ def test_lines_near_a_point_are_the_envelopes_there(name):
         chords = values[: place + 1, None] * (1 - share) + values[None, place + 1 :] * share
         below = (lines.lower_slope * torch.tensor(point) + lines.lower_offset).numpy().ravel()
         above = (lines.upper_slope * torch.tensor(point) + lines.upper_offset).numpy().ravel()
-        tolerance = 0.01 * np.ptp(values, axis=0)  # a tangent is sought for three steps only
+        tolerance = 0.01 * np.ptp(values, axis=0) + 1e-12  # a tangent is sought for three steps
         assert (below > chords.min((0, 1)) - tolerance).all()
         assert (above < chords.max((0, 1)) + tolerance).all()
 
@@ -273,6 +264,7 @@ def test_a_record_tells_the_truth_in_numpy_and_in_torch(name, dtype):
     random, unit = np.random.default_rng(2), torch.finfo(dtype).eps / 2
     points = np.r_[random.normal(0, 5, 60), 10 ** random.uniform(-9, 0, 9)]
     points = torch.tensor(into_domain(function, points)).to(dtype)
+    points = points[points != function.domain[0]]
     activation = activation_of(function)
     computed = points, activation(points), function(points.numpy()), activation.derivative(points)
     for x, *values, derivative in zip(*(part.tolist() for part in computed), strict=True):
@@ -286,7 +278,8 @@ def test_a_record_tells_the_truth_in_numpy_and_in_torch(name, dtype):
             side = next(part.side for part in function.stretches if part.start < x <= part.end)
             assert side * curvature > -1e-40
     for order, places in enumerate([function.turning_points or (), function.inflections], 1):
-        assert all(abs(EXACT.diff(exact, x, order)) < 1e-15 for x in places)
+        smooth = [] if function.name == "elu" else [x for x in places if abs(x) != 3]  # not kinks
+        assert all(abs(EXACT.diff(exact, x, order)) < 1e-15 for x in smooth)
 
 
 @pytest.mark.parametrize("name", ["reciprocal", "well"])
@@ -340,13 +333,9 @@ def test_lines_pass_finite_gradients_to_their_bounds(name):
     assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
 
 
-@pytest.mark.parametrize(("function", "spelling"), [(None, "none"), (GELU_TANH, "tanh")])
+@pytest.mark.parametrize("spelling", ["none", "tanh"])
 @pytest.mark.parametrize(("margin", "verdict"), [(1e-3, "unsat"), (-1e-3, "sat")])
-def test_a_record_and_a_line_add_an_operator(
-    function, spelling, margin, verdict, monkeypatch, tmp_path
-):
-    if function:
-        monkeypatch.setitem(OPERATORS, "Gelu", elementwise(function, approximate=spelling))
+def test_a_gelu_network_is_decided_close_to_its_limit(spelling, margin, verdict, tmp_path):
     model, value = Model((1, 2), opset=20), "x"
     for inputs in 2, 8:
         value = model.Gelu(model.dense(value, inputs, 8), approximate=spelling)

@@ -25,7 +25,9 @@ EXCUSES = {
     "a tensor without values": r"has no values",
     "a side result: Dropout's mask, or MaxPool's indices": r"(Dropout|MaxPool) .*'z' is a result",
     "onnxruntime departs from the standard": r"auto_pad is ambiguous|it crops in the mode",
-    "integers": r"has the type (u?int|bool)|it computes with integers",
+    "a remainder that is not a number": r"mod_float_edge_cases.*divides by zero",
+    "a softmax that is not a number": r"_expanded.*all scores of a row",
+    "integers": r"has the type (u?int|bool)|it computes with integers|values to uint8",
     "not written yet": r"batch_dims|'approximate'|exponent|input 0 is not a const|no bounds for",
 }
 # The values given for this case count the cells beyond the padding. ONNX's other cases do not, and

@@ -18,7 +18,8 @@ STAIRCASES = {
     "round": (functions.ROUND, round),
     "truncate": (functions.TRUNCATE, math.trunc),
     "sign": (functions.SIGN, lambda x: (x > 0) - (x < 0)),
-    "is positive": (functions.IS_POSITIVE, lambda x: int(x > 0)),
+    "above": (functions.step(0.5), lambda x: int(x > 0.5)),
+    "at least": (functions.step(-1, True), lambda x: int(x >= -1)),
 }
 HAIR = Fraction(1, 2**1100)  # less than any float
 

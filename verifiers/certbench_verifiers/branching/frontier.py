@@ -30,11 +30,18 @@ class Subproblems(Batched):
 Batch = TypeVar("Batch", bound=Subproblems)
 
 
-def halved(parents: Batch, kept: Tensor, axes: Tensor, cuts: Tensor) -> Batch:
-    """Each kept parent twice: below its cut on its axis, then above. Any cut leaves it covered."""
+def halved(
+    parents: Batch, kept: Tensor, axes: Tensor, cuts: Tensor, starts: Tensor | None = None
+) -> Batch:
+    """Each kept parent twice: below its cut on its axis, then above. Any cut leaves it covered.
+
+    If the second halves have `starts` of their own, the caller answers for what lies between.
+    """
     halves = parents[kept.repeat_interleave(2)]
     halves.bounds.upper[0::2].scatter_(1, axes[:, None], cuts[:, None])
-    halves.bounds.lower[1::2].scatter_(1, axes[:, None], cuts[:, None])
+    halves.bounds.lower[1::2].scatter_(
+        1, axes[:, None], (cuts if starts is None else starts)[:, None]
+    )
     return halves
 
 

@@ -13,6 +13,7 @@ from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.undecided import Proposal, Undecided
 from certbench_verifiers.branching.frontier import Subproblems, halved
 from certbench_verifiers.branching.loop import Branching
+from certbench_verifiers.branching.risers import assuming, cuts_of
 from certbench_verifiers.branching.step import Leads, Reason, Refutation, Step, Turn
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.witnesses import WitnessCheck
@@ -22,6 +23,7 @@ from certbench_verifiers.heuristics.neuron_choice import WarmStart, first_multip
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.programs.clauses import Domain, clause_of
 from certbench_verifiers.programs.layers import Layers, count_neurons, layers_of
 from certbench_verifiers.programs.linear.triangles import refute_leaf
@@ -65,7 +67,7 @@ class NeuronSplitting(Branching[Splits]):
         self._attack, self._next_attack = attack, _FIRST_ATTACK
         self._box = goal.outer_boxes()[root.case : root.case + 1]
         self._limits = goal.condition.limits[root.case]
-        propagation = self._propagate(1, root.known, torch.float32)
+        propagation = self._propagate(1, root.known, goal.graph(torch.float32), torch.float32)
         self._undecided = Undecided(propagation, propagation.graph.output)
         self._dual = Lagrangian(propagation, self._undecided)
         rows, whole = goal.condition.clauses[root.clauses], self._undecided.root
@@ -87,13 +89,16 @@ class NeuronSplitting(Branching[Splits]):
         return torch.cat([self._goal.cases[:0], *clauses]).unique()
 
     def _propagate(
-        self, count: int, known: Mapping[int, Interval], dtype: torch.dtype
+        self, count: int, known: Mapping[int, Interval], graph: Graph, dtype: torch.dtype
     ) -> Propagation:
         region = self._goal.region(self._box[self._goal.cases[:1].expand(count)]).to(dtype)
         known = {node: interval.to(dtype) for node, interval in known.items()}
-        return Propagation(
-            self._goal.graph(dtype), region, Slopes.ADAPTIVE, known, widest_substituted=0
-        )
+        return Propagation(graph, region, Slopes.ADAPTIVE, known, widest_substituted=0)
+
+    def _within(self, bounds: Interval, dtype: torch.dtype) -> Propagation:
+        """The engine's bounds on these subproblems."""
+        graph, closed = assuming(self._goal.graph(dtype), self._undecided, bounds, dtype)
+        return self._propagate(len(bounds.lower), self._undecided.known(closed), graph, dtype)
 
     def step(self, turn: Turn[Splits]) -> Step[Splits]:
         dual, batch, warm = self._dual, turn.batch, turn.batch.start
@@ -118,8 +123,10 @@ class NeuronSplitting(Branching[Splits]):
         batch, point, found = batch[order], point[order], found[order]
         step.witness, margins = self._try(found.inputs)
         step.leads, bounds = Leads(order, batch.clauses, found.inputs, margins), batch.bounds
-        cuts = bounds.centre.masked_fill(dual.is_rectifier, 0)
-        divisible = (bounds.lower < cuts) & (cuts < bounds.upper)
+        cuts, starts = cuts_of(
+            self._undecided, bounds, bounds.centre.masked_fill(dual.is_rectifier, 0)
+        )
+        divisible = (bounds.lower < starts) & (cuts < bounds.upper)
         is_leaf = ~divisible.any(1)
         if step.witness is None and is_leaf.any():
             self._settle(batch[is_leaf], step, self._effort.apart(turn.work))
@@ -129,7 +136,7 @@ class NeuronSplitting(Branching[Splits]):
         kept = (~is_leaf).nonzero()[:, 0]
         columns = worth.argmax(1)[kept]
         batch = replace(batch, start=batch.start.after(dual, point, found, bounds))
-        halves = halved(batch, kept, columns, cuts[kept, columns])
+        halves = halved(batch, kept, columns, cuts[kept, columns], starts[kept, columns])
         multipliers = first_multipliers(dual, point, found, kept, columns)
         halves.start.variables.scatter_(1, columns.repeat_interleave(2)[:, None], multipliers)
         step.children.append(halves)
@@ -148,8 +155,7 @@ class NeuronSplitting(Branching[Splits]):
         if self._layers is None:
             step.abandoned.append(leaves)
             return
-        known = self._undecided.known(leaves.bounds)
-        propagation = self._propagate(len(leaves), known, torch.float64)
+        propagation = self._within(leaves.bounds, torch.float64)
         for place, clause in enumerate(leaves.clauses.tolist()):
             domain = Domain.of(self._layers, propagation, place)
             outcome = refute_leaf(domain, *clause_of(self._goal, self._case, clause), effort)
@@ -170,7 +176,7 @@ class NeuronSplitting(Branching[Splits]):
 
     def _confirms(self, proposal: Proposal, bounds: Interval, dtype: torch.dtype) -> Tensor:
         """Whether Σ weights·rows is sure to pass Σ weights·limits, which a violation cannot."""
-        propagation = self._propagate(len(bounds.lower), self._undecided.known(bounds), dtype)
+        propagation = self._within(bounds, dtype)
         limit = self._goal.condition.weighted_limit(proposal.weights, self._goal.cases[self._case])
         return self._undecided.confirm(propagation, proposal) > limit
 

@@ -42,6 +42,11 @@ class Activation(Nonlinear):
         """The unit of `deviation`, or zero if the runtime computes f as it is."""
         return 0.0
 
+    @property
+    def may_fail(self) -> bool:
+        """Whether an infinite interval of f can stand for a NaN, which a comparison would hide."""
+        return False
+
     @abstractmethod
     def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
         """The least and greatest slope worth having. Every slope is clamped to this range."""

@@ -3,7 +3,7 @@
 from certbench.sdk import Elementwise
 from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.piecewise import Clip, Rectifier, Sign
-from certbench_verifiers.operations.smooth import Periodic, Smooth, Square
+from certbench_verifiers.operations.smooth import Blur, Periodic, Smooth, Square
 from certbench_verifiers.operations.staircase import Staircase
 
 _OWN_RULES = {"rectifier": Rectifier, "clip": Clip, "sign": Sign, "square": Square}
@@ -12,6 +12,8 @@ _OWN_RULES = {"rectifier": Rectifier, "clip": Clip, "sign": Sign, "square": Squa
 def activation_of(function: Elementwise) -> Activation:
     if function.name in _OWN_RULES:
         return _OWN_RULES[function.name](*function.parameters)
+    if function.name == "blur":
+        return Blur(function)
     if function.riser:
         return Staircase(function)
     return Periodic(function) if function.is_wave else Smooth(function)

@@ -6,10 +6,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from certbench.sdk import Elementwise, functions
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import underflow, unit_roundoff
 from certbench_verifiers.operations.activation import Activation, Enclosure, Lines, Pair
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.staircase import Staircase
+from certbench_verifiers.operations.staircase import with_soft_gradient as with_soft_gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,36 +122,8 @@ class Clip(Activation):
         return (values - slopes[0] * points).amin(0), (values - slopes[1] * points).amax(0)
 
 
-def with_soft_gradient(signs: Tensor, value: Tensor, width: Tensor | float) -> Tensor:
-    """The signs, with the gradient of z / √(1 + z²) at z = value / width."""
-    plain = value.detach()
-    slope = (plain / width).square_().add_(1).rsqrt_().pow_(3).div_(width)
-    return signs.addcmul(value - plain, slope)
-
-
 @dataclass(frozen=True, eq=False)
-class Sign(Activation):
-    """Its bounds are intervals only. For attacks it has the gradient of a soft step."""
+class Sign(Staircase):
+    """Attacks look for it, as binarised networks are made of it."""
 
-    def __call__(self, *values: Tensor) -> Tensor:
-        (value,) = values
-        if not value.requires_grad:
-            return value.sign()
-        plain = value.detach()
-        width = plain.abs().mean(-1, keepdim=True).clamp(min=1e-12) / 2
-        return with_soft_gradient(plain.sign(), value, width)
-
-    def interval(self, source: Interval) -> Interval:
-        return Interval(source.lower.detach().sign(), source.upper.detach().sign())
-
-    def undecided(self, source: Interval) -> Tensor:
-        return source.lower.sign() != source.upper.sign()
-
-    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
-        return torch.zeros_like(lower), torch.zeros_like(lower)
-
-    def slopes(self, lower: Tensor, upper: Tensor, rule: Slopes) -> Pair:
-        return self.slope_range(lower, upper)
-
-    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
-        return lower.detach().sign(), upper.detach().sign()
+    function: Elementwise = functions.SIGN

@@ -46,6 +46,12 @@ class Smooth(Activation):
     def runtime_error(self) -> float:
         return self.function.runtime_unit
 
+    @property
+    def may_fail(self) -> bool:
+        function = self.function
+        overflows = function.runtime_error is functions.RELATIVE and math.isinf(function.range[1])
+        return overflows or self._has_edge or bool(function.poles)
+
     def undecided(self, source: Interval) -> Tensor:
         return source.lower < source.upper
 
@@ -54,10 +60,10 @@ class Smooth(Activation):
         if not self.runtime_error:
             return bounds
         # The runtime's values can even leave f's range.
-        dtype = source.lower.dtype
-        error = self.deviation(source, bounds) * inflation(4, dtype)
-        error = gamma(4, dtype) * bounds.magnitude + error
-        return Interval.computed(bounds.lower - error, bounds.upper + error)
+        # y ± c·|y| rises with y, so each end pays for its own size, and a small one keeps its sign.
+        dtype, ends = source.lower.dtype, torch.stack([bounds.lower, bounds.upper]).detach().abs()
+        error = gamma(4, dtype) * ends + self.deviation(source, ends) * inflation(4, dtype)
+        return Interval.computed(bounds.lower - error[0], bounds.upper + error[1])
 
     def _true_interval(self, source: Interval) -> Interval:
         function, lower, upper = self.function, source.lower, source.upper
@@ -99,12 +105,13 @@ class Smooth(Activation):
         return self._error_scale(torch.full_like(source.lower, most), source)
 
     @torch.no_grad()  # it only sizes slacks
-    def deviation(self, source: Interval, bounds: Interval | None = None) -> Tensor | float:
+    def deviation(self, source: Interval, size: Tensor | None = None) -> Tensor | float:
         error = self.function.runtime_error
         assert error is not None
-        size = (bounds or self._true_interval(source)).magnitude if error.relative else 0.0
+        if size is None and error.relative:
+            size = self._true_interval(source).magnitude
         scale = error(size, source.magnitude if error.of_argument else 0.0)
-        if isinstance(size, Tensor):
+        if size is not None and error.relative:
             scale = scale.masked_fill(size > self.function.runtime_largest, math.inf)
         # No error stays relative where float32 underflows.
         return self.runtime_error * scale + (0.0 if error.absolute else underflow(torch.float32))
@@ -193,6 +200,8 @@ class Smooth(Activation):
             if self._has_edge:  # where the tangent may be vertical
                 leftward.masked_fill_(point == start, 0)
                 rightward.masked_fill_(point == end, 0)
+        if lower.requires_grad:  # a point that is an end moves with it
+            point = lower.where(point == lower, upper.where(point == upper, point))
         return (self(point) - slope * point).sub(leftward.maximum(rightward), alpha=stretch.side)
 
     def _point_of_slope(self, slope: Tensor, stretch: Stretch) -> Tensor:
@@ -249,6 +258,25 @@ class Square(Smooth):
 
     def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
         return 2 * point, lower + upper
+
+
+@dataclass(frozen=True, eq=False)
+class Blur(Smooth):
+    """x itself, but for the runtime's error. No split narrows that."""
+
+    evaluation_roundings: ClassVar[int] = 1
+
+    def undecided(self, source: Interval) -> Tensor:
+        return torch.zeros_like(source.lower, dtype=torch.bool)
+
+    def slope_range(self, lower: Tensor, upper: Tensor) -> Pair:
+        return (torch.ones_like(lower),) * 2
+
+    def slopes_near(self, lower: Tensor, upper: Tensor, point: Tensor) -> Pair:
+        return self.slope_range(lower, upper)
+
+    def offsets(self, lower: Tensor, upper: Tensor, slopes: Pair) -> Pair:
+        return (torch.zeros_like(slopes[0]),) * 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,12 +14,18 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import step_down, step_up
 from certbench_verifiers.operations.activation import Activation, Pair
 from certbench_verifiers.operations.base import Slopes
-from certbench_verifiers.operations.piecewise import with_soft_gradient
 from certbench_verifiers.operations.smooth import MATHS
 
 # A steep line magnifies the rounding of its source, so slopes stop at this many times the chord's,
 # and an interval narrower than this share of its distance from 0 has flat lines.
 _STEEPEST, _NARROWEST = 4, 2**-12
+
+
+def with_soft_gradient(signs: Tensor, value: Tensor, width: Tensor | float) -> Tensor:
+    """The signs, with the gradient of z / √(1 + z²) at z = value / width."""
+    plain = value.detach()
+    slope = (plain / width).square_().add_(1).rsqrt_().pow_(3).div_(width)
+    return signs.addcmul(value - plain, slope)
 
 
 @dataclass(frozen=True, eq=False)

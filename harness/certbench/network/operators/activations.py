@@ -1,36 +1,33 @@
 """Activations, and the operators that can be written exactly with them."""
 
 import math
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
 import onnx
 
 from certbench.errors import UnsupportedError
-from certbench.network import functions
+from certbench.network import curves, functions, patterns
 from certbench.network.builder import ONE, Builder, Constant, Value, Variable
 from certbench.network.functions import Elementwise, rectifier
-from certbench.network.operators.arithmetic import minus, negated, plus, times
+from certbench.network.operators.arithmetic import applied, minus, negated, plus, sole_number, times
 from certbench.network.operators.call import Call, Rule
 
 
-def activate(function: Elementwise, call: Call) -> Variable:
-    # A float64 sigmoid saturates as a float32 one does, once its result is cast.
+def runtime_type(call: Call) -> int:
+    """A float64 sigmoid saturates as a float32 one does, once its result is cast."""
     is_narrowed = call.narrows and call.element_type == onnx.TensorProto.DOUBLE
-    as_run = function.as_run(onnx.TensorProto.FLOAT if is_narrowed else call.element_type)
-    return call.builder.activate(as_run, call.variable())
+    return onnx.TensorProto.FLOAT if is_narrowed else call.element_type
 
 
-def elementwise(function: Elementwise, **defaults: object) -> Rule:
-    """The rule for an operator that is this function while its attributes have these defaults."""
+def activate(function: Elementwise, call: Call) -> Variable:
+    return applied(call.builder, function.as_run(runtime_type(call)), call.variable())
 
-    def rule(call: Call) -> Value:
-        for name, default in defaults.items():
-            if call.take(name, default) != default:
-                raise UnsupportedError(f"its attribute {name!r} is not {default!r}")
-        return activate(function, call)
 
-    return rule
+def elementwise(function: Elementwise) -> Rule:
+    """The rule for an operator that is this function."""
+    return partial(activate, function)
 
 
 def _attribute(call: Call, name: str, default: float) -> Constant:
@@ -38,15 +35,8 @@ def _attribute(call: Call, name: str, default: float) -> Constant:
     return Constant(np.array(call.take(name, default), np.float32))
 
 
-def _sole_number(value: Value) -> float | None:
-    """The one number that an exact constant holds throughout, if it does."""
-    if isinstance(value, Variable) or value.roundings or value.array.min() != value.array.max():
-        return None
-    return float(value.array.min())
-
-
 def _leaky(builder: Builder, source: Variable, leak: Value) -> Value:
-    number = _sole_number(leak)
+    number = sole_number(leak)
     if number is not None and number <= 1 and number == float(np.float32(number)):
         return builder.activate(rectifier(number), builder.broadcast(source, leak.shape))
     bend = times(builder, builder.activate(rectifier(), source), minus(builder, ONE, leak))
@@ -77,6 +67,39 @@ def hard_sigmoid(call: Call, alpha: float = 0.2) -> Value:
     )
 
 
+def gelu(call: Call) -> Value:
+    records = {"none": functions.GELU, "tanh": curves.GELU_TANH}
+    if (spelling := call.take("approximate", "none")) not in records:
+        raise UnsupportedError(f"its attribute 'approximate' is {spelling!r}")
+    function = records[spelling].as_run(runtime_type(call))
+    # onnxruntime's tanh form has float32 constants in float64 too.
+    function = patterns.as_spelt(curves.GELU_TANH) if spelling == "tanh" else function
+    return call.builder.activate(function, call.variable())
+
+
+def _elu(call: Call, alpha: float = 1.0) -> Variable:
+    return activate(curves.elu(_attribute(call, "alpha", alpha).array.item()), call)
+
+
+def selu(call: Call) -> Value:
+    alpha, gamma = (1.6732632, 1.050701) if call.opset >= 6 else (1.6732, 1.0507)
+    return call.builder.scale(_elu(call, alpha), _attribute(call, "gamma", gamma))
+
+
+def celu(call: Call) -> Value:
+    """α·elu(x / α)."""
+    if not (alpha := _attribute(call, "alpha", 1.0)).array > 0:
+        raise UnsupportedError("its alpha is not positive")
+    inner = call.builder.scale(call.variable(), alpha.inverted())
+    return call.builder.scale(activate(curves.elu(1.0), replace(call, inputs=[inner])), alpha)
+
+
+def swish(call: Call) -> Value:
+    inner = call.builder.scale(call.variable(), _attribute(call, "alpha", 1.0))
+    gate = activate(functions.SIGMOID, replace(call, inputs=[inner]))
+    return times(call.builder, call.value(0), gate)
+
+
 def _chosen(choice: np.ufunc, left: Constant, right: Constant) -> Constant:
     """The greater or the lesser. t ± γ·|t| rises with t, so the error stays relative."""
     roundings = max(left.roundings, right.roundings)
@@ -89,7 +112,7 @@ def _greater(builder: Builder, left: Value, right: Value) -> Value:
             return _chosen(np.maximum, left, right)
         left, right = right, left
     assert isinstance(left, Variable)
-    if floor := _sole_number(right):  # a floor of zero is better served by the ReLU below
+    if floor := sole_number(right):  # a floor of zero is better served by the ReLU below
         return builder.activate(
             functions.clip(floor, math.inf), builder.broadcast(left, right.shape)
         )
@@ -113,9 +136,10 @@ def minimum(call: Call) -> Value:
 
 OPERATORS: dict[str, Rule] = {
     "Abs": partial(_unless_constant, np.abs, rectifier(-1.0)),
+    "Celu": celu,
     "Clip": clip,
-    "Cos": elementwise(functions.COSINE),
-    "Gelu": elementwise(functions.GELU, approximate="none"),
+    "Elu": _elu,
+    "Gelu": gelu,
     "HardSigmoid": hard_sigmoid,
     # ONNX defines it by a HardSigmoid, so its 1/6 is a float32.
     "HardSwish": lambda call: times(call.builder, call.value(0), hard_sigmoid(call, 1 / 6)),
@@ -124,10 +148,14 @@ OPERATORS: dict[str, Rule] = {
     ),
     "Max": maximum,
     "Min": minimum,
+    "Mish": elementwise(curves.MISH),
     "PRelu": lambda call: _leaky(call.builder, call.variable(), call.value(1)),
     "Relu": elementwise(rectifier()),
+    "Selu": selu,
     "Sigmoid": elementwise(functions.SIGMOID),
     "Sign": partial(_unless_constant, np.sign, functions.SIGN),
-    "Sin": elementwise(functions.SINE),
+    "Softplus": elementwise(curves.SOFTPLUS),
+    "Softsign": elementwise(curves.SOFTSIGN),
+    "Swish": swish,
     "Tanh": elementwise(functions.TANH),
 }

@@ -1,19 +1,59 @@
 """Elementwise arithmetic."""
 
+import math
 from functools import partial, reduce
 
 import numpy as np
+import onnx
 
 from certbench.errors import UnsupportedError
+from certbench.network import patterns
 from certbench.network.builder import Builder, Constant, Value, Variable
-from certbench.network.functions import RECIPROCAL
+from certbench.network.functions import RECIPROCAL, Elementwise, clip
 from certbench.network.operators.call import Call, Rule
+from certbench.network.primitives import Array
 
 MINUS_ONE = Constant(np.array(-1.0))
 
 
-def _is_integer(value: Value) -> bool:
+def is_integer(value: Value | int) -> bool:
+    """Of a constant, or of an ONNX type."""
+    if isinstance(value, int):
+        return "INT" in onnx.TensorProto.DataType.Name(value)
     return isinstance(value, Constant) and np.issubdtype(value.array.dtype, np.integer)
+
+
+def sole_number(value: Value) -> float | None:
+    """The one number that an exact constant holds throughout, if it does."""
+    if isinstance(value, Variable) or value.roundings or value.array.min() != value.array.max():
+        return None
+    return float(value.array.min())
+
+
+@np.errstate(all="ignore")
+def is_float32(numbers: Array | float) -> bool:
+    array = np.asarray(numbers, np.float64)
+    return np.array_equal(array.astype(np.float32), array)
+
+
+def _are_short(*constants: Constant) -> bool:
+    """Whether they are exact float32 numbers, any two of which multiply exactly in float64.
+
+    Arithmetic that stays among such numbers is exact in the runtime too, so it can give a shape.
+    """
+    return all(not constant.roundings and is_float32(constant.array) for constant in constants)
+
+
+def applied(builder: Builder, function: Elementwise, variable: Variable) -> Variable:
+    """As `builder.activate`, for a function that may have no value at 0 or below.
+
+    Bounds on a sum of squares can reach under 0. A clip at its least value changes only them.
+    """
+    if function.domain[0] == 0 or 0 in function.poles:
+        floor = patterns.least(builder, variable)
+        if floor or (floor == 0 and not function.poles):
+            variable = builder.activate(clip(floor, math.inf), variable)
+    return builder.activate(function, variable)
 
 
 def negated(builder: Builder, value: Value) -> Value:
@@ -29,26 +69,37 @@ def plus(builder: Builder, left: Value, right: Value) -> Value:
         return builder.scale(left, bias=right)
     if isinstance(right, Variable):
         return builder.scale(right, bias=left)
-    if _is_integer(left):
+    if is_integer(left) and is_integer(right):
         return Constant(np.asarray(left.array + right.array))
     roundings = max(left.roundings, right.roundings)
     if roundings and np.any(np.sign(left.array) * np.sign(right.array) < 0):
         # Cancellation could make the error large relative to the sum.
         return builder.scale(builder.as_variable(left), bias=right)
-    return Constant(np.asarray(left.foldable() + right.foldable()), roundings + 1)
+    is_masked = np.isneginf(left.array) | np.isneginf(right.array)  # as attention's scores are
+    one, two = (
+        Constant(np.where(np.isneginf(term.array), 0, term.array)).foldable()
+        for term in (left, right)
+    )
+    total = np.asarray(one + two)
+    is_exact = _are_short(left, right, Constant(total)) and np.all(
+        (total - one == two) & (total - two == one)
+    )
+    return Constant(np.where(is_masked, -np.inf, total), 0 if is_exact else roundings + 1)
 
 
 def times(builder: Builder, left: Value, right: Value) -> Value:
     if isinstance(left, Variable):
         if isinstance(right, Variable):
-            return builder.product(left, right)
+            return patterns.gated(builder, left, right) or builder.product(left, right)
         return builder.scale(left, right)
     if isinstance(right, Variable):
         return builder.scale(right, left)
-    if _is_integer(left):
+    if is_integer(left) and is_integer(right):
         return Constant(np.asarray(left.array * right.array))
-    product = np.asarray(left.foldable() * right.foldable())
-    return Constant(product, left.roundings + right.roundings + 1)
+    product = Constant(np.asarray(left.foldable() * right.foldable()))
+    if _are_short(left, right, product):
+        return product
+    return Constant(product.array, left.roundings + right.roundings + 1)
 
 
 def minus(builder: Builder, left: Value, right: Value) -> Value:
@@ -58,34 +109,43 @@ def minus(builder: Builder, left: Value, right: Value) -> Value:
 
 
 def _reciprocal(builder: Builder, value: Value) -> Value:
-    return value.inverted() if isinstance(value, Constant) else builder.activate(RECIPROCAL, value)
+    return value.inverted() if isinstance(value, Constant) else applied(builder, RECIPROCAL, value)
+
+
+def quotient(builder: Builder, dividend: Value, divisor: Value) -> Value:
+    reciprocal = _reciprocal(builder, divisor)
+    if isinstance(dividend, Constant) and isinstance(divisor, Constant):
+        ratio = Constant(np.asarray(dividend.foldable() / divisor.foldable()))
+        if _are_short(dividend, divisor, ratio) and np.all(
+            ratio.array * divisor.array == dividend.array
+        ):
+            return ratio
+    return times(builder, dividend, reciprocal)
 
 
 def divide(call: Call) -> Value:
-    reciprocal = _reciprocal(call.builder, call.value(1))
-    if _is_integer(call.value(0)):  # ONNX truncates, where NumPy would round down
+    if is_integer(call.value(0)) and is_integer(call.value(1)):
         dividend, divisor = call.exact(0), call.exact(1)
+        if not divisor.all():
+            raise UnsupportedError("it divides by zero")
+        # ONNX truncates, where NumPy would round down.
         return Constant(np.asarray((dividend - np.fmod(dividend, divisor)) // divisor))
-    return times(call.builder, call.value(0), reciprocal)
+    return quotient(call.builder, call.value(0), call.value(1))
 
 
-def power(call: Call) -> Value:
-    exponent = call.exact(1)
-    if exponent.size != 1 or exponent.item() not in (1, 2, 3, 4):
-        raise UnsupportedError("its exponent is not 1, 2, 3 or 4")
-    builder, base = call.builder, call.value(0)
-    base = builder.rearrange([base], lambda array: np.broadcast_arrays(array, exponent)[0])
-    pairs, odd = divmod(int(exponent.item()), 2)
-    return reduce(partial(times, builder), [times(builder, base, base)] * pairs + [base] * odd)
+def _total(call: Call) -> Value:
+    return reduce(partial(plus, call.builder), call.values())
 
 
 OPERATORS: dict[str, Rule] = {
     "Add": lambda call: plus(call.builder, call.value(0), call.value(1)),
     "Div": divide,
+    "Mean": lambda call: quotient(
+        call.builder, _total(call), Constant(np.array(len(call.inputs), float))
+    ),
     "Mul": lambda call: times(call.builder, call.value(0), call.value(1)),
     "Neg": lambda call: negated(call.builder, call.value(0)),
-    "Pow": power,
     "Reciprocal": lambda call: _reciprocal(call.builder, call.value(0)),
     "Sub": lambda call: minus(call.builder, call.value(0), call.value(1)),
-    "Sum": lambda call: reduce(partial(plus, call.builder), call.values()),
+    "Sum": _total,
 }
