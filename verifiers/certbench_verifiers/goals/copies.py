@@ -17,7 +17,7 @@ from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.operations.activation import Activation
 from certbench_verifiers.operations.base import Nonlinear
 from certbench_verifiers.operations.graph import Graph
-from certbench_verifiers.operations.paired import Paired
+from certbench_verifiers.operations.paired import Paired, Pairing
 from certbench_verifiers.operations.rewriting import without_maxima
 from certbench_verifiers.operations.secants import has_secants
 from certbench_verifiers.operations.translation import Builder, as_primitive
@@ -87,7 +87,7 @@ def by_differences(goal: Goal) -> Goal | None:
         elif index not in values:
             assert isinstance(operation, Activation)
             layer = layers[index]
-            arguments = builder.flat([values[nodes[member].sources[0]] for member in layer])
+            arguments = [values[nodes[member].sources[0]] for member in layer]
             results, places = _paired(builder, operation, arguments, twins[layer])
             ends = np.cumsum([nodes[member].size for member in layer])
             for member, own in zip(layer, np.split(places, ends[:-1]), strict=True):
@@ -96,17 +96,18 @@ def by_differences(goal: Goal) -> Goal | None:
 
 
 def _paired(
-    builder: Builder, activation: Activation, arguments: Variable, pairs: Indices
+    builder: Builder, activation: Activation, arguments: list[Variable], pairs: Indices
 ) -> tuple[Variable, Indices]:
     """The activation's results, and where each stands among them.
 
     Second twins come first. So results are always moved before a convolution reads them, and
     `Paired` never meets its patches.
     """
-    first, second = (builder.take(arguments, positions) for positions in pairs)
-    source = builder.flat([second, first, builder.sum(second, first, subtract=True)])
+    sizes, zeros = tuple(own.size for own in arguments), torch.zeros(3 * pairs.shape[1]).double()
+    pairing = Pairing(zeros, zeros, 0, torch.tensor(pairs[::-1].ravel()), sizes)
+    source = builder.add(as_primitive(pairing), arguments, (len(zeros),))
     results = [builder.add(as_primitive(Paired(activation)), [source], (pairs.size,))]
-    if len(single := np.setdiff1d(np.arange(arguments.size), pairs)):
-        source = builder.take(arguments, single)
+    if len(single := np.setdiff1d(np.arange(sum(sizes)), pairs)):
+        source = builder.take(builder.flat(arguments), single)
         results.append(builder.add(as_primitive(activation), [source], source.shape))
     return builder.flat(results), np.argsort(np.r_[pairs[1], pairs[0], single])

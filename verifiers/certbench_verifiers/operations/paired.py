@@ -12,7 +12,9 @@ that concerns one copy is bounded just as it is without the other.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -21,6 +23,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, inflation, underflow
 from certbench_verifiers.operations.activation import Activation, Lines, Pair
 from certbench_verifiers.operations.base import (
+    Affine,
     Band,
     Nonlinear,
     Relaxation,
@@ -34,6 +37,39 @@ from certbench_verifiers.operations.secants import secants
 # The usual lines serve for a difference too where they are so much closer together. Being merely
 # closer would not make up for losing its sign.
 _ADVANTAGE = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Pairing(Affine):
+    """Picks b and a from the sources laid end to end, and gives b, a and b − a. It has no bias.
+
+    One node does in a pass what would take three selections and a sum.
+    """
+
+    positions: Tensor  # of b and then a, none twice
+    source_sizes: tuple[int, ...]
+
+    @property
+    def fan(self) -> tuple[int, int]:
+        return 2, 2
+
+    def multiply(self, values: Sequence[Tensor], absolute: bool = False) -> Tensor:
+        both = torch.cat(list(values), -1)[..., self.positions]
+        second, first = both.chunk(2, -1)
+        return torch.cat([both, second + first if absolute else second - first], -1)
+
+    @cached_property
+    def _origins(self) -> Tensor:
+        """For each value of the sources, its place among b and a, or just past them."""
+        count = len(self.positions)
+        origins = self.positions.new_full((sum(self.source_sizes),), count)
+        return origins.index_put_((self.positions,), torch.arange(count).to(origins))
+
+    def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
+        second, first, apart = coefficients.chunk(3, -1)
+        pool = torch.cat([second + apart, first - apart, torch.zeros_like(apart[..., :1])], -1)
+        parts = self._origins.split(list(self.source_sizes))
+        return [pool.gather(-1, part.expand(*pool.shape[:-1], -1)) for part in parts]
 
 
 @dataclass(frozen=True, eq=False)
