@@ -17,14 +17,32 @@ COMPARISONS = {
     "=": operator.eq,
     "!=": operator.ne,
 }
+CONNECTIVES = {
+    "and": all,
+    "or": any,
+    "not": lambda truths: not truths[0],
+    "=>": lambda truths: reduce(lambda then, given: then or not given, reversed(truths)),
+    "xor": lambda truths: sum(truths) % 2 == 1,
+    "ite": lambda operands: operands[1] if operands[0] else operands[2],
+}
+DECLARING = ("declare-const", "declare-fun")
 
 
 class TooCloseError(Exception):
     """Two sides differ by less than float64 tells apart, so a rounded input bound may differ."""
 
 
+def _unquoted(found):
+    if found[0][0] == ";":
+        return ""
+    is_name = re.fullmatch(r"\|[A-Za-z_][\w.]*\|", found[0])
+    return f" {found[0][1:-1]} " if is_name else f" '{found[0].encode().hex()} "
+
+
 def parse(text):
-    text = re.sub(r";[^\r\n]*", "", text)
+    escaped = "vnnlib-version" in re.sub(r";[^\r\n]*", "", text)
+    string = r'"(?:[^"\\]|\\.)*"' if escaped else r'"[^"]*"'
+    text = re.sub(rf";[^\r\n]*|{string}|\|[^|]*\|", _unquoted, text)
     text = re.sub(r"\[[^\]]*\]", lambda at: "".join(at[0].split()) + " ", text)
     stack = [[]]
     for word in text.replace("(", " ( ").replace(")", " ) ").replace("[", " [").split():
@@ -43,11 +61,12 @@ def parse(text):
 
 def variables(commands):
     """In the order of their values: inputs, then outputs."""
-    scalars = [command[1] for command in commands if command[0] == "declare-const"]
+    scalars = [command[1] for command in commands if command[0] in DECLARING]
     names = [(name, ()) for name in sorted(scalars, key=lambda name: (name[0], int(name[2:])))]
-    parts = [part for c in commands if c[0] == "declare-network" for part in c[2:]]
-    for role in ("declare-input", "declare-output"):
-        for _, name, kind in (part for part in parts if part[0] == role):
+    networks = [command[2:] for command in commands if command[0] == "declare-network"]
+    parts = [part for own in networks for part in sorted(own, key=lambda p: "output" in p[0])]
+    for roles in (["declare-input"], ["declare-hidden", "declare-output"]):
+        for _, name, kind, *_ in (part for part in parts if part[0] in roles):
             shape = kind[1] if isinstance(kind, tuple) else ()
             names += [(name, at) for at in itertools.product(*map(range, shape))]
     return names
@@ -55,17 +74,35 @@ def variables(commands):
 
 def holds(commands, values):
     point = dict(zip(variables(commands), map(Fraction, values), strict=True))
-    return all(_value(command[1], point) for command in commands if command[0] == "assert")
+    known = {"true": True, "false": False, **point}
+    known |= {name: number for (name, at), number in point.items() if not at}
+    truths = []
+    for command, *rest in commands:
+        if command == "assert":
+            truths.append(value(rest[0], known))
+        elif command == "define-fun" and rest[1]:
+            known = known | {("function", rest[0]): ([name for name, _ in rest[1]], rest[3], known)}
+        elif command in ("define-fun", "define-const"):
+            known = known | {rest[0]: value(rest[-1], known)}
+    return all(truths)
 
 
-def _value(tree, point):
-    if isinstance(tree, tuple):
-        return point[tree]
-    if isinstance(tree, str):
-        return point[tree, ()] if (tree, ()) in point else Fraction(tree)
-    symbol, operands = tree[0], [_value(operand, point) for operand in tree[1:]]
-    if symbol in ("and", "or"):
-        return all(operands) if symbol == "and" else any(operands)
+def value(tree, known):
+    if not isinstance(tree, list):
+        return known[tree] if tree in known else Fraction(tree)
+    symbol = tree[0]
+    if symbol == "let":
+        return value(tree[2], known | {name: value(term, known) for name, term in tree[1]})
+    if symbol == "!":
+        return value(tree[1], known)
+    operands = [value(operand, known) for operand in tree[1:]]
+    if ("function", symbol) in known:
+        parameters, body, scope = known["function", symbol]
+        return value(body, scope | dict(zip(parameters, operands, strict=True)))
+    if symbol in CONNECTIVES:
+        return CONNECTIVES[symbol](operands)
+    if symbol == "distinct":
+        return len(set(operands)) == len(operands)
     if symbol in ARITHMETIC:
         if symbol == "-" and len(operands) == 1:
             return -operands[0]

@@ -34,6 +34,13 @@ VNNLIB_SEEDS = [
     "(and (>= X_0 -1) (<= X_0 0) (>= X_1 0) (<= X_1 2) (>= Y_0 .5))))",
     f"{_TENSORS}(assert (and (== a[0,0] e[0,0]) (== e[0,1] a[0,1])))"
     "(assert (or (and (<= b inf) (>= a[0,0] 0)) (> b 0.5)))",
+    f"(set-info :source |a ; (b|){SCALARS}{_BOX}(assert (not (=> (< X_0 0) (xor (> Y_0 1) false))))"
+    '(assert (! (distinct X_0 |X_1| 2) :named a))(echo "x)")(check-sat)(exit)',
+    f"{SCALARS}{_BOX}(define-fun a () Real 0.5)(define-fun f ((x Real) (p Bool)) Real (ite p x a))"
+    "(assert (let ((a (- X_0)) (p (>= X_1 a))) (= p (< (f a p) (f Y_0 (not p))))))"
+    "(assert (or (<= Y_0 a) (ite (>= X_0 0) true (> Y_0 0))))",
+    "(vnnlib-version <2.0>)(declare-network f (declare-input a int8 [2]) (declare-hidden h real []"
+    ' "x;\\"y") (declare-output b real [1]))(define-const c Bool (< h b[0]))(assert (not c))',
 ]
 
 
@@ -61,7 +68,7 @@ def vnnlib(data, folder):
 
 
 def _disjuncts(tree):
-    if not isinstance(tree, list):
+    if not isinstance(tree, list) or not tree:
         return 0
     return (len(tree) - 1) * (tree[0] == "or") + sum(map(_disjuncts, tree))
 

@@ -82,7 +82,7 @@ def inspect(
 
 
 def _network(file: Path, folder: Path) -> tuple[Mapping[str, Path], Questions]:
-    from certbench.formats.layout import check_classifier
+    from certbench.formats.loading import read_classifier
     from certbench.formats.onnx_file import read_network
     from certbench.onboarding.description import describe_network
     from certbench.onboarding.trials import labelled_questions, vnnlib_question
@@ -91,8 +91,7 @@ def _network(file: Path, folder: Path) -> tuple[Mapping[str, Path], Questions]:
     _show_facts(describe_network(network))
     questions: Questions = {}
     try:
-        check_classifier(network)
-        questions = labelled_questions(network)
+        questions = labelled_questions(read_classifier(file))
     except InputError as error:
         show(f"No balls, radii or geometric questions: {error}", 0)
     questions = {"VNN-LIB": vnnlib_question(network, folder), **questions}

@@ -21,11 +21,11 @@ CAPABILITIES: dict[str, str | Callable[[], str]] = {
     "--onnx-element-types": "real",
     "--onnx-operators": _operators,
     "--vnnlib-versions": "1.0 2.0",
-    "--hidden-node-theories": "NH",
+    "--hidden-node-theories": "NH H",
     "--multiple-input-output-theories": "SIO MIO",
     "--multiple-network-theories": "SNET MENET MINET MNET",
     "--multiple-node-comparison-theories": "SNC MNC",
-    "--arithmetic-complexity-theories": "BND OUTC LIN",
+    "--arithmetic-complexity-theories": "BND OUTC LIN POLY",
     # Disjuncts over one box share their bounds, so splitting a query beforehand only costs time.
     "--optimised-disjunctive-reasoning": "true",
     "--serialise-assignments": "true",

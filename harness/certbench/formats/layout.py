@@ -3,7 +3,7 @@
 import math
 
 from certbench.errors import InputError
-from certbench.problem.network import Network, describe_ports
+from certbench.problem.network import Network, Port, describe_ports
 from certbench.problem.requirement import CLASS_STAYS, Requirement
 
 Shape = tuple[int, ...]
@@ -13,6 +13,12 @@ MAX_CHANNELS = 4  # an axis of at most this size may be the channels; a longer o
 
 def squeeze(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
+
+
+def same_elements(declared: Port, actual: Port) -> bool:
+    """Axes of size 1 and flattening keep each element's place; another order of axes does not."""
+    first, second = squeeze(declared.shape), squeeze(actual.shape)
+    return declared.size == actual.size and (first == second or 1 in (len(first), len(second)))
 
 
 def image_shape(network: Network) -> Shape | None:

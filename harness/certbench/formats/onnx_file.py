@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from onnx import helper, numpy_helper
 
 from certbench.errors import ChangedError, InputError, UnsupportedError
 from certbench.formats.files import MAX_FILE_BYTES, as_hashed, locate, read_bytes
+from certbench.formats.onnx_graph import sort_nodes
+from certbench.formats.scikit_learn import class_names, drop_class_names, mend_declared_columns
 from certbench.problem.network import Network, Port
 
 # The inputs at which an infinity means "no limit" or "never chosen", and enters no arithmetic.
@@ -45,6 +48,11 @@ def _read(path: Path) -> Network:
     weights = {tensor.name for tensor in graph.initializer}
     weights.update(tensor.values.name for tensor in graph.sparse_initializer)
     _check_wiring(path, graph, weights)
+    try:
+        sort_nodes(graph)
+    except CycleError as error:
+        node = graph.node[error.args[1][0]]
+        raise InputError(f"{path}: {_describe(node)} depends on its own result") from None
     parts = list(_parts(model, ""))
     nodes = [part for _, part in parts if isinstance(part, onnx.NodeProto)]
     tensors = [(name, part) for name, part in parts if isinstance(part, onnx.TensorProto)]
@@ -52,12 +60,16 @@ def _read(path: Path) -> Network:
     _check_numbers(path, nodes, tensors)
     if model.producer_name == "tf2onnx":  # it folds Keras's Normalization, but leaves its inputs
         _drop_unread_inputs(graph, nodes)
+    classes = class_names(model)
+    drop_class_names(path, graph)
+    if model.producer_name == "skl2onnx":
+        mend_declared_columns(graph)
 
     inputs = tuple(_port(path, value) for value in graph.input if value.name not in weights)
     if not inputs:
         raise InputError(f"{path}: the network has no input")
     outputs = tuple(_port(path, value) for value in _shaped_outputs(model, inputs))
-    return Network(path, model, inputs, outputs, weight_files=weight_files)
+    return Network(path, model, inputs, outputs, weight_files=weight_files, classes=classes)
 
 
 def _describe(node: onnx.NodeProto) -> str:

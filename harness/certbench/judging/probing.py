@@ -31,15 +31,18 @@ def network_work(network: Network) -> int:
     )
 
 
-def probe_points(question: Question, networks: Iterable[Network]) -> Iterator[Floats]:
+def probe_points(
+    question: Question, networks: Iterable[Network], fewest: int = _FEWEST_POINTS
+) -> Iterator[Floats]:
     """Candidate witnesses. The same question always gets the same ones, and a large one fewer."""
     random = np.random.default_rng(0)
     networks = list(networks)
     work = sum(network_work(one) + _WORK_PER_INPUT * one.input_size for one in networks)
     if isinstance(question, Labelled):
         points = map(question.pulled_inside, _in_box(*question.box(), random))
-        return itertools.islice(points, _affordable(work))
-    count = _affordable(work + _WORK_PER_INEQUALITY * _count_inequalities(question.formula))
+        return itertools.islice(points, _affordable(work, fewest))
+    work += _WORK_PER_INEQUALITY * _count_inequalities(question.formula)
+    count = _affordable(work, fewest)
     size = question.input_size
     ports = [port for network in networks for port in network.inputs]
     cases = _cases(question.formula, size, count, random)
@@ -48,8 +51,8 @@ def probe_points(question: Question, networks: Iterable[Network]) -> Iterator[Fl
     return itertools.islice((point for point in in_turn if point is not None), count)
 
 
-def _affordable(work: int) -> int:
-    return min(max(_WORK // max(work, 1), _FEWEST_POINTS), _MOST_POINTS)
+def _affordable(work: int, fewest: int) -> int:
+    return min(max(_WORK // max(work, 1), fewest), _MOST_POINTS)
 
 
 def _in_box(lower: Floats, upper: Floats, random: Generator) -> Iterator[Floats]:

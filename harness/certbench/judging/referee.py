@@ -90,10 +90,7 @@ class Referee:
             if isinstance(question, Radius):
                 question = question.ball(_PROBED_SHARE * min(radius, question.reach))
             for point in probe_points(question, networks.values()):
-                try:
-                    if not violates(runtimes, question, point):
-                        continue
-                except InputError:  # such as an index out of range, which other points may avoid
+                if not violates(runtimes, question, point):
                     continue
                 measured, witness = self.check(instance, point)
                 if measured.valid and not (found and measured.rounding_only):

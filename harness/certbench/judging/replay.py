@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from certbench.errors import InputError
 from certbench.network.runtime import Runtime, evaluate, split_flat
 from certbench.problem.arrays import Floats
 from certbench.problem.row import LARGEST, Replay, Witness, positive_excess
@@ -23,7 +24,12 @@ def replay(runtimes: Mapping[str, Runtime], question: Question, witness: Floats)
     inputs = question.network_input(witness)
     if misfit := _misfit(runtimes, inputs):
         return Replay(False, misfit)
-    outputs = evaluate(runtimes, inputs)
+    try:
+        outputs = evaluate(runtimes, inputs)
+    except InputError as error:
+        # If the network runs elsewhere, the fault is the witness's, such as an index out of range.
+        checked = _runs(runtimes, np.zeros(inputs.size))
+        return Replay(False, f"the witness cannot be replayed: {error}", checked=checked)
     if not np.isfinite(outputs).all():
         return Replay(False, "the network's output on the witness is not finite")
     return question.judge(witness, outputs)
@@ -34,8 +40,19 @@ def violates(runtimes: Mapping[str, Runtime], question: Question, point: Floats)
     inputs = question.network_input(point)
     if _misfit(runtimes, inputs):
         return False
-    outputs = evaluate(runtimes, inputs)
+    try:
+        outputs = evaluate(runtimes, inputs)
+    except InputError:
+        return False
     return bool(np.isfinite(outputs).all()) and question.is_violation(point, outputs)
+
+
+def _runs(runtimes: Mapping[str, Runtime], inputs: Floats) -> bool:
+    try:
+        evaluate(runtimes, inputs)
+    except InputError:
+        return False
+    return True
 
 
 def _misfit(runtimes: Mapping[str, Runtime], inputs: Floats) -> str:

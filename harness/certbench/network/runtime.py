@@ -1,12 +1,13 @@
 """Runs networks in onnxruntime, which has the last word on what they compute."""
 
 from collections.abc import Iterable, Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import onnxruntime
 
 from certbench.errors import InputError
+from certbench.network.repairs import repair_advice
 from certbench.problem.arrays import Floats
 from certbench.problem.network import Network
 
@@ -32,20 +33,10 @@ class Runtime:
                 network.model.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InputError(f"{network.path}: onnxruntime cannot load it: {error}") from error
+            raise _refusal(network, "load", error) from error
 
     def __call__(self, inputs: Floats) -> Floats:
-        ports = self.network.inputs
-        parts = split_flat(inputs, (port.size for port in ports))
-        with np.errstate(over="ignore"):
-            feed = {
-                port.name: values.reshape(port.shape).astype(port.element_type)
-                for port, values in zip(ports, parts, strict=True)
-            }
-        try:
-            outputs = self._session.run(None, feed)
-        except Exception as error:
-            raise InputError(f"{self.network.path}: onnxruntime cannot run it: {error}") from error
+        outputs = self.tensors([port.name for port in self.network.outputs], inputs)
         flat = np.concatenate([np.ravel(output) for output in outputs], dtype=np.float64)
         if flat.size != self.network.output_size:
             raise InputError(
@@ -53,6 +44,26 @@ class Runtime:
                 f"but computes {flat.size}"
             )
         return flat
+
+    def tensors(self, names: list[str], inputs: Floats) -> list[Any]:
+        """These outputs, in their own shapes and types."""
+        ports = self.network.inputs
+        parts = split_flat(inputs, (port.size for port in ports))
+        with np.errstate(over="ignore", invalid="ignore"):
+            feed = {
+                port.name: values.reshape(port.shape).astype(port.element_type)
+                for port, values in zip(ports, parts, strict=True)
+            }
+        try:
+            return list(self._session.run(names, feed))
+        except Exception as error:
+            raise _refusal(self.network, "run", error) from error
+
+
+def _refusal(network: Network, step: str, error: Exception) -> InputError:
+    cause = str(error).strip().rstrip(".")
+    advice = repair_advice(network, cause)
+    return InputError(f"{network.path}: onnxruntime cannot {step} it: {cause}{advice}")
 
 
 def evaluate(runtimes: Mapping[str, Evaluator], inputs: Floats) -> Floats:

@@ -11,10 +11,9 @@ from typing import Any
 from certbench.errors import InputError
 from certbench.formats.datasets.images import is_csv
 from certbench.formats.files import locate
-from certbench.formats.layout import check_classifier, image_shape
+from certbench.formats.layout import image_shape
 from certbench.formats.listed_files import Finder
-from certbench.formats.loading import check_labelled
-from certbench.formats.onnx_file import read_network
+from certbench.formats.loading import check_labelled, read_classifier
 from certbench.formats.suites.labelled import read_samples
 from certbench.formats.suites.schema import BenchmarkTable, read_suite_file
 from certbench.formats.suites.toml_suite import read_benchmark
@@ -77,8 +76,7 @@ def start_suite(path: Path, network: Path, data: Path, chosen: Mapping[str, Any]
     """Write a new file, unless the suite would not run. Gives what there is to say about it."""
     for key in chosen.keys() & {"network", "images", "table", "instances"}:
         raise InputError(f"--set {key}: the network and the data are init's arguments")
-    draft = _Draft(path, data if data.is_dir() else locate(data), read_network(network))
-    check_classifier(draft.network)
+    draft = _Draft(path, data if data.is_dir() else locate(data), read_classifier(network))
     runtime = Runtime(draft.network)
     try:
         path.touch(exist_ok=False)
@@ -134,7 +132,11 @@ def _accuracy(table: BenchmarkTable, runtime: Runtime, samples: Sequence[Sample]
         name, mean, std = remedy.normalisation
         yield f"  {assignment('normalize', {'mean': mean, 'std': std})}  # {name}"
     if remedy.order:
-        names = table.classes or range(len(remedy.order))
+        names = (
+            table.classes
+            or (runtime.network.classes if table.table else ())
+            or range(len(remedy.order))
+        )
         yield f"  {assignment('classes', [names[label] for label in remedy.order])}"
     yield "That is a guess: compare it with your training code."
 

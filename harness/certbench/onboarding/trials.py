@@ -18,7 +18,7 @@ from certbench.problem.ball import Ball
 from certbench.problem.formula import Declaration
 from certbench.problem.geometric import Geometric
 from certbench.problem.labelled import Labelled
-from certbench.problem.network import Network
+from certbench.problem.network import Network, Port
 from certbench.problem.outcome import Ending, Outcome
 from certbench.problem.radius import Radius
 from certbench.problem.sample import Sample
@@ -50,13 +50,17 @@ class Finding:
 
 def vnnlib_question(network: Network, folder: Path) -> Path:
     """In a tiny box, can the least output reach the greatest, or a lone one rise far?"""
-    outputs = np.nan_to_num(Runtime(network)(np.full(network.input_size, 0.5)))
-    least, greatest = outputs.argmin(), outputs.argmax()
+    point = np.concatenate([np.full(p.size, 0 if p.is_whole else 0.5) for p in network.inputs])
+    outputs = np.nan_to_num(Runtime(network)(point))
+    # A label beside the scores is passed over.
+    is_label = np.concatenate([np.full(port.size, port.is_whole) for port in network.outputs])
+    scores = np.ma.masked_array(outputs, is_label & ~is_label.all())
+    least, greatest = scores.argmin(), scores.argmax()
     limit = f"Y_{greatest}" if least != greatest else f"{2 * abs(outputs[least]) + 1:f}"
     lines = [f"(declare-const X_{i} Real)" for i in range(network.input_size)]
     lines += [f"(declare-const Y_{i} Real)" for i in range(network.output_size)]
-    for i in range(network.input_size):
-        lines += [f"(assert (>= X_{i} 0.5))", f"(assert (<= X_{i} {0.5 + _EPSILON}))"]
+    for i, value in enumerate(point):
+        lines += [f"(assert (>= X_{i} {value}))", f"(assert (<= X_{i} {value + _EPSILON:f}))"]
     path = folder / "trial.vnnlib"
     path.write_text("\n".join([*lines, f"(assert (>= Y_{least} {limit}))", ""]))
     return path
@@ -84,22 +88,30 @@ def labelled_questions(network: Network) -> Questions:
 
 def stand_in(declaration: Declaration, path: Path) -> Path:
     """Write a linear network with the declared tensors. Each output is the first input's sum."""
-    inputs, outputs = (
-        [
-            helper.make_tensor_value_info(f"{role}{number}", onnx.TensorProto.FLOAT, port.shape)
-            for number, port in enumerate(ports)
-        ]
-        for role, ports in (("x", declaration.inputs), ("y", declaration.outputs))
-    )
-    nodes = [helper.make_node("ReduceSum", ["x0"], ["sum"], keepdims=0)]
+    inputs = [_tensor(f"x{number}", port) for number, port in enumerate(declaration.inputs)]
+    outputs = [_tensor(f"y{number}", port) for number, port in enumerate(declaration.outputs)]
+    for output, name in zip(outputs, declaration.hidden, strict=False):
+        output.name = name
+    nodes = [
+        helper.make_node("Cast", ["x0"], ["real x0"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("ReduceSum", ["real x0"], ["sum of x0"], keepdims=0),
+    ]
     ones = []
     for output, port in zip(outputs, declaration.outputs, strict=True):
-        ones.append(onnx.numpy_helper.from_array(np.ones(port.shape, "f4"), f"{output.name} ones"))
-        nodes.append(helper.make_node("Mul", ["sum", ones[-1].name], [output.name]))
+        name, kind = output.name, output.type.tensor_type.elem_type
+        ones.append(onnx.numpy_helper.from_array(np.ones(port.shape, "f4"), f"{name} ones"))
+        nodes.append(helper.make_node("Mul", ["sum of x0", ones[-1].name], [f"real {name}"]))
+        nodes.append(helper.make_node("Cast", [f"real {name}"], [name], to=kind))
+    del outputs[: len(declaration.hidden)]
     graph = helper.make_graph(nodes, "stand-in", inputs, outputs, ones)
     opsets = [helper.make_opsetid("", 13)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
     return path
+
+
+def _tensor(name: str, port: Port) -> onnx.ValueInfoProto:
+    kind = np.dtype(port.element_type if port.is_whole else "float32")
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(kind), port.shape)
 
 
 @dataclass(frozen=True)

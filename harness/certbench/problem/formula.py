@@ -97,6 +97,7 @@ class Declaration:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     equal_to: str | None = None
+    hidden: tuple[str, ...] = ()  # the ONNX names of its hidden tensors, which lead `outputs`
 
 
 @dataclass(frozen=True, eq=False)

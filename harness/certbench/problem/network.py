@@ -48,6 +48,7 @@ class Network:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     weight_files: tuple[Path, ...] = field(default=(), kw_only=True)  # its external data
+    classes: tuple[str, ...] = field(default=(), kw_only=True)  # if the file names its classes
 
     @cached_property
     def digest(self) -> str:

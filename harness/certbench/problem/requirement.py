@@ -12,6 +12,11 @@ from certbench.problem.keys import SuiteTable
 from certbench.problem.network import Network, describe_ports
 from certbench.problem.sample import Sample
 
+_LONE_OUTPUT = (
+    ". This one ends in neither a linear layer nor a Sigmoid, so it could be a logit or a"
+    " probability; if its classes part at t, export [t, output]"
+)
+
 
 class Requirement(SuiteTable):
     """Its fields are the keys of a suite's `require` table."""
@@ -52,7 +57,8 @@ class ClassStays(Requirement):
 
     def check_network(self, network: Network) -> None:
         if len(network.outputs) != 1 or network.output_size < 2:
-            advice = "; for a lone logit z, export [0, z]" if network.output_size == 1 else ""
+            is_lone = network.output_size == 1 and not network.outputs[0].is_whole
+            advice = _LONE_OUTPUT if is_lone else ""
             raise InputError(
                 f"{network.path} has the outputs {describe_ports(network.outputs)}, but a"
                 f" classifier needs one tensor with a score for each of two or more classes{advice}"

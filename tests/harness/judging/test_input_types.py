@@ -60,3 +60,15 @@ def test_inputs_without_limits_are_replayed_and_probed(instance):
     assert Referee().check(far, np.array([1e20, -5]))[0].valid
     assert not Referee().check(far, np.array([1e39, 0]))[0].valid  # float32 overflows
     assert Referee().probe(instance("(>= X_0 7) (>= Y_0 7.5)"))[0].valid
+
+
+def test_an_index_out_of_range_makes_a_witness_invalid(tmp_path):
+    nodes = [helper.make_node("Gather", ["w", "x"], ["y"])]
+    network = model(nodes, {"w": [5, 7]}, inputs=(1,), outputs=(1,))
+    network.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
+    text = "(declare-const X_0 Real)(declare-const Y_0 Real)(assert (and (<= 0 X_0 4) (< Y_0 6)))"
+    paths = {"": write(tmp_path / "n.onnx", network)}
+    instance = Instance("b", 0, "p", paths, write(tmp_path / "p.vnnlib", text), 1)
+    replay, _ = Referee().check(instance, np.array([2]))
+    assert (replay.valid, replay.checked) == (False, True)
+    assert Referee().probe(instance)[1].inputs.tolist() == [0]

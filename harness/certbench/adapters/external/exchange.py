@@ -9,7 +9,9 @@ from pathlib import Path
 
 from certbench.adapters.external.sandbox import MAX_ANSWER_BYTES
 from certbench.errors import InputError
-from certbench.formats.files import MAX_FILE_BYTES, decode, read_hashed
+from certbench.formats.files import MAX_FILE_BYTES, read_hashed
+from certbench.formats.views import View, apply_view
+from certbench.formats.vnnlib import read_property
 from certbench.formats.vnnlib.witness import parse_witness
 from certbench.formats.vnnlib.writing import box_point, declare, upgrade, write_box
 from certbench.problem.answer import Answer
@@ -53,15 +55,15 @@ def write_files(task: Task, folder: Path, version: str) -> Files:
         specification.write_text(write_box(question, first, version), encoding="utf-8")
     else:
         specification = _place(folder / "vnnlib", question.path)
-        contents, _ = read_hashed(question.path, MAX_FILE_BYTES, question.digest)
         if (question.version, version) == ("1.0", "2.0"):
-            text = decode(question.path, contents, errors="replace")
-            specification.write_text(upgrade(text, first), encoding="utf-8")
+            exact = read_property(question.path, question.digest, exact=True)
+            specification.write_text(upgrade(exact, first), encoding="utf-8")
         else:
             declarations = question.declarations
+            contents, _ = read_hashed(question.path, MAX_FILE_BYTES, question.digest)
             specification.write_bytes(contents)
     networks = {
-        declared.name: _copy(network, folder / "onnx" / str(number))
+        declared.name: _copy(network, declared, folder / "onnx" / str(number))
         for number, (declared, network) in enumerate(
             zip(declarations, task.networks.values(), strict=True)
         )
@@ -118,8 +120,11 @@ def _witnessed(text: str, files: Files) -> Answer:
     return Answer(Verdict.SAT, witness, outputs=outputs)
 
 
-def _copy(network: Network, folder: Path) -> Path:
-    """From memory: these are the bytes that were hashed, external weights included."""
+def _copy(network: Network, declared: Declaration, folder: Path) -> Path:
+    """From memory: this is the network that was hashed, external weights included."""
+    if declared.hidden:  # a tool finds those tensors by their names
+        outputs = network.outputs[len(declared.hidden) :]
+        network = apply_view(network, View(outputs=tuple(port.name for port in outputs)))
     copy = _place(folder, network.path)
     copy.write_bytes(network.model.SerializeToString())
     return copy

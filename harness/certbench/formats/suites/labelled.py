@@ -9,9 +9,8 @@ from certbench.formats.datasets.feature_table import TableLayout, read_table
 from certbench.formats.datasets.image_file import Framing
 from certbench.formats.datasets.images import ImageOptions, is_csv, read_images, takes_channels_last
 from certbench.formats.datasets.samples import Samples, stored_samples
-from certbench.formats.layout import check_classifier
 from certbench.formats.listed_files import Finder
-from certbench.formats.onnx_file import read_network
+from certbench.formats.loading import read_classifier
 from certbench.formats.suites.schema import BenchmarkTable
 from certbench.formats.suites.selection import Selection
 from certbench.formats.vnncomp.instances_csv import DEFAULT_TIMEOUT
@@ -45,8 +44,7 @@ def read_labelled(
     assert table.network and source and kind  # noqa: PT018 (the schema checks them)
     kind.check_keys(table)
     requirement = getattr(table, "require", CLASS_STAYS)
-    network = read_network(finder.file(table.network))
-    check_classifier(network, requirement)
+    network = read_classifier(finder.file(table.network), requirement)
     path = finder.file(source) if table.table else finder.file_or_folder(source)
     images = read_samples(table, finder, path, network)
     channels_last = takes_channels_last(path, images.shape, network, table.network_layout)
@@ -80,7 +78,10 @@ def read_labelled(
 
 
 def read_samples(table: BenchmarkTable, finder: Finder, path: Path, network: Network) -> Samples:
-    layout = TableLayout(table.header, table.label_column, table.classes, table.features)
+    classes = table.classes
+    if classes is None and table.table and len(network.classes) == network.output_size:
+        classes = list(network.classes)
+    layout = TableLayout(table.header, table.label_column, classes, table.features)
     if table.table:
         features, labels, pins = read_table(path, layout, network)
         return stored_samples(path, features, 1.0, labels, pins)

@@ -1,10 +1,9 @@
-"""Reads arithmetic terms as polynomials with exact coefficients."""
+"""Arithmetic on polynomials with exact coefficients, within limits."""
 
 import re
 from decimal import Decimal
 from fractions import Fraction
 
-from certbench.formats.vnnlib.declarations import VariableError, Variables
 from certbench.formats.vnnlib.scanner import Scanner, quote
 from certbench.problem.formula import Monomial
 
@@ -18,7 +17,7 @@ FREE_PRODUCTS = 100_000
 Polynomial = dict[Monomial, Fraction]  # the constant is under ()
 
 ONE = Fraction(1)
-_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE]([+-]?[0-9]++))?")
+NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE]([+-]?[0-9]++))?")
 
 
 def ratio(number: str) -> tuple[int, int]:
@@ -26,59 +25,32 @@ def ratio(number: str) -> tuple[int, int]:
     return Decimal(number).as_integer_ratio()
 
 
-class TermReader:
-    def __init__(self, scanner: Scanner, variables: Variables) -> None:
+class Arithmetic:
+    def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
-        self._variables = variables
         self._products_left = FREE_PRODUCTS + len(scanner.text) // 4
 
-    def operands(self, depth: int) -> list[Polynomial]:
-        """The terms up to the next closing parenthesis, which is taken too."""
-        self._scanner.check_depth(depth)
-        terms = []
-        while (token := self._scanner.token()) != ")":
-            terms.append(self._operation(depth + 1) if token == "(" else self._atom(token))
-        return terms
+    def number(self, token: str) -> Polynomial | None:
+        if not (number := NUMBER.fullmatch(token)):
+            return None
+        if len(token) > MAX_NUMBER_LENGTH or abs(int(number[1] or 0)) > MAX_EXPONENT:
+            raise self._scanner.error(
+                f"{quote(token)} passes the limit of {MAX_NUMBER_LENGTH} characters"
+                f" or of exponent ±{MAX_EXPONENT}"
+            )
+        return {(): Fraction(*ratio(token))}
 
-    def add(self, total: Polynomial, term: Polynomial, negate: bool = False) -> Polynomial:
-        """Adds to `total` in place, so that a long sum takes linear time."""
-        for monomial, coefficient in term.items():
-            self._accumulate(total, monomial, -coefficient if negate else coefficient)
-        return total
-
-    def _atom(self, token: str) -> Polynomial:
-        if number := _NUMBER.fullmatch(token):
-            if len(token) > MAX_NUMBER_LENGTH or abs(int(number[1] or 0)) > MAX_EXPONENT:
-                raise self._scanner.error(
-                    f"{quote(token)} passes the limit of {MAX_NUMBER_LENGTH} characters"
-                    f" or of exponent ±{MAX_EXPONENT}"
-                )
-            return {(): Fraction(*ratio(token))}
-        try:
-            return {(self._variables[token],): ONE}
-        except VariableError as error:
-            raise self._scanner.error(error.args[1]) from None
-
-    def _operation(self, depth: int) -> Polynomial:
-        operator = self._scanner.token()
-        if operator not in ("+", "-", "*", "/"):
-            raise self._scanner.error(f"expected one of + - * /, found {quote(operator)}")
-        operands = self.operands(depth)
-        if len(operands) < (2 if operator == "/" else 1):
-            raise self._scanner.error(f"{operator!r} has too few operands")
-        result, *others = operands
-        if operator == "-" and not others:
-            return self.add({}, result, negate=True)
-        for other in others:
-            if operator in "+-":
-                self.add(result, other, negate=operator == "-")
-            elif operator == "*":
-                result = self._multiply(result, other)
-            elif other.keys() == {()} and other[()]:
-                result = self._multiply(result, {(): 1 / other[()]})
-            else:
+    def apply(self, operator: str, left: Polynomial, right: Polynomial) -> Polynomial:
+        """It may change `left`, so that a long sum takes linear time."""
+        if operator == "*":
+            return self._multiply(left, right)
+        if operator == "/":
+            if right.keys() != {()} or not right[()]:
                 raise self._scanner.error("a divisor must be a constant other than zero")
-        return result
+            return self._multiply(left, {(): 1 / right[()]})
+        for monomial, coefficient in right.items():
+            self._accumulate(left, monomial, -coefficient if operator == "-" else coefficient)
+        return left
 
     def _multiply(self, left: Polynomial, right: Polynomial) -> Polynomial:
         self._products_left -= len(left) * len(right)

@@ -9,6 +9,8 @@ from certbench.formats.vnnlib.scanner import Scanner
 
 MAX_EXPRESSIONS = 50_000_000
 MAX_DISJUNCTS = 2_000_000
+# Expansion may add this many parts, and one more for every character of the file.
+FREE_EXPANSION = 500_000
 
 _PIECE = re.compile(r".{1,65536}[^(]*", re.DOTALL)  # to spare copies of the whole text
 _OR = re.compile(rb"\(\s*+or\b")
@@ -16,8 +18,34 @@ _MARK = b"\0"  # the text holds none
 _FILLING = bytes(set(range(256)) - set(b"()" + _MARK))
 
 
-def check_counts(scanner: Scanner) -> None:
-    expressions = scanner.text.count("(")
+class Census:
+    """Holds a formula to the limits as it is written, and then as it expands."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        expressions = scanner.text.count("(")
+        _check_written(scanner, expressions)
+        self._allowed = min(FREE_EXPANSION + len(scanner.text), MAX_EXPRESSIONS - expressions)
+        self._expanded = self._disjuncts = 0
+
+    def expand(self, parts: int) -> None:
+        """Call it before making parts that the text does not spell out."""
+        self._expanded += parts
+        if self._expanded > self._allowed:
+            raise self._scanner.error(
+                "expanding let, define-fun, ite, xor and distinct passes the limit of"
+                f" {self._allowed:,} further parts"
+            )
+
+    def add_disjuncts(self, count: int) -> None:
+        self._disjuncts += count
+        if self._disjuncts > MAX_DISJUNCTS:
+            raise self._scanner.error(
+                f"expanded, it passes the limit of {MAX_DISJUNCTS:,} disjuncts"
+            )
+
+
+def _check_written(scanner: Scanner, expressions: int) -> None:
     if expressions > MAX_EXPRESSIONS:
         raise InputError(
             f"{scanner.path}: it has {expressions:,} expressions in parentheses,"

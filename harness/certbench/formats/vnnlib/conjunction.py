@@ -1,10 +1,19 @@
 """Collects the members of a conjunction, with all its input bounds in one record."""
 
 from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from certbench.problem.formula import And, Formula, InputBounds
+from certbench.problem.formula import And, Formula, InputBounds, Or
+
+
+class Rounding(NamedTuple):
+    """Bounds on the first `inputs` variables, less the `exact` ones, are kept as float64."""
+
+    inputs: int
+    exact: frozenset[int] = frozenset()
 
 
 class Conjunction:
@@ -35,3 +44,15 @@ class Conjunction:
 
 def conjoin(parts: list[Formula]) -> Formula:
     return parts[0] if len(parts) == 1 else And(tuple(parts))
+
+
+def bounded_at(formula: Formula, limits: set[tuple[int, str, float]]) -> Iterator[int]:
+    """The inputs that have a bound among these, each a variable, a side and a limit."""
+    if isinstance(formula, InputBounds):
+        for side, own in ((">", formula.lower), ("<", formula.upper)):
+            for variable, limit in zip(formula.variables.tolist(), own.tolist(), strict=True):
+                if (variable, side, limit) in limits:
+                    yield variable
+    elif isinstance(formula, And | Or):
+        for part in formula.parts:
+            yield from bounded_at(part, limits)

@@ -18,12 +18,16 @@ NAME = r"[A-Za-z_][A-Za-z0-9_.-]*+"
 _INDEXED = re.compile(
     rf"({NAME})\s*+(?:\[\s*+((?:[0-9]{{1,18}}+\s*+,\s*+){{0,64}}[0-9]{{1,18}}+)?\s*+\])?"
 )
+_SCALAR = r"\s++[XY]_(?:0|[1-9][0-9]{0,8}+)"
 _SCALARS = re.compile(
-    r"(?:\(\s*+declare-const\s++[XY]_(?:0|[1-9][0-9]{0,8}+)\s++Real\s*+\)\s*+){1,4096}"
+    rf"(?:\(\s*+declare-(?:const{_SCALAR}\s|fun{_SCALAR}\s*+\(\s*+\))\s*+Real\s*+\)\s*+){{1,4096}}"
 )
 _SCALAR_NAME = re.compile(r"[XY]_[0-9]+")
 _VERSION = re.compile(r"\s*+\(\s*+vnnlib-version\b")
+_SETTING = re.compile(r"\s*+\(\s*+set-(?:logic|info|option)\s")
 _NETWORK = re.compile(r"\s*+\(\s*+declare-network\b")
+_INITIALIZED = re.compile(r"\s*+initialized\b")
+_ROLES = ("input", "hidden", "output")
 NUMBER_TYPE = re.compile(r"real|b?float16|float32|float64|u?int(?:8|16|32|64)|bool")
 
 
@@ -49,6 +53,9 @@ class Variables(dict[str, int]):
                 indices = map(",".join, product(*(map(str, range(size)) for size in port.shape)))
                 self.update({f"{port.name}[{at}]": i for i, at in enumerate(indices, start)})
             start += port.size
+
+    def declares(self, name: str) -> bool:
+        return name in self or name in self._tensors
 
     def __missing__(self, token: str) -> int:
         name, indices = _split_indices(token)
@@ -78,16 +85,18 @@ class Header:
 
 
 def read_header(scanner: Scanner) -> Header:
+    _skip_settings(scanner)
     if not scanner.match(_VERSION):
         return _read_scalars(scanner)
     version = scanner.token()
-    if not re.fullmatch(r"<2\.0(\.[0-9]+)?>", version):
+    if not re.fullmatch(r"<2\.[01](\.[0-9]+)?>", version):
         if re.fullmatch(r"<[0-9.]+>", version):
             raise UnsupportedError(f"{scanner.place()}: version {quote(version)} is not supported")
         raise scanner.error(f"expected the version <2.0>, found {quote(version)}")
     scanner.expect(")")
     networks: dict[str, Declaration] = {}
     tensor_names: set[str] = set()
+    _skip_settings(scanner)
     while scanner.match(_NETWORK):
         scanner.command_start = scanner.position
         network = _read_network(scanner, networks, tensor_names)
@@ -103,6 +112,12 @@ def read_header(scanner: Scanner) -> Header:
     return Header("2.0", tuple(networks.values()), variables, {})
 
 
+def _skip_settings(scanner: Scanner) -> None:
+    while scanner.match(_SETTING):
+        scanner.command_start = scanner.position
+        scanner.rest()
+
+
 def _split_indices(token: str) -> tuple[str, tuple[int, ...]]:
     """The name is "" if the token is not of the form name[1,2]."""
     found = _INDEXED.fullmatch(token)
@@ -115,35 +130,39 @@ def _read_network(
     scanner: Scanner, earlier: dict[str, Declaration], tensor_names: set[str]
 ) -> Declaration:
     name = _new_name(scanner, earlier)
-    ports: dict[str, list[Port]] = {"declare-input": [], "declare-output": []}
+    ports: dict[str, list[Port]] = {f"declare-{role}": [] for role in _ROLES}
+    tensors = []
     twin = equal_to = None
     while (token := scanner.token()) == "(":
         keyword = scanner.token()
         if keyword in ports:
             ports[keyword].append(_read_port(scanner, tensor_names))
+            if keyword == "declare-hidden":
+                tensors.append(scanner.string())
+            elif keyword == "declare-input" and scanner.match(_INITIALIZED):
+                raise UnsupportedError(f"{scanner.place()}: initialized inputs are not supported")
         elif keyword in ("equal-to", "isomorphic-to") and twin is None:
             if (other := scanner.token()) not in earlier:
                 raise scanner.error(f"{keyword} names {quote(other)}, which is not yet declared")
             twin = earlier[other]
             equal_to = other if keyword == "equal-to" else None
-        elif keyword == "declare-hidden":
-            raise UnsupportedError(f"{scanner.place()}: declare-hidden is not supported")
         else:
             raise scanner.error(f"unexpected {quote(keyword)} in the declaration of {name}")
         scanner.expect(")")
     if token != ")":
         raise scanner.error(f"unexpected {quote(token)} in the declaration of {name}")
-    inputs, outputs = map(tuple, ports.values())
+    inputs, hidden, outputs = map(tuple, ports.values())
     if not inputs or not outputs:
         raise scanner.error(f"network {name} needs a declare-input and a declare-output")
-    network = Declaration(name, inputs, outputs, equal_to)
+    network = Declaration(name, inputs, hidden + outputs, equal_to, tuple(tensors))
     if twin and _shapes(twin) != _shapes(network):
         raise scanner.error(f"the tensors of {name} differ in shape from those of {twin.name}")
     return network
 
 
 def _shapes(network: Declaration) -> list[list[tuple[int, ...]]]:
-    return [[port.shape for port in ports] for ports in (network.inputs, network.outputs)]
+    sides = network.inputs, network.outputs[len(network.hidden) :]
+    return [[port.shape for port in ports] for ports in sides]
 
 
 def _new_name(scanner: Scanner, taken: set[str] | dict[str, Declaration]) -> str:
@@ -170,12 +189,16 @@ def _read_port(scanner: Scanner, tensor_names: set[str]) -> Port:
 
 
 def _read_scalars(scanner: Scanner) -> Header:
-    """Finds every declare-const ahead of the assertions, since they may be interleaved."""
+    """Finds every declaration ahead of the assertions, since they may be interleaved."""
     text = scanner.text
     names: list[str] = []
     runs = {}
     end = 0
-    while (keyword := text.find("declare-const", end)) >= 0:
+    while (keyword := text.find("declare-", end)) >= 0:
+        if text.startswith("declare-network", keyword):
+            raise scanner.error(
+                "a file with declare-network starts (vnnlib-version <2.0>)", keyword
+            )
         run = _SCALARS.match(text, max(text.rfind("(", end, keyword), end))
         if not run:
             raise scanner.error(
@@ -183,8 +206,6 @@ def _read_scalars(scanner: Scanner) -> Header:
             )
         names += _SCALAR_NAME.findall(text, *run.span())
         end = runs[run.start() + 1] = run.end()
-    if (keyword := text.find("declare-network")) >= 0:
-        raise scanner.error("a file with declare-network starts (vnnlib-version <2.0>)", keyword)
 
     variables = Variables()
     ports = []
@@ -202,6 +223,6 @@ def _read_scalars(scanner: Scanner) -> Header:
 def _check_numbering(scanner: Scanner, letter: str, ordered: np.ndarray) -> None:
     for wanted in np.flatnonzero(ordered != np.arange(ordered.size))[:1]:
         name = f"{letter}_{ordered[wanted]}"
-        *_, last = re.finditer(rf"declare-const\s+{name}\s", scanner.text)
+        *_, last = re.finditer(rf"declare-\w+\s+{name}\b", scanner.text)
         fault = "twice" if ordered[wanted] < wanted else f"but {letter}_{wanted} is not"
         raise scanner.error(f"{name} is declared {fault}", last.start())

@@ -1,33 +1,54 @@
 """Reads assertions token by token, except that runs of plain comparisons are taken in bulk."""
 
 import re
-import sys
-from dataclasses import replace
-from fractions import Fraction
-from itertools import pairwise
 from pathlib import Path
 
 from certbench.errors import InputError
 from certbench.formats.files import MEBIBYTE, as_hashed, decode, locate, read_hashed
-from certbench.formats.vnnlib.arithmetic import Polynomial, TermReader
-from certbench.formats.vnnlib.census import check_counts
-from certbench.formats.vnnlib.conjunction import Conjunction
-from certbench.formats.vnnlib.declarations import read_header
+from certbench.formats.vnnlib.arithmetic import Arithmetic
+from certbench.formats.vnnlib.census import Census
+from certbench.formats.vnnlib.conjunction import Conjunction, Rounding, bounded_at
+from certbench.formats.vnnlib.declarations import Header, read_header
+from certbench.formats.vnnlib.expressions import ExpressionReader
+from certbench.formats.vnnlib.logic import Unfolder
 from certbench.formats.vnnlib.runs import RunReader
 from certbench.formats.vnnlib.scanner import Scanner, quote
 from certbench.garbage_collection import collector_paused
-from certbench.problem.formula import And, Formula, Inequality, Or, Property
+from certbench.problem.formula import Declaration, Formula, Or, Property
 
 MAX_PROPERTY_BYTES = 512 * MEBIBYTE
 
 _ODD_CASE = re.compile(r"\b(?:[xy]_\d|real\b|REAL|DECLARE|Declare|ASSERT|Assert|AND|And|OR|Or)")
-_COMPARISONS = ("<=", ">=", "<", ">", "==", "=", "!=")
-_SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max) / 2
+_OWN_NAMES = re.compile(r"\(\s*+(?:declare-network|define-|let\b)", re.IGNORECASE)
+_CONNECTIVE = re.compile(r"\s*+\(\s*+(?:and|or)(?=[\s()])")
+_CLOSING = re.compile(r"\s*+\)")
+_REMARKS = ("set-logic", "set-info", "set-option", "get-model", "get-value", "get-info", "echo")
+_ENDINGS = ("check-sat", "exit")
 
 
 @collector_paused()
-def read_property(path: Path, digest: str = "") -> Property:
-    """Raises ChangedError if a `digest` is given, and what was read has another."""
+def read_property(path: Path, digest: str = "", *, exact: bool = False) -> Property:
+    """Raises ChangedError if a `digest` is given, and what was read has another.
+
+    With `exact`, bounds on inputs are inequalities too, which takes far more memory.
+    """
+    scanner, digest = _scan(path, digest)
+    census, header = Census(scanner), read_header(scanner)
+    start, inputs = scanner.position, 0 if exact else header.input_size
+    reader = _Reader(scanner, census, header, Rounding(inputs))
+    formula, opposites = reader.read(), reader.unfolder.opposites
+    # Rounded, x ≤ 0.1 would overlap x > 0.1. Where both occur, that input is read again exactly.
+    if opposites and (opposed := frozenset(bounded_at(formula, opposites))):
+        scanner.position = start
+        formula = _Reader(scanner, Census(scanner), header, Rounding(inputs, opposed)).read()
+    return Property(scanner.path, header.version, header.declarations, formula, digest=digest)
+
+
+def read_declarations(path: Path, digest: str = "") -> tuple[Declaration, ...]:
+    return read_header(_scan(path, digest)[0]).declarations
+
+
+def _scan(path: Path, digest: str) -> tuple[Scanner, str]:
     with as_hashed(path, digest):
         path = locate(path)
     contents, digest = read_hashed(path, MAX_PROPERTY_BYTES, digest)
@@ -38,28 +59,30 @@ def read_property(path: Path, digest: str = "") -> Property:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8")
     if not scanner.text or scanner.text.isspace():
         raise InputError(f"{path}: the file is empty, so it asks no question")
-    if _ODD_CASE.search(scanner.text, 0, 2**16) and "declare-network" not in scanner.text.lower():
-        # Version 1.0 has no names of the user's choosing, so letter case can mean nothing.
+    if _ODD_CASE.search(scanner.text, 0, 2**16) and not _OWN_NAMES.search(scanner.text):
+        # Without names of the user's choosing, letter case can mean nothing.
         scanner.text = scanner.text.lower().replace("x_", "X_").replace("y_", "Y_")
         scanner.text = scanner.text.replace("real", "Real")
-    check_counts(scanner)
-    return replace(_Reader(scanner).read(), digest=digest)
+    return scanner, digest
 
 
 class _Reader:
-    def __init__(self, scanner: Scanner) -> None:
-        self._scanner = scanner
-        self._header = read_header(scanner)
-        self._input_size = self._header.input_size
-        self._terms = TermReader(scanner, self._header.variables)
-        self._runs = RunReader(scanner, self._header)
+    """Takes the commands, and the `and`s and `or`s at the top of each assertion."""
 
-    def read(self) -> Property:
-        scanner, header = self._scanner, self._header
-        assertions = Conjunction()
-        asserted = False
+    def __init__(
+        self, scanner: Scanner, census: Census, header: Header, rounding: Rounding
+    ) -> None:
+        self._scanner, self._census, self._scalar_runs = scanner, census, header.scalar_runs
+        arithmetic = Arithmetic(scanner)
+        self._expressions = ExpressionReader(scanner, header.variables, arithmetic, census)
+        self.unfolder = Unfolder(arithmetic, census, rounding)
+        self._runs = RunReader(scanner, header.variables, rounding)
+
+    def read(self) -> Formula:
+        scanner, assertions = self._scanner, Conjunction()
+        asserted, ending = False, ""
         while True:
-            if self._runs.assertions(assertions):
+            if not ending and self._runs.assertions(assertions):
                 asserted = True
                 continue
             if not (token := scanner.token_or_end()):
@@ -67,88 +90,53 @@ class _Reader:
             if token != "(":
                 raise scanner.error(f"expected '(', found {quote(token)}")
             scanner.command_start = scanner.position
-            if scanner.position in header.scalar_runs:
-                scanner.position = header.scalar_runs[scanner.position]
-                continue
-            scanner.expect("assert")
-            self._formula(scanner.token(), assertions, 1)
-            scanner.expect(")")
-            asserted = True
+            if scanner.position in self._scalar_runs:
+                scanner.position = self._scalar_runs[scanner.position]
+            elif (command := scanner.token()) == "assert":
+                if ending:
+                    raise scanner.error(f"an assertion follows {ending}; a file asks one question")
+                self._formula(assertions, 1)
+                scanner.expect(")")
+                asserted = True
+            elif command in ("define-fun", "define-const"):
+                self._expressions.define(has_parameters=command == "define-fun")
+                self._runs.beware_of_definitions()
+            elif command in _ENDINGS:
+                ending = command
+                scanner.expect(")")
+            elif command in _REMARKS:
+                if "assert" in scanner.rest():
+                    raise scanner.error(f"{command} lacks its ')'", scanner.command_start)
+            else:
+                raise scanner.error(f"expected 'assert' or 'define-fun', found {quote(command)}")
         if not asserted:
             raise InputError(f"{scanner.path}: it has no assertion, so it asks no question")
-        return Property(scanner.path, header.version, header.declarations, assertions.formula())
+        return assertions.formula()
 
-    def _formula(self, token: str, into: Conjunction, depth: int) -> None:
-        scanner = self._scanner
-        scanner.check_depth(depth)
-        if token != "(":
-            raise scanner.error(f"expected a comparison, 'and' or 'or', found {quote(token)}")
-        operator = scanner.token()
-        if operator in _COMPARISONS:
-            self._comparison(operator, into, depth)
-        elif operator == "and":
+    def _formula(self, into: Conjunction, depth: int) -> None:
+        self._scanner.check_depth(depth)
+        if not (opening := self._scanner.match(_CONNECTIVE)):
+            self.unfolder.add(self._expressions.condition(depth), into)
+        elif opening.endswith("and"):
             self._conjunction(into, depth)
-        elif operator == "or":
-            self._disjunction(into, depth)
         else:
-            known = " ".join(("and", "or", *_COMPARISONS))
-            raise scanner.error(f"expected one of {known}, found {quote(operator)}")
+            self._disjunction(into, depth)
 
     def _conjunction(self, into: Conjunction, depth: int) -> None:
-        empty = True
-        while True:
-            if not self._runs.conjuncts(into):
-                if (token := self._scanner.token()) == ")":
-                    break
-                self._formula(token, into, depth + 1)
-            empty = False
-        if empty:
+        if self._scanner.match(_CLOSING):
             raise self._scanner.error("'and' has no operands")
+        while not self._scanner.match(_CLOSING):
+            if not self._runs.conjuncts(into):
+                self._formula(into, depth + 1)
 
     def _disjunction(self, into: Conjunction, depth: int) -> None:
         options: list[Formula] = []
-        while True:
-            if self._runs.disjuncts(options):
-                continue
-            if (token := self._scanner.token()) == ")":
-                break
-            option = Conjunction()
-            self._formula(token, option, depth + 1)
-            options.append(option.formula())
+        while not self._scanner.match(_CLOSING):
+            if not self._runs.disjuncts(options):
+                option = Conjunction()
+                self._formula(option, depth + 1)
+                options.append(option.formula())
         if not options:
             raise self._scanner.error("'or' has no operands")
+        self._census.add_disjuncts(len(options))
         into.parts.append(Or(tuple(options)))
-
-    def _comparison(self, operator: str, into: Conjunction, depth: int) -> None:
-        operands = self._terms.operands(depth)
-        if len(operands) < 2 or (operator == "!=" and len(operands) > 2):
-            raise self._scanner.error(f"{operator!r} needs two operands, not {len(operands)}")
-        for left, right in pairwise(operands):
-            if operator == "!=":
-                sides = self._inequality(left, right, True), self._inequality(right, left, True)
-                into.parts.append(Or(sides))
-                continue
-            strict = operator in ("<", ">")
-            if operator[0] != ">":
-                self._order(left, right, strict, into)
-            if operator[0] != "<":
-                self._order(right, left, strict, into)
-
-    def _order(self, low: Polynomial, high: Polynomial, strict: bool, into: Conjunction) -> None:
-        for side, term, limit in () if strict else (("<", low, high), (">", high, low)):
-            if len(term) != 1 or limit.keys() != {()}:
-                continue
-            ((monomial, coefficient),) = term.items()
-            is_input = len(monomial) == 1 and monomial[0] < self._input_size and coefficient == 1
-            # A limit at either end of float64's range would lose its meaning, so it stays exact.
-            if is_input and (not limit[()] or _SMALLEST <= abs(limit[()]) <= _LARGEST):
-                into.bound([monomial[0]], side, [float(limit[()])])
-                return
-        into.parts.append(self._inequality(low, high, strict))
-
-    def _inequality(self, low: Polynomial, high: Polynomial, strict: bool) -> Formula:
-        difference = self._terms.add(dict(low), high, negate=True)
-        limit = -difference.pop((), Fraction(0))
-        if terms := tuple(sorted(term for term in difference.items() if term[1])):
-            return Inequality(terms, limit, strict)
-        return And(()) if limit > 0 or (limit == 0 and not strict) else Or(())

@@ -5,12 +5,13 @@ A plain comparison is `<=` or `>=` between a variable and a number or another va
 
 import re
 from fractions import Fraction
+from functools import cache
 from itertools import accumulate, compress, pairwise
 from operator import not_
 
 from certbench.formats.vnnlib.arithmetic import ONE, ratio
-from certbench.formats.vnnlib.conjunction import Conjunction, conjoin
-from certbench.formats.vnnlib.declarations import NAME, Header, VariableError
+from certbench.formats.vnnlib.conjunction import Conjunction, Rounding, conjoin
+from certbench.formats.vnnlib.declarations import NAME, VariableError, Variables
 from certbench.formats.vnnlib.scanner import Scanner
 from certbench.problem.formula import And, Formula, Inequality, InputBounds
 
@@ -19,39 +20,49 @@ _LONGEST_RUN = 2**16  # in characters: it bounds the memory that matching and sp
 # Such a number is zero or within 1e±199, so it neither overflows nor rounds to zero.
 _MODERATE = r"[+-]?+[0-9]{1,100}+(?:\.[0-9]{0,100}+)?(?:[eE][+-]?+[0-9]{1,2}+)?"
 _VARIABLE = rf"{NAME}(?:\[[0-9,]*+\])?"
-_PLAIN = rf"\s*+\(\s*+[<>]=\s++{_VARIABLE}\s++(?:{_MODERATE}|{_VARIABLE})\s*+\)"
-# No group is possessive: Python before 3.11.5 gets those wrong.
-_BARE = re.compile(rf"(?:{_PLAIN})+", re.ASCII)
-_ASSERTED = re.compile(rf"(?:\s*+\(\s*+assert{_PLAIN}\s*+\))+", re.ASCII)
-_CONJOINED = re.compile(rf"(?:\s*+\(\s*+and(?:{_PLAIN})+\s*+\))+", re.ASCII)
+NUMBERED = rf"(?:[XY]_[0-9]++|{NAME}\[[0-9,]*+\])"  # no definition has such a name
 _AND = re.compile(r"\(\s*+and")
 _PUNCTUATION = str.maketrans("()=", "   ")
 _ZERO, _MINUS_ONE = Fraction(0), -ONE
 
 
+@cache
+def _patterns(variable: str) -> list[re.Pattern[str]]:
+    """For runs of comparisons that are bare, asserted, and grouped by `and`."""
+    plain = rf"\s*+\(\s*+[<>]=\s++{variable}\s++(?:{_MODERATE}|{variable})\s*+\)"
+    # No group is possessive: Python before 3.11.5 gets those wrong.
+    members = plain, rf"\s*+\(\s*+assert{plain}\s*+\)", rf"\s*+\(\s*+and(?:{plain})+\s*+\)"
+    return [re.compile(f"(?:{member})+", re.ASCII) for member in members]
+
+
 class RunReader:
     """Each method takes a run from the scanner's position, and says whether there was one."""
 
-    def __init__(self, scanner: Scanner, header: Header) -> None:
+    def __init__(self, scanner: Scanner, variables: Variables, rounding: Rounding) -> None:
         self._scanner = scanner
-        self._variables = header.variables
-        self._input_size = header.input_size
+        self._variables = variables
+        self._input_size, self._exact = rounding.inputs, rounding.exact
+        self._bare, self._asserted, self._conjoined = _patterns(_VARIABLE)
+
+    def beware_of_definitions(self) -> None:
+        """From now on, a name without a number may stand for any term."""
+        self._bare, self._asserted, self._conjoined = _patterns(NUMBERED)
 
     def assertions(self, into: Conjunction) -> bool:
-        if run := self._scanner.match(_ASSERTED, _LONGEST_RUN):
+        if run := self._scanner.match(self._asserted, _LONGEST_RUN):
             self._add(run, run, into, width=4)
         return bool(run)
 
     def conjuncts(self, into: Conjunction) -> bool:
-        if run := self._scanner.match(_BARE, _LONGEST_RUN):
+        if run := self._scanner.match(self._bare, _LONGEST_RUN):
             self._add(run, run, into)
         return bool(run)
 
     def disjuncts(self, into: list[Formula]) -> bool:
-        if run := self._scanner.match(_CONJOINED, _LONGEST_RUN):
+        if run := self._scanner.match(self._conjoined, _LONGEST_RUN):
             bodies = _AND.split(run)[1:]
             lengths = [body.count("=") for body in bodies]
-        elif run := self._scanner.match(_BARE, _LONGEST_RUN):
+        elif run := self._scanner.match(self._bare, _LONGEST_RUN):
             bodies, lengths = [run], [1] * run.count("=")
         else:
             return False
@@ -79,11 +90,11 @@ class RunReader:
         sides, names, others = (words[width - back :: width] for back in (3, 2, 1))
         try:
             variables = list(map(self._variables.__getitem__, names))
-            if max(variables) < self._input_size and _is_number(max(others)):
+            if not self._exact and max(variables) < self._input_size and _is_number(max(others)):
                 into.bound(variables, "".join(sides), list(map(float, others)))
                 return [True] * len(variables)
             is_bound = [
-                variable < self._input_size and _is_number(other)
+                variable < self._input_size and _is_number(other) and variable not in self._exact
                 for variable, other in zip(variables, others, strict=True)
             ]
             rest = list(map(not_, is_bound))

@@ -10,6 +10,11 @@ MAX_DEPTH = 200
 
 # A name and the brackets after it are one token, with or without spaces.
 _TOKEN = re.compile(r"\s*+([()]|[^\s()\[]++(?:\s*+\[[^\[\]()]*+\])?|\[|\Z)")
+_VERSIONED = re.compile(r"\(\s*+vnnlib-version\b")
+# Only version 2.0 escapes with a backslash. SMT-LIB doubles a quote, which reads as two strings.
+_QUOTED = r';.*|"({})("?)|\|([^|]*+)(\|?)'
+_PLAIN_STRING, _ESCAPED_STRING = r'[^"]*+', r'[^"\\]*+(?:\\.[^"\\]*+)*'
+_ESCAPES = {"n": "\n", "t": "\t"}
 
 
 def quote(token: str) -> str:
@@ -23,6 +28,32 @@ class Scanner:
         self.text = re.sub(r";.*", "", text)  # line breaks stay, and so do line numbers
         self.position = 0
         self.command_start = 0
+        self._strings: dict[str, str] = {}
+        if '"' in self.text or "|" in self.text:
+            self._set_quotes_aside(text)
+
+    def _set_quotes_aside(self, text: str) -> None:
+        """Each string or |symbol| becomes one plain word, so that nothing in it reads as syntax."""
+        symbols: dict[str, str] = {}
+
+        def word(found: re.Match[str]) -> str:
+            string, string_end, symbol, symbol_end = found.groups()
+            if string_end:
+                name = f'"{len(self._strings)}"'
+                self._strings[name] = string
+            elif symbol_end and re.fullmatch(r"[A-Za-z_][\w.]*", symbol):
+                name = symbol
+            elif symbol_end:
+                name = symbols.setdefault(symbol, f"|{len(symbols)}|")
+            elif found[0][0] == ";":
+                return ""
+            else:
+                line = text.count("\n", 0, found.start()) + 1
+                raise InputError(f"{self.path}, line {line}: this {found[0][0]} is never closed")
+            return f" {name} " + "\n" * found[0].count("\n")
+
+        string = _ESCAPED_STRING if _VERSIONED.search(self.text) else _PLAIN_STRING
+        self.text = re.sub(_QUOTED.format(string), word, text)
 
     def match(self, pattern: re.Pattern[str], within: int | None = None) -> str:
         """Take what the pattern matches here, if anything, looking `within` characters ahead."""
@@ -47,6 +78,19 @@ class Scanner:
     def expect(self, wanted: str) -> None:
         if (token := self.token()) != wanted:
             raise self.error(f"expected {wanted!r}, found {quote(token)}")
+
+    def string(self) -> str:
+        if (token := self.token()) not in self._strings:
+            raise self.error(f"expected a name in double quotes, found {quote(token)}")
+        return re.sub(r"\\(.)", lambda at: _ESCAPES.get(at[1], at[1]), self._strings[token])
+
+    def rest(self) -> list[str]:
+        """Take the tokens up to the ')' that closes the present expression, and that too."""
+        tokens, depth = [], 1
+        while depth:
+            tokens.append(token := self.token())
+            depth += (token == "(") - (token == ")")
+        return tokens
 
     def check_depth(self, depth: int) -> None:
         if depth > MAX_DEPTH:

@@ -1,24 +1,21 @@
 """Writes questions as VNN-LIB, for tools that take nothing else."""
 
-import re
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
 
 from certbench.problem.arrays import Floats
-from certbench.problem.formula import Declaration
+from certbench.problem.formula import And, Declaration, Formula, Inequality, InputBounds, Property
 from certbench.problem.labelled import Labelled
 from certbench.problem.network import Network, Port
 
 _DIGITS = 17
 # Tools print six decimals or round to float32, which can leave a corner just outside its box.
 _PRINTING_ERROR = 1e-6
-_DROPPED = re.compile(r";[^\n]*+|\(\s*+declare-const\s[^()]*+\)")
-_WORD = re.compile(r"[^\s()]+")
-_NUMBER_START = re.compile(r"[+-]?\.?[0-9]")
 
 
 def declare(network: Network, version: str) -> Declaration:
@@ -26,7 +23,12 @@ def declare(network: Network, version: str) -> Declaration:
     if version == "1.0":
         inputs, outputs = (network.input_size,), (network.output_size,)
         return Declaration("", (Port("X", inputs, "real"),), (Port("Y", outputs, "real"),))
-    return Declaration("N", _renamed(network.inputs, "X"), _renamed(network.outputs, "Y"))
+    # A comparison may not mix types, and an integer takes no decimals. Any tensor may be `real`.
+    first, *others = {port.element_type for port in (*network.inputs, *network.outputs)}
+    kind = "real" if others or network.inputs[0].is_whole else first
+    return Declaration(
+        "N", _renamed(network.inputs, "X", kind), _renamed(network.outputs, "Y", kind)
+    )
 
 
 def write_box(question: Labelled, network: Network, version: str) -> str:
@@ -58,24 +60,59 @@ def box_point(question: Labelled, inputs: Floats) -> Floats:
         return np.where(np.isfinite(point) & (np.abs(point - inside) <= slack), inside, point)
 
 
-def upgrade(text: str, network: Network) -> str:
-    """A 1.0 property that has been read without error, in 2.0. Every number keeps its value."""
+def upgrade(question: Property, network: Network) -> str:
+    """A 1.0 property, which was read with `exact`, in 2.0. Every number keeps its value."""
     header, inputs, outputs = _variables(declare(network, "2.0"), "2.0")
-    words = {"=": "=="}
-    for letter, names in (("X", inputs), ("Y", outputs)):
-        words.update((f"{letter}_{index}", name) for index, name in enumerate(names))
-
-    def translate(found: re.Match[str]) -> str:
-        word = found[0]
-        return _plain(Decimal(word)) if _NUMBER_START.match(word) else words.get(word, word)
-
-    return f"{header}\n{_WORD.sub(translate, _DROPPED.sub('', text)).strip()}\n"
+    names, formula = inputs + outputs, question.formula
+    assertions = formula.parts if isinstance(formula, And) and formula.parts else [formula]
+    return "\n".join([header, *(f"(assert {_formula(part, names)})" for part in assertions), ""])
 
 
-def _renamed(ports: Sequence[Port], letter: str) -> tuple[Port, ...]:
+def _formula(formula: Formula, names: list[str]) -> str:
+    if isinstance(formula, Inequality):
+        return _inequality(formula, names)
+    assert not isinstance(formula, InputBounds)
+    if not formula.parts:  # 2.0 has neither `true` nor `false`
+        return f"({'<=' if isinstance(formula, And) else '<'} {names[0]} {names[0]})"
+    parts = [_formula(part, names) for part in formula.parts]
+    if isinstance(formula, And):
+        return f"(and {' '.join(parts)})"
+    # Many readers take only an `or` of `and`s.
+    parts = [part if part.startswith("(and") else f"(and {part})" for part in parts]
+    return f"(or {' '.join(parts)})"
+
+
+def _inequality(inequality: Inequality, names: list[str]) -> str:
+    """A variable against a number or against another one has the form that all readers take."""
+    numbers = [inequality.limit, *(coefficient for _, coefficient in inequality.terms)]
+    # There is no division, so this factor clears the denominators that decimals cannot show.
+    scale = math.lcm(*(number.denominator for number in numbers))
+    scale //= math.gcd(scale, 10 ** scale.bit_length())
+    side = "<" if numbers[1] > 0 else ">"
+    limit, *factors = (number * (scale if side == "<" else -scale) for number in numbers)
+    products = [" ".join(names[at] for at in monomial) for monomial, _ in inequality.terms]
+    is_linear = all(len(monomial) == 1 for monomial, _ in inequality.terms)
+    if is_linear and factors == [1]:
+        sides = f"{products[0]} {_exact(limit)}"
+    elif is_linear and factors == [1, -1] and not limit:
+        sides = " ".join(products)
+    else:
+        terms = [f"(* {_exact(x)} {product})" for x, product in zip(factors, products, strict=True)]
+        total = f"(+ {' '.join(terms)})" if len(terms) > 1 else terms[0]
+        sides = f"{total} {_exact(limit)}"
+    return f"({side}{'' if inequality.strict else '='} {sides})"
+
+
+def _exact(number: Fraction) -> str:
+    """Its denominator has no factors but 2 and 5, so the quotient ends within this many digits."""
+    digits = number.numerator.bit_length() + number.denominator.bit_length()
+    return _plain(Context(digits).divide(number.numerator, number.denominator))
+
+
+def _renamed(ports: Sequence[Port], letter: str, element_type: str) -> tuple[Port, ...]:
     """ONNX allows names that VNN-LIB does not."""
     return tuple(
-        replace(port, name=letter if len(ports) == 1 else f"{letter}{number}")
+        Port(letter if len(ports) == 1 else f"{letter}{number}", port.shape, element_type)
         for number, port in enumerate(ports)
     )
 

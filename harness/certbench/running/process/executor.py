@@ -12,6 +12,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -23,6 +24,7 @@ from certbench.running.process.client import Client
 from certbench.running.process.frames import Order
 
 if TYPE_CHECKING:
+    from certbench.formats.loading import Source, SourceFinder
     from certbench.problem.suite import VerifierEntry
     from certbench.problem.task import Prepared
 
@@ -117,12 +119,13 @@ class Executor:
         )
         prepared: dict[str, Prepared] = {}
         prepare_seconds = 0.0
-        for name in job.instance.networks if info.prepares else ():
-            outcome, arrays = self._prepare(job, name, order)
+        sources = self._sources.of(job.instance) if info.prepares else {}
+        for source in dict.fromkeys(sources.values()):
+            outcome, arrays = self._prepare(job, source, order)
             prepare_seconds += outcome.seconds
             if arrays is None:
                 return replace(outcome, seconds=0.0, prepare_seconds=prepare_seconds)
-            prepared[name] = arrays
+            prepared |= {name: arrays for name in sources if sources[name] == source}
         job = replace(job, instance=replace(job.instance, expected=None))
         request = messages.Solve(job, slot.device, prepared)
         result = self._client.run(order, messages.pack(request))
@@ -132,22 +135,28 @@ class Executor:
 
     def forget_failed_preparations(self, job: Job) -> None:
         """For a job that was disturbed from outside, so that the failure may not be its own."""
-        for name in job.instance.networks:
-            key = _preparation(job, name)
+        for source in self._sources.of(job.instance).values():
+            key = _preparation(job, source)
             with self._preparing.setdefault(key, threading.Lock()):
                 if key in self._prepared and self._prepared[key][1] is None:
                     del self._prepared[key]
 
-    def _prepare(self, job: Job, name: str, order: Order) -> tuple[Outcome, Prepared | None]:
+    @cached_property
+    def _sources(self) -> SourceFinder:
+        from certbench.formats.loading import SourceFinder
+
+        return SourceFinder()
+
+    def _prepare(self, job: Job, source: Source, order: Order) -> tuple[Outcome, Prepared | None]:
         from certbench.formats.digests import confirm_untouched
         from certbench.running.process import messages
 
-        key = _preparation(job, name)
+        key, (name, view) = _preparation(job, source), source
         with self._preparing.setdefault(key, threading.Lock()):
             if key not in self._prepared:
                 order = replace(order, timeout=self._prepare_timeout)
                 digest = job.instance.network_digests.get(name, "")
-                request = messages.Prepare(job.entry, job.instance.networks[name], digest)
+                request = messages.Prepare(job.entry, job.instance.networks[name], digest, view)
                 result = self._client.run(order, messages.pack(request))
                 outcome, arrays = messages.read_result(result)
                 confirm_untouched(job.stamps)  # before other jobs can share it
@@ -163,12 +172,13 @@ class Executor:
             return self._prepared[key]
 
 
-def _preparation(job: Job, name: str) -> tuple[str, str]:
+def _preparation(job: Job, source: Source) -> tuple[str, str]:
     """A file that cannot be read has no digest, and a message of its own."""
     from certbench.formats.digests import Digests
 
     digests = job.instance.network_digests or Digests().pin(job.instance).network_digests
-    return _configuration(job.entry), digests[name] or str(job.instance.networks[name])
+    network = digests[source.file] or job.instance.networks[source.file]
+    return _configuration(job.entry), f"{network} {source.view}"
 
 
 def _configuration(entry: VerifierEntry) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from certbench.adapters.contract import Deadline
 from certbench.adapters.external.scratch import scratch_folder
 from certbench.adapters.external.tool import Tool
+from certbench.formats.loading import SourceFinder
 from certbench.problem.answer import Answer
 from certbench.running.job import Job
 from certbench.running.process.catalogue import Catalogue
@@ -20,10 +21,12 @@ def run_in_foreground(job: Job, device: str = "cpu") -> Answer:
     limit is enforced. An external tool still runs in its sandbox.
     """
     verifier = Catalogue().configure(job.entry.use, job.entry.settings, job.entry.folder)
-    prepared = {
-        name: checked_prepared(prepare(verifier, network))
-        for name, network in job.instance.networks.items()
+    sources, paths = SourceFinder().of(job.instance), job.instance.networks
+    arrays = {
+        source: checked_prepared(prepare(verifier, paths[source.file], "", source.view))
+        for source in dict.fromkeys(sources.values())
     }
+    prepared = {name: arrays[source] for name, source in sources.items()}
     with ExitStack() as cleanup:
         if isinstance(verifier, Tool):
             verifier.work_in(Path(cleanup.enter_context(scratch_folder())), hidden=job.hidden)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from certbench.formats.views import AS_SAVED, View
 from certbench.problem.answer import Answer
 from certbench.problem.codec import decode, encode
 from certbench.problem.kinds import question_records
@@ -25,7 +26,7 @@ from certbench.running.process.frames import Frame, Kind, Result
 class Solve:
     job: Job
     device: str
-    prepared: Mapping[str, Prepared]
+    prepared: Mapping[str, Prepared]  # by declared name
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Prepare:
     entry: VerifierEntry
     network: Path
     digest: str = ""
+    view: View = AS_SAVED
 
 
 class MalformedError(ValueError):
@@ -46,7 +48,7 @@ _MAX_STATISTICS = 200
 
 
 def unpack_request(body: bytes) -> Solve | Prepare:
-    records = Solve, Prepare, Job, Instance, VerifierEntry, Broken, *question_records()
+    records = Solve, Prepare, View, Job, Instance, VerifierEntry, Broken, *question_records()
     request: Solve | Prepare = _unpack(body, *records)
     return request
 

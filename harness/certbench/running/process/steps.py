@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy.random  # NumPy would otherwise import it anew in every job
@@ -10,11 +10,10 @@ import numpy.random  # NumPy would otherwise import it anew in every job
 from certbench.adapters.contract import Deadline, Report, Verifier
 from certbench.adapters.external.tool import Tool
 from certbench.adapters.radius_search import ball_decider, search_radius
-from certbench.formats.files import locate
 from certbench.formats.loading import load_question
 from certbench.formats.onnx_file import read_network
+from certbench.formats.views import View, apply_view
 from certbench.problem.answer import Answer
-from certbench.problem.network import Network
 from certbench.problem.radius import Radius
 from certbench.problem.task import Prepared, Task
 from certbench.problem.verdict import Verdict
@@ -23,9 +22,9 @@ from certbench.running.process.bracket import Bracket
 from certbench.running.process.messages import MalformedError, Solve, checked_answer
 
 
-def prepare(verifier: Verifier, network: Path, digest: str = "") -> Prepared:
+def prepare(verifier: Verifier, network: Path, digest: str, view: View) -> Prepared:
     _seed(0)
-    return verifier.prepare(read_network(network, digest))
+    return verifier.prepare(apply_view(read_network(network, digest), view))
 
 
 def solve(
@@ -83,20 +82,9 @@ def _read_task(request: Solve) -> Task:
         seed=job.seed,
         budget=job.budget,
         device=request.device,
-        prepared=_under_declared_names(request, networks),
+        prepared={name: request.prepared[name] if request.prepared else {} for name in networks},
         memory=job.memory,
     )
-
-
-def _under_declared_names(
-    request: Solve, networks: Mapping[str, Network]
-) -> Mapping[str, Prepared]:
-    """A property may give names to a network that the instance leaves unnamed."""
-    if not request.prepared:
-        return {name: {} for name in networks}
-    paths = request.job.instance.networks
-    by_path = {locate(paths[name]): arrays for name, arrays in request.prepared.items()}
-    return {name: by_path[network.path] for name, network in networks.items()}
 
 
 def _seed(seed: int) -> None:

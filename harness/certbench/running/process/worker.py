@@ -108,7 +108,7 @@ def work(
         verifier = catalogue.configure(entry.use, entry.settings, entry.folder)
         if isinstance(request, Prepare):
             line.start_clock(order.timeout)
-            arrays = prepare(verifier, request.network, request.digest)
+            arrays = prepare(verifier, request.network, request.digest, request.view)
             line.send(Kind.PREPARED, pack_prepared(arrays))
             return
         line.keeps_bounds = isinstance(request.job.instance.question, Radius)

@@ -194,7 +194,7 @@ BAD = {
     "line 2: expected '\\)'": SCALARS + "(assert (<= X_0 1) (<= X_1 1))",
     "line 3: 'nan' is not a number": SCALARS + "\n(assert (<= X_0 nan))",
     "'1,5' is not a number": SCALARS + "(assert (<= X_0 1,5))",
-    "found 'not'": SCALARS + "(assert (not (<= X_0 1)))",
+    "found 'nor'": SCALARS + "(assert (nor (<= X_0 1)))",
     "two operands": SCALARS + "(assert (<= X_0))",
     "no operands": SCALARS + "(assert (or))",
     "divisor": SCALARS + "(assert (<= (/ 1 X_0) 1))",
@@ -223,7 +223,7 @@ def test_bad_files_are_refused(read, cause):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("input b", "hidden b"), ("real", "complex64"), ("2.0", "3.0")]
+    ("old", "new"), [("real []", "real [] initialized"), ("real", "complex64"), ("2.0", "3.0")]
 )
 def test_unsupported_declarations(read, old, new):
     with pytest.raises(UnsupportedError):

@@ -25,9 +25,9 @@ def random_ball(seed):
     return Ball(Sample(values, 1, mean, std, True), "linf", random.random() / 4, seed % 2 == 0)
 
 
-def read(text, folder):
+def read(text, folder, exact=False):
     (folder / "p.vnnlib").write_text(text)
-    return read_property(folder / "p.vnnlib")
+    return read_property(folder / "p.vnnlib", exact=exact)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -67,14 +67,15 @@ def test_a_witness_returns_to_the_ball_only_from_rounding():
     assert not ball.contains(box_point(ball, inputs + 1e-3))
 
 
-def test_an_upgrade_keeps_every_number():
+def test_an_upgrade_keeps_every_number(tmp_path):
     text = """; (assert X_0)
         (declare-const X_0 Real) (declare-const X_1 Real) (declare-const Y_0 Real)
         (assert (<= X_1 2.50000000000000000000000000000001e-1)) (assert (= X_0 -3))
         (assert (>= (- Y_0 .5) +1E2))"""
-    assert " ".join(upgrade(text, network((2, 1), 1)).split()) == (
+    question = read(text, tmp_path, exact=True)
+    assert " ".join(upgrade(question, network((2, 1), 1)).split()) == (
         "(vnnlib-version <2.0>) (declare-network N (declare-input X float32 [2,1])"
         " (declare-output Y float32 [1,1]) )"
-        " (assert (<= X[1,0] 0.250000000000000000000000000000001)) (assert (== X[0,0] -3.0))"
-        " (assert (>= (- Y[0,0] 0.5) 100.0))"
+        " (assert (<= X[1,0] 0.250000000000000000000000000000001)) (assert (<= X[0,0] -3.0))"
+        " (assert (>= X[0,0] -3.0)) (assert (>= Y[0,0] 100.5))"
     )
