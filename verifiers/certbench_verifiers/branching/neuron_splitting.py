@@ -104,6 +104,8 @@ class NeuronSplitting(Branching[Splits]):
         dual, batch, warm = self._dual, turn.batch, turn.batch.start
         bounds, steps = batch.bounds, _FIRST_STEPS if turn.is_first else _STEPS
         start = replace(dual.point(bounds, warm.weights, warm.touch), anchors=warm.anchors)
+        if dual.planes:  # a split narrows the factors after it, as it will when it is confirmed
+            start = replace(start, planes=self._within(bounds, torch.float32).planes)
         clauses = Clauses(batch.members, self._limits.float())
         point, found = ascend(dual, bounds, start, steps, warm.variables, clauses, warm.pace)
         # Only the clause's own rows, with no negative weight, say anything about it.

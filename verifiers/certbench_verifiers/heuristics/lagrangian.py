@@ -73,7 +73,7 @@ class Lagrangian:
             if isinstance(site.activation, Rectifier):
                 self.leaks[:, site.span] = site.activation.leak
         self.is_rectifier = ~self.leaks.isnan()
-        self._products = {i: root.planes[i].product for i in self._path if i in root.planes}
+        self.planes = {index: root.planes[index] for index in self._path if index in root.planes}
         self.is_factor = torch.zeros_like(self.is_rectifier)
         for index in undecided.factors:
             self.is_factor[:, self.sites[index].span] = True
@@ -82,23 +82,13 @@ class Lagrangian:
         """Its two parts of bounds × undecided values, each as one row."""
         return [values[:, None, self.sites[i].span] for i in self._graph.nodes[product].sources]
 
-    def _planes(self, bounds: Interval, count: int) -> dict[int, McCormick]:
-        planes = {}
-        for index, product in self._products.items():
-            spans = (self.sites[factor].span for factor in self._graph.nodes[index].sources)
-            left, right = (Interval(bounds.lower[:, s], bounds.upper[:, s]) for s in spans)
-            planes[index] = product.relax(left, right, 0).at(
-                lambda part: part.expand(count, -1, -1)
-            )
-        return planes
-
     def is_unstable(self, bounds: Interval) -> Tensor:
         return self.is_rectifier & (bounds.lower < 0) & (bounds.upper > 0)
 
     def point(self, bounds: Interval, weights: Tensor, touch: Tensor | None = None) -> Point:
         """With no multipliers, and curves' lines tightest at `touch`, or else in the middle.
 
-        The bounds may be one for all.
+        The bounds may be one for all. Products get the root's planes.
         """
         parts = []
         for site in self.sites.values():
@@ -119,9 +109,12 @@ class Lagrangian:
         )
         inputs = self._graph.nodes[0].size if self._first else 0
         anchors, none = weights.new_zeros(len(weights), inputs), weights[:, :0]
-        tilts = torch.zeros_like(below if self._products else none)
+        tilts = torch.zeros_like(below if self.planes else none)
         chosen = below, above, torch.zeros_like(below), weights, anchors, tilts
-        return Point(*chosen, low, high, none, none, self._planes(bounds, len(weights)))
+        planes = {
+            i: own.at(lambda v: v.expand(len(weights), -1, -1)) for i, own in self.planes.items()
+        }
+        return Point(*chosen, low, high, none, none, planes)
 
     def anchored(self, point: Point, bounds: Interval, anchors: Tensor) -> Point:
         """With the first layer's upper lines bent at these anchors."""

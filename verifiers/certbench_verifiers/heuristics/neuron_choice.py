@@ -14,6 +14,7 @@ from certbench_verifiers.numerics.interval import Interval
 # Steps that gained nothing were too long, and would be so for the halves as well.
 _FASTER, _SLOWER, _LEAST_PACE = 1.3, 0.4, 0.01
 _TOUCH_SHARE = 0.2  # of the way to the last minimiser; more would swing from split to split
+_FACTOR_SHARE = 0.25  # of a product's gap: a split halves it, and the factor then has no tilt
 _TIE_BREAK = 1e-3  # what a gap counts for where it costs the bound nothing
 
 
@@ -76,4 +77,6 @@ def split_worth(
     below = true - torch.addcmul(point.lower_offset, point.lower_slope, neurons)
     above = true - torch.addcmul(point.upper_offset, point.upper_slope, neurons)
     lost = coefficients * below.where(coefficients > 0, above)
+    if point.planes:
+        lost = lost.addcmul(found.tensions, bounds.radius, value=_FACTOR_SHARE)
     return (lost + _TIE_BREAK * widest).nan_to_num(0.0)

@@ -7,9 +7,10 @@ import onnx
 
 from certbench.network import functions
 from certbench.network.builder import ZERO, Constant, Value, Variable
+from certbench.network.operators.activations import runtime_type
 from certbench.network.operators.arithmetic import minus, plus, times
 from certbench.network.operators.call import Call, Rule
-from certbench.network.operators.softmax import runtime_type, softmax
+from certbench.network.operators.softmax import softmax
 from certbench.network.primitives import Array
 
 HEADING = "Transformers"

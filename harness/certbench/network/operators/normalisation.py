@@ -1,5 +1,6 @@
 """Normalisation by the statistics of the values themselves."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -9,9 +10,9 @@ import onnx
 from certbench.errors import UnsupportedError
 from certbench.network import functions
 from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.operators.activations import runtime_type
 from certbench.network.operators.arithmetic import plus, times
 from certbench.network.operators.call import Call, Rule
-from certbench.network.operators.softmax import runtime_type
 
 HEADING = "Transformers"
 
@@ -31,17 +32,17 @@ def _normalised(call: Call, count: int, centres: bool = True) -> tuple[Variable,
     mean = _means(builder, rows)
     if centres:
         rows = builder.sum(rows, mean, subtract=True)
-    # The ReLU changes nothing, but keeps the rounding of a bound from reaching below zero.
-    variance = builder.activate(functions.rectifier(), _means(builder, builder.product(rows, rows)))
-    inverse_root = functions.power(-0.5).as_run(element_type)
-    factor = builder.activate(inverse_root, builder.scale(variance, bias=epsilon))
+    variance = builder.scale(_means(builder, builder.product(rows, rows)), bias=epsilon)
+    # This changes nothing, but keeps the rounding of a bound from reaching below zero.
+    variance = builder.activate(functions.clip(float(epsilon.array), math.inf), variance)
+    factor = builder.activate(functions.power(-0.5).as_run(element_type), variance)
     return replace(builder.product(rows, factor), shape=source.shape), mean, factor
 
 
 def layer_normalization(call: Call, centres: bool = True) -> list[Value]:
     shape, axis = call.value(0).shape, call.take("axis", -1)
     outer = shape[:axis] + (1,) * len(shape[axis:])
-    normalised, *statistics = _normalised(call, int(np.prod(outer)), centres)
+    normalised, *statistics = _normalised(call, math.prod(outer), centres)
     result = times(call.builder, normalised, call.value(1))
     if call.has(2):
         result = plus(call.builder, result, call.value(2))

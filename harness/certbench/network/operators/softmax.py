@@ -17,6 +17,7 @@ import onnx
 from certbench.errors import UnsupportedError
 from certbench.network import functions
 from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.operators.activations import runtime_type
 from certbench.network.operators.call import Call, Rule
 from certbench.network.primitives import Array, Maximum
 
@@ -28,12 +29,6 @@ _WEIGHT_STEP = 2.0**-20  # multiples of this add up to 1 exactly, in float32 too
 # roundings. So its exp is allowed this many times the usual error.
 _EXP_ALLOWANCES = 9
 _LEAST_SUM = 1 - 2.0**-10  # below 1 by more than those allowances
-
-
-def runtime_type(call: Call) -> int:
-    """The type whose errors a result may have: a float64 one may be cast to float32."""
-    is_narrowed = call.narrows and call.element_type == onnx.TensorProto.DOUBLE
-    return onnx.TensorProto.FLOAT if is_narrowed else call.element_type
 
 
 def softmax(
