@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from onnx import TensorProto
-from scipy.special import expit, ndtr
+from scipy.special import erf, expit, ndtr
 
 from certbench.problem.geometric import Step
 from certbench.sdk import (
@@ -39,8 +39,54 @@ from tests.verifiers.tasks import answer_of, load_task, write_property
 FOLDER = CASES / "float32"
 ROWS = list(csv.DictReader((FOLDER / "expected.csv").read_text().splitlines()))
 PROVERS = [Interval(), Polyhedra(), Crown(), Crown(slopes="fixed"), LP(), SDP()]
-FUNCTIONS = {"Sigmoid": expit, "Tanh": np.tanh, "Sin": np.sin, "Cos": np.cos}
-FUNCTIONS["Gelu"] = lambda x: x * ndtr(x)
+
+
+def softplus(x):
+    return np.logaddexp(x, 0)
+
+
+def elu(x, alpha):
+    return np.where(x > 0, x, alpha * np.expm1(x.clip(None, 0)))
+
+
+def gelu_by_tanh(x):
+    return x * expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+
+
+def spelt_gelu(model):
+    model.Mul("x", model.Mul(model.Add(model.Erf(model.Div("x", 2**0.5)), 1.0), 0.5))
+
+
+# Each is the true function, and how a model calls it if not just by its name.
+IN_BOTH_TYPES = {
+    "Sigmoid": (expit, None),
+    **{
+        name: (getattr(np, name.lower()), None)
+        for name in ("Tanh", "Sin", "Cos", "Exp", "Log", "Sqrt")
+    },
+    "Gelu by tanh": (gelu_by_tanh, lambda m: m.Gelu("x", approximate="tanh")),
+    "SiLU": (lambda x: x * expit(x), lambda m: m.Mul("x", m.Sigmoid("x"))),
+    **{f"Pow {p}": (lambda x, p=p: x**p, lambda m, p=p: m.Pow("x", p)) for p in (-0.5, 1.25, 3.0)},
+}
+# onnxruntime has none of these in float64. Should that change, their error must be measured.
+FUNCTIONS = IN_BOTH_TYPES | {
+    "Gelu": (lambda x: x * ndtr(x), None),
+    "Gelu by Erf": (lambda x: x * ndtr(x), spelt_gelu),
+    "Erf": (erf, None),
+    "Elu": (lambda x: elu(x, 1.75), lambda m: m.Elu("x", alpha=1.75)),
+    "Celu": (lambda x: elu(x, 1), None),
+    "Selu": (lambda x: elu(x, 1.625), lambda m: m.Selu("x", alpha=1.625, gamma=1.0)),
+    "Softplus": (softplus, None),
+    "Mish": (lambda x: x * np.tanh(softplus(x)), None),
+    "HardSwish": (lambda x: x * np.clip(x / 6 + 0.5, 0, 1), None),
+    "Softsign": (lambda x: x / (1 + abs(x)), None),
+    "Sinh": (np.sinh, None),
+    "Cosh": (np.cosh, None),
+    **{
+        f"A{name}": (getattr(np, f"arc{name}"), None)
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+}
 
 
 def claims(verifiers, task):
@@ -78,19 +124,22 @@ def test_no_verifier_certifies_what_the_runtime_violates(row):
 def test_bounds_hold_the_runtimes_library_functions_with_room_to_spare(name, dtype):
     random = np.random.default_rng(0)
     sizes = random.choice([-1, 1], 10_000) * 10 ** random.uniform(-20, 6, 10_000)
-    points = np.r_[random.uniform(-25, 25, 90_000), sizes].astype(dtype).astype(float)
+    points = np.r_[random.uniform(-25, 25, 40_000), random.uniform(-2, 2, 20_000), sizes]
+    points, (function, call) = points.astype(dtype).astype(float), FUNCTIONS[name]
+    with np.errstate(all="ignore"):
+        points = points[abs(function(points)) < 1e30]
     model = Model(points.shape, dtype=dtype, opset=20)
-    getattr(model, name)("x")
-    if (name, dtype) == ("Gelu", np.float64):  # should that change, its error must be measured
-        with pytest.raises(Exception, match="implementation for Erf"):
+    call(model) if call else getattr(model, name)("x")
+    if dtype == np.float64 and name not in IN_BOTH_TYPES:
+        with pytest.raises(Exception, match=r"implementation for|INVALID_GRAPH"):
             model.network()
         return
     network = model.network()
-    true = FUNCTIONS[name](points)
+    true = function(points)
     twice_as_wrong = torch.tensor(true + 2 * (Runtime(network)(points) - true))
     ends = torch.tensor(points[None])
     bounds = Propagation(lower(network), Box(Ends(ends, ends)), Slopes.ADAPTIVE)
-    interval, lines = bounds.intervals[1], bounds.relaxations[1]
+    interval, lines = bounds.intervals[-1], bounds.relaxations[1]
     assert ((interval.lower <= twice_as_wrong) & (twice_as_wrong <= interval.upper)).all()
     assert (lines.lower_slope * ends + lines.lower_offset <= twice_as_wrong).all()
     assert (lines.upper_slope * ends + lines.upper_offset >= twice_as_wrong).all()

@@ -8,9 +8,14 @@ import pytest
 import torch
 
 from certbench.sdk import functions
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.regions import Box
+from certbench_verifiers.bounds.undecided import Undecided
+from certbench_verifiers.branching.risers import assuming, cuts_of
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.elementwise import activation_of
+from certbench_verifiers.operations.graph import Graph, Node
 
 STAIRCASES = {
     "floor": (functions.FLOOR, math.floor),
@@ -63,3 +68,26 @@ def test_over_many_steps_floor_lies_between_x_minus_one_and_x():
     lines = activation_of(functions.FLOOR).relax(source, 0 * source.lower, Slopes.ADAPTIVE, 1)
     found = lines.lower_slope, lines.lower_offset, lines.upper_slope, lines.upper_offset
     assert [part.item() for part in found] == pytest.approx([1, -1, 1, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("name", STAIRCASES)
+def test_the_halves_of_a_cut_are_decided_and_hold_every_real_number(name):
+    function, exact = STAIRCASES[name]
+    graph = Graph((Node(None, (), 1), Node(activation_of(function), (0,), 1)))
+    region = Box(Interval(torch.tensor([[-1.75]]), torch.tensor([[1.25]])))
+    undecided = Undecided(Propagation(graph, region, Slopes.ADAPTIVE), 1)
+    waiting, leaves = [undecided.root], []
+    while waiting:
+        bounds = waiting.pop()
+        end, start = cuts_of(undecided, bounds, torch.full((1, 1), math.nan))
+        if not end.isnan():
+            waiting += [Interval(bounds.lower, end), Interval(start, bounds.upper)]
+            continue
+        held, closed = assuming(graph, undecided, bounds, torch.float64)
+        levels = held.nodes[1].operation.interval(closed.to(torch.float64))
+        leaves += fractions(closed.lower, closed.upper, levels.lower, levels.upper)
+    assert sorted(leaf[2:] for leaf in leaves) == [
+        (k, k) for k in range(exact(-1.75), exact(1.25) + 1)
+    ]
+    for x in corners(Fraction(-1.75), Fraction(1.25)):
+        assert any(low <= x <= high and level == exact(x) for low, high, level, _ in leaves)

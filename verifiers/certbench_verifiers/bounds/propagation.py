@@ -17,7 +17,7 @@ from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.numerics.rounding import trusted, underflow
-from certbench_verifiers.operations.activation import Lines
+from certbench_verifiers.operations.activation import Activation, Lines
 from certbench_verifiers.operations.affine import Scale, Select
 from certbench_verifiers.operations.base import (
     Affine,
@@ -100,6 +100,7 @@ class Propagation:
         self._peaks = 1 + region.hull.peak
         self._widest_substituted = widest_substituted
         self.forms: list[Form] = [region.form()] if slopes and isinstance(region, Planes) else []
+        has_failed = None  # by region: whether some value may be NaN, so that no later one is known
         for index, node in enumerate(graph.nodes[1:], start=1):
             operation, source = node.operation, node.sources[0]
             if isinstance(operation, Affine):
@@ -117,6 +118,14 @@ class Propagation:
                     self.forms.append(self.forms[source].through_band(band))
             if index in known:
                 interval &= known[index]
+            if isinstance(operation, Activation) and operation.may_fail:
+                is_infinite = interval.peak.isinf()
+                has_failed = is_infinite if has_failed is None else has_failed | is_infinite
+            if has_failed is not None:
+                interval = Interval(
+                    interval.lower.masked_fill(has_failed, -math.inf),
+                    interval.upper.masked_fill(has_failed, math.inf),
+                )
             self.intervals.append(interval)
             self._peaks = self._peaks + interval.peak
 
