@@ -203,7 +203,9 @@ def test_a_shape_may_be_computed_with_floats():
 @pytest.mark.parametrize("step", ["Floor", "Ceil", "Round", "Sign", "Greater", "LessOrEqual"])
 def test_neuron_splitting_shows_that_no_level_lies_between_two(step, tmp_path):
     model = Model((1, 16))  # so many inputs that `auto` splits neurons
-    operands = [model.MatMul("x", np.full((16, 1), 0.1)), 0.25][: 2 if step in ("Greater", "LessOrEqual") else 1]
+    operands = [model.MatMul("x", model.normal(16, 1) / 8), 0.25][
+        : 2 if step in ("Greater", "LessOrEqual") else 1
+    ]
     model.Abs(model.Sub(number(model, getattr(model, step)(*operands)), 0.5))
     assert claims(tmp_path, model, -1, 1, "(<= Y_0 0.4)", [Crown()]) == {"unknown"}
     assert claims(tmp_path, model, -1, 1, "(<= Y_0 0.4)", [Auto()]) == {"unsat"}

@@ -11,7 +11,15 @@ from certbench.errors import UnsupportedError
 from certbench.network import curves, functions, patterns
 from certbench.network.builder import ONE, Builder, Constant, Value, Variable
 from certbench.network.functions import Elementwise, rectifier
-from certbench.network.operators.arithmetic import applied, minus, negated, plus, sole_number, times
+from certbench.network.operators.arithmetic import (
+    applied,
+    minus,
+    negated,
+    plus,
+    quotient,
+    sole_number,
+    times,
+)
 from certbench.network.operators.call import Call, Rule
 
 
@@ -90,7 +98,7 @@ def celu(call: Call) -> Value:
     """α·elu(x / α)."""
     if not (alpha := _attribute(call, "alpha", 1.0)).array > 0:
         raise UnsupportedError("its alpha is not positive")
-    inner = call.builder.scale(call.variable(), alpha.inverted())
+    inner = quotient(call.builder, call.value(0), alpha)
     return call.builder.scale(activate(curves.elu(1.0), replace(call, inputs=[inner])), alpha)
 
 

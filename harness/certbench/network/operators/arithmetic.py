@@ -8,7 +8,7 @@ import onnx
 
 from certbench.errors import UnsupportedError
 from certbench.network import patterns
-from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.builder import ONE, Builder, Constant, Value, Variable
 from certbench.network.functions import RECIPROCAL, Elementwise, clip
 from certbench.network.operators.call import Call, Rule
 from certbench.network.primitives import Array
@@ -108,19 +108,18 @@ def minus(builder: Builder, left: Value, right: Value) -> Value:
     return plus(builder, left, negated(builder, right))
 
 
-def _reciprocal(builder: Builder, value: Value) -> Value:
-    return value.inverted() if isinstance(value, Constant) else applied(builder, RECIPROCAL, value)
-
-
 def quotient(builder: Builder, dividend: Value, divisor: Value) -> Value:
-    reciprocal = _reciprocal(builder, divisor)
-    if isinstance(dividend, Constant) and isinstance(divisor, Constant):
-        ratio = Constant(np.asarray(dividend.foldable() / divisor.foldable()))
-        if _are_short(dividend, divisor, ratio) and np.all(
-            ratio.array * divisor.array == dividend.array
-        ):
-            return ratio
-    return times(builder, dividend, reciprocal)
+    if isinstance(divisor, Variable):
+        return times(builder, dividend, applied(builder, RECIPROCAL, divisor))
+    reciprocal = divisor.inverted()
+    if isinstance(dividend, Variable):
+        return times(builder, dividend, quotient(builder, ONE, divisor))
+    ratio = Constant(np.asarray(dividend.foldable() / divisor.foldable()))
+    if _are_short(dividend, divisor, ratio) and np.all(
+        ratio.array * divisor.array == dividend.array
+    ):
+        return ratio
+    return Constant(ratio.array, dividend.roundings + reciprocal.roundings)
 
 
 def divide(call: Call) -> Value:
@@ -145,7 +144,7 @@ OPERATORS: dict[str, Rule] = {
     ),
     "Mul": lambda call: times(call.builder, call.value(0), call.value(1)),
     "Neg": lambda call: negated(call.builder, call.value(0)),
-    "Reciprocal": lambda call: _reciprocal(call.builder, call.value(0)),
+    "Reciprocal": lambda call: quotient(call.builder, ONE, call.value(0)),
     "Sub": lambda call: minus(call.builder, call.value(0), call.value(1)),
     "Sum": _total,
 }

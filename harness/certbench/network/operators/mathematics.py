@@ -16,6 +16,9 @@ from certbench.network.operators.call import Call, Rule
 
 HEADING = "Functions"
 
+# Room for the rounding of a sum, whose terms may be some dozens of steps even where it is near 0.
+_BLUR = functions.blur(Error(relative=4, absolute=40))
+
 
 def _raised(call: Call, base: Variable, exponent: float) -> Value:
     if exponent in (0, 1):
@@ -91,7 +94,7 @@ def rounding(staircase: Elementwise, call: Call) -> Value:
     if patterns.is_whole(builder, variable.node):
         return variable
     if isinstance(value, Constant) or patterns.is_computed(builder, variable):
-        variable = builder.activate(functions.blur(Error(1)).as_run(runtime_type(call)), variable)
+        variable = builder.activate(_BLUR.as_run(runtime_type(call)), variable)
     return builder.activate(staircase, variable)
 
 
