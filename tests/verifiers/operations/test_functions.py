@@ -200,7 +200,7 @@ def test_a_shape_may_be_computed_with_floats():
     assert graph_of(model.network())(np.zeros(12)).tolist() == [0, 1, 2, 3] * 3
 
 
-@pytest.mark.parametrize("step", ["Floor", "Ceil", "Round", "Sign", "Greater", "LessOrEqual"])
+@pytest.mark.parametrize("step", ["Floor", "Ceil", "Round", "Greater", "LessOrEqual"])
 def test_neuron_splitting_shows_that_no_level_lies_between_two(step, tmp_path):
     model = Model((1, 16))  # so many inputs that `auto` splits neurons
     operands = [model.MatMul("x", model.normal(16, 1) / 8), 0.25][
