@@ -48,10 +48,15 @@ EXIT_CODES = {
     "130, 143": "Interrupted by Ctrl-C, or by SIGTERM.",
 }
 OPERATOR_NOTES = """\
-- The graph may branch and join. Pow takes the exponents 1 to 4.
-- Softmax and LogSoftmax may be the last node, if the question only compares outputs with each
-  other.
-- SiLU works, as it is exported as Sigmoid and Mul. Sign has only interval bounds.
+- The graph may branch and join, and its nodes may come in any order.
+- GELU, SiLU, Mish and HardSwish are bounded as one function, even where the file spells them out.
+- Nothing is certified on a region where a Log, root or other function may leave its domain, or Exp
+  may overflow, even in a branch that Where does not select.
+- Quantisers take integer types, not float8 or float4. Mod takes a constant divisor, and Celu a
+  positive alpha.
+- RNN, GRU and LSTM are unrolled over the length that their input has.
+- MaxPool's second output, the indices, has no bounds. Nor have strings, such as a classifier's
+  labels, though its scores do.
 - `lp`, `sdp` and `qprel` take only piecewise-linear networks, and a Clip only with both limits.
 
 Any other operator makes an instance `unsupported`, though an attack can
@@ -79,7 +84,7 @@ def commands() -> Iterator[str]:
         yield f"`{usage}`: {command.help} ([Guide]({GUIDES[name]}))"
         if name == "supports":
             replies = {k: v for k, v in CAPABILITIES.items() if isinstance(v, str)}
-            replies["--onnx-operators"] = "The [operators](operators.md), except those on constants"
+            replies["--onnx-operators"] = "The [operators](operators.md)"
             yield table(["Capability", "Reply"], ((f"`{k}`", v) for k, v in replies.items()))
         else:
             rows = map(parameter, command.params)

@@ -63,7 +63,7 @@ def test_the_operators(certbench):
     assert listed == sorted(listed)
     assert {"Conv", "Relu", "Add", "Reshape", "Constant"} < set(listed)
     assert all(onnx.defs.has(name) or onnx.defs.has(name, "ai.onnx.ml") for name in listed)
-    assert not {"Softmax", "Sqrt", "Where"} & set(listed)  # they have no bounds on a variable
+    assert "NonMaxSuppression" not in listed
 
 
 def test_the_theories(tmp_path):

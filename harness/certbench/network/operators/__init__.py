@@ -7,7 +7,6 @@ module's `HEADING`, or else under its name.
 from importlib import import_module
 from pkgutil import iter_modules
 
-from certbench.network.operators import constants
 from certbench.network.operators.call import Rule
 
 
@@ -21,6 +20,4 @@ def _groups() -> dict[str, dict[str, Rule]]:
 
 
 GROUPS = _groups()
-OPERATORS = constants.ON_CONSTANTS | {
-    name: rule for group in GROUPS.values() for name, rule in group.items()
-}
+OPERATORS = {name: rule for group in GROUPS.values() for name, rule in group.items()}

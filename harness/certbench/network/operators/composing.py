@@ -24,8 +24,6 @@ def apply(
         OPERATORS,
     )  # which is made from the modules that use this
 
-    if operator not in OPERATORS:
-        raise UnsupportedError(f"there are no bounds for {operator}")
     names = [f"input {position}" for position in range(len(inputs))]
     types = types or (call.element_type,) * len(inputs)
     node = onnx.helper.make_node(operator, names, ["result"], **attributes)

@@ -1,4 +1,4 @@
-"""Operators that make constants, and those that exporters apply to shapes and weights."""
+"""Operators that make constants."""
 
 import math
 
@@ -48,14 +48,6 @@ def identity_matrix(call: Call) -> Value:
     return Constant(np.eye(rows, columns, call.take("k", 0), result_dtype(call)))
 
 
-def square_root(call: Call) -> Value:
-    """A root shrinks a relative error, and is rounded once."""
-    square = call.constant(0)
-    if (square.array < 0).any():
-        raise UnsupportedError("it takes the root of a negative number")
-    return Constant(np.asarray(np.sqrt(square.array.astype(np.float64))), square.roundings + 1)
-
-
 OPERATORS: dict[str, Rule] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
@@ -64,9 +56,4 @@ OPERATORS: dict[str, Rule] = {
     "Shape": shape,
     "Size": lambda call: Constant(np.array(math.prod(call.value(0).shape), np.int64)),
 }
-# These have no bounds on what depends on the input.
-ON_CONSTANTS: dict[str, Rule] = {
-    "Equal": lambda call: Constant(np.asarray(call.exact(0) == call.exact(1))),
-    "Sqrt": square_root,
-    "Where": lambda call: Constant(np.where(call.exact(0), call.exact(1), call.exact(2))),
-}
+ON_CONSTANTS: dict[str, Rule] = {}

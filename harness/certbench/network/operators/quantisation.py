@@ -143,6 +143,7 @@ def quantise_dynamically(call: Call) -> list[Value]:
 OPERATORS: dict[str, Rule] = {
     "ConvInteger": partial(_on_levels, "Conv"),
     "DequantizeLinear": dequantise,
+    "DynamicQuantizeLinear": quantise_dynamically,
     "MatMulInteger": partial(_on_levels, "MatMul"),
     "QLinearConv": partial(_requantised, "Conv"),
     "QLinearMatMul": partial(_requantised, "MatMul"),
