@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from certbench_verifiers.goals.witnesses import BROKEN_BY_ROUNDING, WitnessCheck
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.paired import PairedLines
 
 _ROUNDING_FACTOR = 4  # intermediate bounds pay for rounding as well, which the estimate leaves out
 
@@ -41,23 +43,46 @@ def chunked_rows(propagation: Propagation) -> tuple[Tensor, ...]:
     return rows.split(propagation.batch_sizes.fitting(len(rows) * graph.total_size / 8), 1)
 
 
-def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBounds, LinearBound]:
-    """The bounds of all rows, and the linear bounds behind them."""
-    graph = propagation.graph
-    interval = propagation.intervals[graph.output].lower
+def _linear_bounds(propagation: Propagation) -> tuple[LinearBound, Tensor]:
+    """Those of all rows, and about what rounding cost them."""
     parts, costs = [], []
     for part in chunked_rows(propagation):
-        bound = propagation.linear_bound(graph.output, part, trace=True)
+        bound = propagation.linear_bound(propagation.graph.output, part, trace=True)
         parts.append((bound.coefficients, bound.offset, bound.minimum))
         costs.append(propagation.rounding_cost(bound))
     if len(parts) > 1:
         coefficients, offset, minimum = (torch.cat(part, 1) for part in zip(*parts, strict=True))
         bound = LinearBound(coefficients, offset, minimum)
+    return bound, torch.cat(costs, 1)
+
+
+def _never_worse(propagation: Propagation, bound: LinearBound) -> LinearBound:
+    """Copies that are far apart are better bounded each by itself, so each row gets both tries."""
+    relaxations = propagation.relaxations
+    if not (apart := {i: r.apart() for i, r in relaxations.items() if isinstance(r, PairedLines)}):
+        return bound
+    unpaired = copy.copy(propagation)
+    unpaired.relaxations = relaxations | apart
+    plain = _linear_bounds(unpaired)[0]
+    wins = plain.minimum > bound.minimum
+    return LinearBound(
+        plain.coefficients.where(wins[..., None], bound.coefficients),
+        plain.offset.where(wins, bound.offset),
+        plain.minimum.where(wins, bound.minimum),
+    )
+
+
+def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBounds, LinearBound]:
+    """The bounds of all rows, and the linear bounds behind them."""
+    graph = propagation.graph
+    interval = propagation.intervals[graph.output].lower
+    bound, costs = _linear_bounds(propagation)
+    bound = _never_worse(propagation, bound)
     measured = propagation.intervals[graph.nodes[-1].sources[0]]
     values, sign = condition.sole_value, condition.sole_sign
     exact = torch.where(sign > 0, measured.lower[:, values], -measured.upper[:, values])
     lower = bound.minimum.maximum(interval).maximum(exact.masked_fill(sign == 0, -math.inf))
-    return RowBounds(lower, torch.cat(costs, 1) + propagation.errors[graph.output]), bound
+    return RowBounds(lower, costs + propagation.errors[graph.output]), bound
 
 
 def doubtful(bounds: RowBounds, condition: Condition, cases: Tensor, is_open: Tensor) -> Tensor:

@@ -15,10 +15,11 @@ from torch import Tensor
 from certbench.sdk import Floats, Indices, Variable
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.operations.activation import Activation
-from certbench_verifiers.operations.base import Nonlinear
-from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.base import Affine, Nonlinear
+from certbench_verifiers.operations.graph import Graph, Node
+from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.paired import Paired, Pairing
-from certbench_verifiers.operations.rewriting import without_maxima
+from certbench_verifiers.operations.product import Product
 from certbench_verifiers.operations.secants import has_secants
 from certbench_verifiers.operations.translation import Builder, as_primitive
 
@@ -26,7 +27,7 @@ _NEARNESS = 0.1  # how far apart twins may be, as a share of how much they vary
 _LEAST_SHARE = 0.5  # of all neurons; fewer twins are chance
 _MOST_NEURONS = 16_000  # the cost of their bounds grows with the square
 
-_Layer = tuple[int, ...]  # nodes with the same activation, at the same depth
+_Layer = tuple[int, ...]  # nodes with the same function, at the same depth
 
 
 def has_copies(goal: Goal) -> bool:
@@ -36,19 +37,24 @@ def has_copies(goal: Goal) -> bool:
 def _twins(graph: Graph, diagonal: Floats) -> dict[_Layer, Indices]:
     """For each layer, 2 × pairs: positions in its nodes, laid end to end. Empty without copies."""
     layers: dict[tuple[object, ...], list[int]] = defaultdict(list)
-    values, neurons = [torch.from_numpy(diagonal)], 0
+    values = [torch.from_numpy(diagonal)]
+    marks: dict[int, Tensor] = {}  # what tells neurons apart: before a ReLU makes many of them zero
     for index, node in enumerate(graph.nodes[1:], start=1):
-        operation = node.operation
-        assert operation is not None
-        if has_secants(operation):
+        operation, source = node.operation, node.sources[0]
+        if not isinstance(operation, Affine | Nonlinear | Product):
+            return {}  # it has no bounds
+        values.append(operation(*(values[number] for number in node.sources)))
+        if isinstance(operation, Maximum):
+            layers[graph.depths[index], operation.windows.shape[1]].append(index)
+            marks[index] = operation(marks.get(source, values[source]))
+        elif has_secants(operation):
             kind = type(operation), *(getattr(operation, field.name) for field in fields(operation))
             layers[graph.depths[index], *kind].append(index)
-            neurons += node.size
-        values.append(operation(*(values[source] for source in node.sources)))
-    twins = {}
+            marks[index] = values[source]
+    twins, neurons = {}, sum(graph.nodes[index].size for index in marks)
     for layer in layers.values():
-        arguments = torch.cat([values[graph.nodes[index].sources[0]] for index in layer], 1)
-        if arguments.shape[1] > 1 and (pairs := _mutually_nearest(arguments.T)).size:
+        joined = torch.cat([marks[index] for index in layer], 1)
+        if joined.shape[1] > 1 and (pairs := _mutually_nearest(joined.T)).size:
             twins[tuple(layer)] = pairs
     return twins if sum(pairs.size for pairs in twins.values()) >= _LEAST_SHARE * neurons else {}
 
@@ -68,7 +74,7 @@ def by_differences(goal: Goal) -> Goal | None:
     """The same goal with `Paired` activations, if it has copies."""
     if goal.diagonal is None:
         return None
-    graph = without_maxima(goal.precise_graph)
+    graph = goal.precise_graph
     twins = _twins(graph, goal.diagonal)
     if not 0 < sum(pairs.size for pairs in twins.values()) <= _MOST_NEURONS:
         return None
@@ -85,9 +91,9 @@ def by_differences(goal: Goal) -> Goal | None:
             sources = [values[source] for source in nodes[index].sources]
             values[index] = builder.add(as_primitive(operation), sources, (nodes[index].size,))
         elif index not in values:
-            assert isinstance(operation, Activation)
+            assert isinstance(operation, Activation | Maximum)
             layer = layers[index]
-            arguments = [values[nodes[member].sources[0]] for member in layer]
+            arguments = [_arguments(builder, nodes[own], values) for own in layer]
             results, places = _paired(builder, operation, arguments, twins[layer])
             ends = np.cumsum([nodes[member].size for member in layer])
             for member, own in zip(layer, np.split(places, ends[:-1]), strict=True):
@@ -95,19 +101,33 @@ def by_differences(goal: Goal) -> Goal | None:
     return goal.with_graph(builder.translated(values[graph.output]))
 
 
+def _arguments(builder: Builder, node: Node, values: dict[int, Variable]) -> Variable:
+    """Neurons × what each reads."""
+    source = values[node.sources[0]]
+    if isinstance(node.operation, Maximum):
+        return builder.take(source, node.operation.windows.numpy())
+    return Variable(source.node, (node.size, 1))
+
+
 def _paired(
-    builder: Builder, activation: Activation, arguments: list[Variable], pairs: Indices
+    builder: Builder, function: Activation | Maximum, arguments: list[Variable], pairs: Indices
 ) -> tuple[Variable, Indices]:
-    """The activation's results, and where each stands among them.
+    """The function's results, and where each stands among them.
 
     Second twins come first. So results are always moved before a convolution reads them, and
     `Paired` never meets its patches.
     """
-    sizes, zeros = tuple(own.size for own in arguments), torch.zeros(3 * pairs.shape[1]).double()
-    pairing = Pairing(zeros, zeros, 0, torch.tensor(pairs[::-1].ravel()), sizes)
+    sizes, both = tuple(own.size for own in arguments), pairs[::-1].ravel()
+    reads = np.arange(sum(sizes)).reshape(-1, arguments[0].shape[1])
+
+    def on_first(count: int) -> Activation | Maximum:
+        return Maximum(torch.tensor(reads[:count])) if isinstance(function, Maximum) else function
+
+    zeros = torch.zeros(3 * reads[pairs[0]].size).double()
+    pairing = Pairing(zeros, zeros, 0, torch.tensor(reads[both].ravel()), sizes)
     source = builder.add(as_primitive(pairing), arguments, (len(zeros),))
-    results = [builder.add(as_primitive(Paired(activation)), [source], (pairs.size,))]
-    if len(single := np.setdiff1d(np.arange(sum(sizes)), pairs)):
-        source = builder.take(builder.flat(arguments), single)
-        results.append(builder.add(as_primitive(activation), [source], source.shape))
-    return builder.flat(results), np.argsort(np.r_[pairs[1], pairs[0], single])
+    results = [builder.add(as_primitive(Paired(on_first(len(both)))), [source], both.shape)]
+    if len(single := np.setdiff1d(np.arange(len(reads)), both)):
+        source = builder.take(builder.flat(arguments), reads[single])
+        results.append(builder.add(as_primitive(on_first(len(single))), [source], single.shape))
+    return builder.flat(results), np.argsort(np.r_[both, single])

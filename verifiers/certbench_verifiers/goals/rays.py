@@ -5,19 +5,23 @@ bounds keep positive and negative terms apart: a weight of zero then ignores an 
 with no negative term is at least exactly zero. All is in float64, on the CPU.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from certbench.sdk import is_moderate
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, step_down, step_up, trusted, underflow
 from certbench_verifiers.operations.activation import Activation
-from certbench_verifiers.operations.base import Affine
+from certbench_verifiers.operations.base import Affine, Nonlinear
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.piecewise import Rectifier
+from certbench_verifiers.operations.product import Product
 from certbench_verifiers.operations.secants import secants
 
 _MOST_ENTRIES = 2**25  # of all layers' matrices, which are written out
@@ -40,27 +44,29 @@ class Ray:
         )
 
 
-class Rays:
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._layers = graph, {}
-        for index, node in enumerate(graph.nodes):
-            if isinstance(node.operation, Affine):
-                sizes = [graph.nodes[source].size for source in node.sources]
-                self._layers[index] = _Layer(node.operation, sizes)
+def rays_of(graph: Graph) -> Rays | None:
+    """None if the graph is too large, has no bounds, or has weights that may have underflowed."""
+    layers, entries = {}, 0
+    for index, node in enumerate(graph.nodes[1:], start=1):
+        if isinstance(node.operation, Affine):
+            sizes = [graph.nodes[source].size for source in node.sources]
+            if (entries := entries + sum(sizes) * max(sum(sizes), node.size)) > _MOST_ENTRIES:
+                return None
+            weight = node.operation.multiply(torch.eye(sum(sizes)).double().split(sizes, 1))
+            if not is_moderate(weight.numpy()):
+                return None
+            layers[index] = _Layer(node.operation, weight)
+        elif not isinstance(node.operation, Nonlinear | Product):
+            return None
+    return Rays(graph, layers)
 
-    @staticmethod
-    def can_follow(graph: Graph) -> bool:
-        entries = 0
-        for node in graph.nodes[1:]:
-            if isinstance(node.operation, Affine):
-                columns = sum(graph.nodes[source].size for source in node.sources)
-                entries += columns * max(columns, node.size)
-            elif not hasattr(node.operation, "interval"):
-                return False
-        return entries <= _MOST_ENTRIES
+
+class Rays:
+    def __init__(self, graph: Graph, layers: dict[int, _Layer]) -> None:
+        self._graph, self._layers = graph, layers
 
     def outputs(self, inputs: Ray) -> Ray:
-        rays = [inputs]
+        rays, is_lost = [inputs], torch.zeros(len(inputs.drift), 1, dtype=torch.bool)
         for index, node in enumerate(self._graph.nodes[1:], start=1):
             sources = [rays[source] for source in node.sources]
             if index in self._layers:
@@ -68,13 +74,23 @@ class Rays:
             elif isinstance(node.operation, Rectifier):
                 rays.append(_rectified(node.operation.leak, sources[0]))
             else:
+                assert isinstance(node.operation, Nonlinear | Product)
                 rays.append(_by_range(node.operation, sources))
-        return rays[-1]
+            if isinstance(node.operation, Activation) and node.operation.may_fail:
+                # That may stand for a NaN, which no weight of zero ignores.
+                own = rays[-1].start
+                is_lost |= (own.lower.isinf() & own.upper.isinf()).any(1, keepdim=True)
+        start, slope, drift = rays[-1].start, rays[-1].slope, rays[-1].drift
+        ends = (
+            start.lower.masked_fill(is_lost, -math.inf),
+            start.upper.masked_fill(is_lost, math.inf),
+        )
+        return Ray(Interval(*ends), slope, drift.masked_fill(is_lost, math.inf))
 
 
 class _Layer:
-    def __init__(self, operation: Affine, sizes: list[int]) -> None:
-        weight = operation.multiply(torch.eye(sum(sizes), dtype=torch.float64).split(sizes, 1))
+    def __init__(self, operation: Affine, weight: Tensor) -> None:
+        """`weight` is inputs × outputs."""
         self._parts = torch.cat([weight.relu(), (-weight).relu()])
         self._unit = gamma(2 * (len(self._parts) + operation.roundings + 8), torch.float64)
         doubt = operation.bias_magnitude * (self._unit if operation.roundings else 0.0)
@@ -140,9 +156,9 @@ def _rectified(leak: float, ray: Ray) -> Ray:
     return Ray(chosen(ray.start, mixed), chosen(ray.slope, flat), drift)
 
 
-def _by_range(operation: object, sources: list[Ray]) -> Ray:
+def _by_range(operation: Nonlinear | Product, sources: list[Ray]) -> Ray:
     ranges, moved = [source.range for source in sources], sources[0].drift
-    found = operation.interval(*ranges)  # type: ignore[attr-defined]
+    found = operation.interval(*ranges)
     result = Interval.computed(found.lower, found.upper)
     drift = result.upper - result.lower
     if isinstance(operation, Activation):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from certbench_verifiers.goals.goal import Condition, Goal
 from certbench_verifiers.goals.narrowing import with_clauses
-from certbench_verifiers.goals.rays import Ray, Rays
+from certbench_verifiers.goals.rays import Ray, Rays, rays_of
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import step_up
 
@@ -38,7 +38,7 @@ def bounded(goal: Goal, largest: float) -> Iterator[Goal]:
         return
     if is_finite.any():
         yield _with_cases(goal, is_finite)
-    rays = Rays(goal.precise_graph) if Rays.can_follow(goal.precise_graph) else None
+    rays = rays_of(goal.precise_graph)
     left = []
     for case in goal.cases[~is_finite].tolist():
         own = _with_cases(goal, goal.cases[case : case + 1])
@@ -80,8 +80,8 @@ def _cut(
     rays: Rays, box: Interval, number: int, side: int, condition: Condition
 ) -> tuple[float, Tensor] | None:
     """Where to cut off an input's tail on this side, and how much each row's limit must rise."""
-    other = float((box.lower if side > 0 else box.upper)[0, number])
-    cuts = side * _CUTS * (math.floor(abs(other)) + 1.0 if math.isfinite(other) else 1.0)
+    other = (box.lower if side > 0 else box.upper)[0, number].abs().nan_to_num(posinf=0)
+    cuts = side * _CUTS * (step_up(other).floor() + 1)
     if not len(cuts := cuts[cuts.isfinite()]):
         return None
     lower, upper = (end.repeat(len(cuts), 1) for end in (box.lower, box.upper))

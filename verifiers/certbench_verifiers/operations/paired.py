@@ -1,8 +1,9 @@
-"""An activation on two copies of a layer, bounded by how far apart they are.
+"""An activation or a maximum on two copies of a layer, bounded by how far apart they are.
 
 With d = b − a, f(b) − f(a) = s·d for a secant's slope s. So it lies above the concave function
 min(s·d) and below the convex one max(s·d), over the slopes that f has, and therefore between their
-chords (Paulsen et al., ReluDiff and NeuroDiff, 2020). A row's coefficients are divided as
+chords (Paulsen et al., ReluDiff and NeuroDiff, 2020). Two maxima differ by no less than the least d
+of their window, and no more than the greatest. A row's coefficients are divided as
 
     p·f(a) + q·f(b)  =  m·(f(b) − f(a))  +  (p + m)·f(a)  +  (q − m)·f(b),
 
@@ -15,6 +16,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -32,6 +34,7 @@ from certbench_verifiers.operations.base import (
     dot,
     dot_roundings,
 )
+from certbench_verifiers.operations.maximum import Maximum, Members
 from certbench_verifiers.operations.secants import secants
 
 # The usual lines serve for a difference too where they are so much closer together. Being merely
@@ -76,60 +79,75 @@ class Pairing(Affine):
 class Paired(Nonlinear):
     """From b, a and b − a, laid end to end, to f(b) and f(a)."""
 
-    activation: Activation
+    function: Activation | Maximum  # of b and a together; each window is a run of values
+
+    def to(self, dtype: torch.dtype, device: str | torch.device) -> Self:
+        return replace(self, function=self.function.to(dtype, device))
 
     def __call__(self, *values: Tensor) -> Tensor:
-        return self.activation(_thirds(values[0])[0])
+        return self.function(_thirds(values[0])[0])
 
     def interval(self, source: Interval) -> Interval:
-        return self.activation.interval(_parts(source)[0])
+        return self.function.interval(_parts(source)[0])
 
     def undecided(self, source: Interval) -> Tensor:
-        marks = self.activation.undecided(_parts(source)[0])
-        return torch.cat([marks, torch.logical_or(*marks.chunk(2, -1))], -1)
+        marks = self.function.undecided(_parts(source)[0])
+        apart = torch.logical_or(*marks.chunk(2, -1)) | isinstance(self.function, Maximum)
+        return torch.cat([marks, apart], -1)
 
     def relax(self, source: Interval, error: Tensor, slopes: Slopes, terms: int) -> PairedLines:
-        (both, apart), activation, dtype = _parts(source), self.activation, error.dtype
+        (both, apart), function, dtype = _parts(source), self.function, error.dtype
         terms += 4  # `substitute` adds up that many more
-        lines = activation.relax(both, torch.zeros_like(both.lower), slopes, terms)
-        hull = Interval(
-            torch.minimum(*both.lower.chunk(2, -1)), torch.maximum(*both.upper.chunk(2, -1))
-        )
-        rates, ends = secants(activation, hull), torch.stack([apart.lower, apart.upper])
-        changes = torch.stack([rates.lower * ends, rates.upper * ends])
-        heights = torch.stack([changes.amin(0), changes.amax(0)], 1)  # ends × sides × …
-        # The chords' slopes may be rounded, as the offsets are fitted to them as they are stored.
-        chords = (heights[1] - heights[0]) / (ends[1] - ends[0]).clamp(min=underflow(dtype))
-        chords = chords.clamp(rates.lower, rates.upper)
-        offsets = heights - chords * ends[:, None]
-        low, high = offsets[:, 0].amin(0), offsets[:, 1].amax(0)
+        usual = function.relax(both, torch.zeros_like(both.lower), slopes, terms)
+        if isinstance(usual, Members):
+            shape = len(error), usual.shortfall.shape[-1] // 2, -1
+            low, high = apart.lower.reshape(shape).amin(2), apart.upper.reshape(shape).amax(2)
+            below = above = slack = middle = torch.zeros_like(low)
+            usual_gaps = usual.shortfall
+        else:
+            assert isinstance(function, Activation)
+            assert isinstance(usual, Lines)
+            below, above, low, high, slack = _chords(function, both, apart, terms)
+            middle = apart.centre
+            usual_gaps = (usual.upper_slope - usual.lower_slope) * both.centre[:, None]
+            usual_gaps = usual_gaps + usual.upper_offset - usual.lower_offset
 
+        # Offsets and payments are summed in a long dot product.
         steps = dot_roundings(error.shape[-1], dtype) + terms + 16
-        spare, long_sum = inflation(steps, dtype), 1 + 2 * gamma(steps, dtype)
-        slack = 2 * gamma(terms + 8, dtype) * rates.magnitude * apart.magnitude
-        slack = slack + gamma(steps, dtype) * low.abs().maximum(high.abs())
-        if activation.runtime_error:
-            slack = slack + 2 * long_sum * activation.deviation(hull)
-        slack = spare * slack + underflow(dtype) * (1 + source.peak)
+        spare = inflation(2 * steps, dtype)
+        slack = spare * (slack + gamma(steps, dtype) * low.abs().maximum(high.abs()))
+        slack = slack + underflow(dtype) * (1 + source.peak)
         low, high = low - slack, high + slack
-
-        centre = both.centre[:, None]
-        usual = (lines.upper_slope - lines.lower_slope) * centre
-        usual = torch.add(*(usual + lines.upper_offset - lines.lower_offset)[:, 0].chunk(2, -1))
-        gap = (chords[1] - chords[0]) * apart.centre + (high - low)
-        is_used = gap.isfinite() & ~(_ADVANTAGE * usual < gap)
-        parts = (
-            part.where(is_used, 0.0)[:, None] for part in [chords[0], low, chords[1], high, gap]
-        )
+        gap = (above - below) * middle + (high - low)
+        usual_gap = torch.add(*usual_gaps[:, 0].chunk(2, -1))
+        is_used = gap.isfinite() & ~(_ADVANTAGE * usual_gap < gap)
+        parts = [part.where(is_used, 0.0) for part in (below, low, above, high, gap)]
         # Each of p + m and q − m is rounded once.
-        division = spare * long_sum * gamma(2, dtype) * activation.interval(both).magnitude
-        payments = [division[:, None], spare * long_sum * error[:, None]]
-        return PairedLines(lines, is_used[:, None], *parts, *payments)
+        parts += [spare * gamma(2, dtype) * function.interval(both).magnitude, spare * error]
+        return PairedLines(usual, is_used[:, None], *(part[:, None] for part in parts))
+
+
+def _chords(activation: Activation, both: Interval, apart: Interval, terms: int) -> list[Tensor]:
+    """The slopes and the offsets of two lines in b − a around f(b) − f(a), and their error."""
+    hull = Interval(
+        torch.minimum(*both.lower.chunk(2, -1)), torch.maximum(*both.upper.chunk(2, -1))
+    )
+    rates, ends = secants(activation, hull), torch.stack([apart.lower, apart.upper])
+    changes = torch.stack([rates.lower * ends, rates.upper * ends])
+    heights = torch.stack([changes.amin(0), changes.amax(0)], 1)  # ends × sides × …
+    # The slopes may be rounded, as the offsets are fitted to them as they are stored.
+    slopes = (heights[1] - heights[0]) / (ends[1] - ends[0]).clamp(min=underflow(ends.dtype))
+    slopes = slopes.clamp(rates.lower, rates.upper)
+    offsets = heights - slopes * ends[:, None]
+    error = 2 * gamma(terms + 8, ends.dtype) * rates.magnitude * apart.magnitude
+    if activation.runtime_error:
+        error = error + 2 * activation.deviation(hull)
+    return [*slopes, offsets[:, 0].amin(0), offsets[:, 1].amax(0), error]
 
 
 @dataclass(frozen=True, eq=False)
 class PairedLines(Relaxation):
-    lines: Lines  # of b and a
+    usual: Relaxation  # of f(b) and f(a)
     is_used: Tensor  # whether a difference has lines of its own, which follow
     lower_slope: Tensor
     lower_offset: Tensor
@@ -139,18 +157,27 @@ class PairedLines(Relaxation):
     division_error: Tensor  # for each result
     source_error: Tensor
 
+    def apart(self) -> PairedLines:
+        """With the usual lines alone."""
+        return replace(self, is_used=torch.zeros_like(self.is_used))
+
     def _divided(self, coefficients: Tensor) -> Pair:
         """The coefficients on f(b) and f(a), and those on their difference."""
         second, first = coefficients.chunk(2, -1)
         shared = second.clamp((-first).clamp(max=0), (-first).clamp(min=0)) * self.is_used
         return torch.cat([second - shared, first + shared], -1), shared
 
+    def _by_member(self, values: Tensor) -> Tensor:
+        """For each value of a window, the window's. A maximum's slopes are zero."""
+        width = self.source_error.shape[-1] // 3 // values.shape[-1]
+        return values if width == 1 else values.repeat_interleave(width, -1)
+
     def substitute(self, coefficients: Tensor) -> Pair:
         rest, shared = self._divided(coefficients)
-        on_values, offset = self.lines.substitute(rest)
+        on_values, offset = self.usual.substitute(rest)
         positive, negative = shared.clamp(min=0), shared.clamp(max=0)
         on_differences = positive * self.lower_slope + negative * self.upper_slope
-        result = torch.cat([on_values, on_differences], -1)
+        result = torch.cat([on_values, self._by_member(on_differences)], -1)
         offset = offset + dot(positive, self.lower_offset) + dot(negative, self.upper_offset)
         offset = offset - dot(rest.abs(), self.division_error)
         return result, offset - dot(result.abs(), self.source_error)
@@ -158,19 +185,19 @@ class PairedLines(Relaxation):
     def loss(self, coefficients: Tensor) -> Tensor:
         # A difference's lines close in as it narrows, and as either value does.
         rest, shared = self._divided(coefficients)
-        share = shared.abs() * self.gap / 6
-        return torch.cat([self.lines.loss(rest) + share.repeat(1, 1, 2), share], -1)
+        share = self._by_member(shared.abs() * self.gap / 6)
+        return torch.cat([self.usual.loss(rest) + share.repeat(1, 1, 2), share], -1)
 
     def carry(self, changes: Tensor) -> Tensor:
-        return self.lines.carry(_thirds(changes)[0])
+        return self.usual.carry(_thirds(changes)[0])
 
     def band(self) -> Band:
-        band = self.lines.band()
+        band = self.usual.band()
         members = torch.arange(band.slope.shape[-1], device=band.slope.device)
-        return replace(band, member=members.expand_as(band.slope))
+        return replace(band, member=members.expand_as(band.slope)) if band.member is None else band
 
     def at(self, take: Take) -> Relaxation:
-        return replace(super().at(take), lines=self.lines.at(take))  # type: ignore[type-var]
+        return replace(super().at(take), usual=self.usual.at(take))  # type: ignore[type-var]
 
 
 def _thirds(values: Tensor) -> tuple[Tensor, ...]:
