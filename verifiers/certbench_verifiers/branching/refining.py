@@ -18,6 +18,9 @@ from certbench_verifiers.operations.graph import Graph
 _STEPS, _PACE = 6, 2  # of ascent: few long steps, as there are two bounds for every neuron
 _MOST_WORK = 2**27  # a layer's undecided values times all values before them: a few seconds
 _GPU_SPEEDUP = 32
+# Behind products every value is undecided, and the widest few matter most. A layer is left once a
+# batch gains less than this share of its width, or of the best batch's gain.
+_LEAST_GAIN, _LEAST_OF_BEST = 0.05, 0.4
 
 
 class Refinement(Propagation):
@@ -40,6 +43,9 @@ class Refinement(Propagation):
         dual = Lagrangian(self, before)
         lower, upper = interval.lower.clone(), interval.upper.clone()
         undecided = reader.undecided(interval)[0].nonzero()[:, 0]
+        if dual.planes:
+            undecided = undecided[interval.radius[0, undecided].argsort(descending=True)]
+        best = 0.0
         for chosen in undecided.split(self.batch_sizes.regions(size)):
             if self._effort.exhausted or not len(chosen):
                 break
@@ -52,4 +58,9 @@ class Refinement(Propagation):
             found = before.confirm(self, replace(point, weights=weights))
             lower[0, chosen], negated_upper = found.chunk(2)
             upper[0, chosen] = -negated_upper
+            if dual.planes:
+                left = float((Interval(lower, upper) & interval).radius[0, chosen].sum())
+                best = max(best, gain := float(interval.radius[0, chosen].sum()) - left)
+                if gain < max(_LEAST_GAIN * left, _LEAST_OF_BEST * best):
+                    break
         self.intervals[index] = Interval(lower, upper) & interval

@@ -20,6 +20,7 @@ from certbench_verifiers.operations.piecewise import Rectifier
 from certbench_verifiers.operations.product import McCormick, Product
 
 _SNAP = 1e4  # sends an input to the box's end as soon as its anchor can no longer follow it
+_TILT_GAIN = 3  # the best tilt is a sign, which would swing from pass to pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +111,9 @@ class Lagrangian:
         inputs = self._graph.nodes[0].size if self._first else 0
         anchors, none = weights.new_zeros(len(weights), inputs), weights[:, :0]
         tilts = torch.zeros_like(below if self.planes else none)
+        if self.planes and touch is not None:
+            shares = ((touch - bounds.centre) / bounds.radius).nan_to_num(0, 0, 0)
+            tilts = (_TILT_GAIN * shares).clamp(-1, 1)
         chosen = below, above, torch.zeros_like(below), weights, anchors, tilts
         planes = {
             i: own.at(lambda v: v.expand(len(weights), -1, -1)) for i, own in self.planes.items()

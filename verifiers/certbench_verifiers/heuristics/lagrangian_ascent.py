@@ -94,7 +94,7 @@ def ascend(
             start, lower_slope=slope, multiplier=variables * tunes_multiplier, weights=weights
         )
         if start.planes:
-            point = replace(point, tilts=variables * is_tilted)
+            point = replace(point, tilts=variables.where(is_tilted, start.tilts))
         return dual.anchored(point, bounds, anchors)
 
     variables = (variables_of(dual, start, bounds) if variables is None else variables).clamp(
