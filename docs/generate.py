@@ -55,8 +55,7 @@ OPERATOR_NOTES = """\
 - Quantisers take integer types, not float8 or float4. Mod takes a constant divisor, and Celu a
   positive alpha.
 - RNN, GRU and LSTM are unrolled over the length that their input has.
-- MaxPool's second output, the indices, has no bounds. Nor have strings, such as a classifier's
-  labels, though its scores do.
+- Strings have no bounds. A classifier whose labels are strings still has bounds on its scores.
 - `lp`, `sdp` and `qprel` take only piecewise-linear networks, and a Clip only with both limits.
 
 Any other operator makes an instance `unsupported`, though an attack can

@@ -23,7 +23,7 @@ SPELT_OUT = "functions spelt out"  # cases of several nodes, all of whose operat
 EXCUSES = {
     "training": r"training mode|test_training_dropout",
     "a tensor without values": r"has no values",
-    "a side result: Dropout's mask, or MaxPool's indices": r"(Dropout|MaxPool) .*'z' is a result",
+    "the mask of Dropout, which serves training": r"Dropout .*'z' is a result",
     "onnxruntime departs from the standard": r"auto_pad is ambiguous|it crops in the mode",
     "a remainder that is not a number": r"mod_float_edge_cases.*divides by zero",
     "a softmax that is not a number": r"_expanded.*all scores of a row",

@@ -11,7 +11,8 @@ from certbench.network.operators.arithmetic import minus, plus, times
 from certbench.network.operators.call import Call, Rule
 from certbench.network.operators.composing import apply, moved, picked, reshaped
 from certbench.network.operators.matrices import matrix_product
-from certbench.network.operators.reductions import greatest, norm, normalised
+from certbench.network.operators.reductions import greatest, norm, normalised, total
+from certbench.network.primitives import Array
 
 HEADING = "scikit-learn"
 _BOOL, _FLOAT, _INT64 = onnx.TensorProto.BOOL, onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
@@ -81,6 +82,38 @@ def one_hot_encoder(call: Call) -> Value:
     )
 
 
+def _listed(call: Call, prefix: str, plural: str = "s") -> Array | None:
+    """An attribute of numbers, in whichever of its spellings."""
+    if tensor := call.take(f"{prefix}_tensor"):
+        return onnx.numpy_helper.to_array(tensor)
+    for name, dtype in [("float", np.float32), ("int64", np.int64)]:
+        if (numbers := call.take(f"{prefix}_{name}{plural}")) is not None:
+            return np.array(numbers, dtype)
+    return None
+
+
+def label_encoder(call: Call) -> Value:
+    """The number of the key that matches, or 0, is the place of the result in a table."""
+    keys, values, default = (
+        _listed(call, "keys"),
+        _listed(call, "values"),
+        _listed(call, "default", ""),
+    )
+    if keys is None or values is None or object in (keys.dtype, values.dtype):
+        raise UnsupportedError("its keys or values are strings")
+    if default is None:
+        default = np.array(0 if values.dtype.kind == "f" else -1)
+    table = np.append(default, values).astype(values.dtype)
+    if len(set(keys)) < len(keys) or not np.isfinite(table).all():
+        raise UnsupportedError("it repeats a key, or has a value that is not finite")
+    (known,) = np.nonzero(keys == keys)  # no real number matches NaN
+    pair = reshaped(call, call.value(0), *call.value(0).shape, 1), Constant(keys[known])
+    matches = apply(call, "Equal", *pair, types=call.input_types * 2)
+    matches = apply(call, "Cast", matches, types=(_BOOL,), to=_INT64)
+    places = total(call, times(call.builder, matches, Constant(known + 1)))
+    return apply(call, "Gather", Constant(table), places, types=(call.element_type, _INT64))
+
+
 def _linear(call: Call, count: int) -> Value:
     """Rows × this many scores."""
     weight, bias = _floats(call, "coefficients"), _floats(call, "intercepts", [0] * count)
@@ -133,6 +166,7 @@ OPERATORS: dict[str, Rule] = {
     "Binarizer": binarizer,
     "FeatureVectorizer": feature_vectorizer,
     "Imputer": imputer,
+    "LabelEncoder": label_encoder,
     "LinearClassifier": linear_classifier,
     "LinearRegressor": linear_regressor,
     "Normalizer": normalizer,

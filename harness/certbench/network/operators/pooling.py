@@ -9,6 +9,7 @@ import numpy as np
 from certbench.errors import UnsupportedError
 from certbench.network.builder import ZERO, Builder, Constant, Value, Variable
 from certbench.network.operators.call import Call, Rule
+from certbench.network.operators.composing import apply
 from certbench.network.operators.convolution import convolve
 from certbench.network.operators.reductions import powered, root
 from certbench.network.operators.windows import (
@@ -31,15 +32,23 @@ def _pool_axes(call: Call, whole: bool) -> tuple[list[Axis], tuple[int, ...]]:
     return axes, (*shape[:2], *(axis.count for axis in axes))
 
 
-def max_pool(call: Call, whole: bool = False) -> Value:
-    source, (axes, shape) = call.variable(), _pool_axes(call, whole)
-    call.take("storage_order")  # concerns the output of indices only
-    positions = window_positions(axes)
-    # Padding never wins, so repeating a cell of the window takes its place.
-    positions = np.where(positions < 0, positions.max(1, keepdims=True), positions)
-    channel_starts = np.arange(0, source.size, math.prod(source.shape[2:]))
-    windows = (channel_starts[:, None, None] + positions).reshape(-1, positions.shape[1])
-    return call.builder.add(Maximum(windows), [source], shape)
+def max_pool(call: Call, whole: bool = False) -> list[Value]:
+    """The maxima, and where the first of each lies."""
+    builder, source, (axes, shape) = call.builder, call.variable(), _pool_axes(call, whole)
+    positions, is_by_columns = window_positions(axes), call.take("storage_order")
+    # Padding never wins, so repeating the last cell of the window takes its place.
+    positions = np.sort(np.where(positions < 0, positions.max(1, keepdims=True), positions))
+    channel_starts = np.arange(0, source.size, math.prod(source.shape[2:]))[:, None, None]
+    windows = (channel_starts + positions).reshape(-1, positions.shape[1])
+    maxima = builder.add(Maximum(windows), [source], shape)
+    if not any(call.is_needed[1:]):
+        return [maxima]
+    if is_by_columns:
+        cells = np.unravel_index(positions, source.shape[2:])
+        positions = np.asarray(np.ravel_multi_index(cells, source.shape[2:], order="F"))
+    is_first = builder.as_variable(apply(call, "Hardmax", builder.take(source, windows)))
+    numbers = Constant((channel_starts + positions).reshape(windows.shape))
+    return [maxima, replace(builder.sum_last(builder.scale(is_first, numbers)), shape=shape)]
 
 
 def _window_sums(builder: Builder, source: Variable, axes: list[Axis]) -> Variable:
@@ -67,11 +76,28 @@ def lp_pool(call: Call, whole: bool = False) -> Value:
     return root(call, replace(_window_sums(call.builder, powers, axes), shape=shape), order)
 
 
+def response_normalization(call: Call) -> Value:
+    """Each value over a power of the mean square in a window of channels."""
+    builder, source, size = call.builder, call.variable(), call.take("size")
+    alpha, beta, bias = (
+        Constant(np.array(call.take(name, default), np.float32))
+        for name, default in [("alpha", 1e-4), ("beta", 0.75), ("bias", 1)]
+    )
+    images, channels, places = *source.shape[:2], math.prod(source.shape[2:])
+    squares = replace(builder.product(source, source), shape=(images, 1, channels, places))
+    across = Axis(channels, size, 1, 1, (size - 1) // 2, size // 2, channels)
+    sums = _window_sums(builder, squares, [across, Axis(places, 1, 1, 1, 0, 0, places)])
+    means = builder.scale(replace(sums, shape=source.shape), Constant(np.array(size)).inverted())
+    factors = apply(call, "Pow", builder.scale(means, alpha, bias), Constant(-beta.array))
+    return builder.product(source, builder.as_variable(factors))
+
+
 OPERATORS: dict[str, Rule] = {
     "AveragePool": average_pool,
     "GlobalAveragePool": partial(average_pool, whole=True),
     "GlobalLpPool": partial(lp_pool, whole=True),
     "GlobalMaxPool": partial(max_pool, whole=True),
+    "LRN": response_normalization,
     "LpPool": lp_pool,
     "MaxPool": max_pool,
 }
