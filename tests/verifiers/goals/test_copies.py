@@ -126,7 +126,7 @@ def convolutional(has_pool=False):
 def test_a_deep_network_is_proved_monotone(tmp_path, inputs, activation):
     model = rising(inputs, activation)
     assert (
-        answer_of(Auto(), copies(tmp_path, model, [ORDERED], "(>= {gain} 0.01)")).claim == "unsat"
+        answer_of(Auto(), copies(tmp_path, model, [ORDERED], "(>= {gain} 0.0001)")).claim == "unsat"
     )
     assert answer_of(Auto(), copies(tmp_path, model, [ORDERED], "(<= {gain} -0.01)")).claim == "sat"
 

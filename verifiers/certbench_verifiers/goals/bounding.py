@@ -22,6 +22,7 @@ from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.paired import PairedLines
 
 _ROUNDING_FACTOR = 4  # intermediate bounds pay for rounding as well, which the estimate leaves out
+_PAIRED_ROUNDING = 100  # far more so those on differences, which are small beside what is rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,28 +57,28 @@ def _linear_bounds(propagation: Propagation) -> tuple[LinearBound, Tensor]:
     return bound, torch.cat(costs, 1)
 
 
-def _never_worse(propagation: Propagation, bound: LinearBound) -> LinearBound:
+def _never_worse(propagation: Propagation) -> tuple[LinearBound, Tensor]:
     """Copies that are far apart are better bounded each by itself, so each row gets both tries."""
-    relaxations = propagation.relaxations
+    (bound, costs), relaxations = _linear_bounds(propagation), propagation.relaxations
     if not (apart := {i: r.apart() for i, r in relaxations.items() if isinstance(r, PairedLines)}):
-        return bound
+        return bound, costs
     unpaired = copy.copy(propagation)
     unpaired.relaxations = relaxations | apart
     plain = _linear_bounds(unpaired)[0]
     wins = plain.minimum > bound.minimum
-    return LinearBound(
+    best = LinearBound(
         plain.coefficients.where(wins[..., None], bound.coefficients),
         plain.offset.where(wins, bound.offset),
         plain.minimum.where(wins, bound.minimum),
     )
+    return best, _PAIRED_ROUNDING * costs
 
 
 def row_bounds(propagation: Propagation, condition: Condition) -> tuple[RowBounds, LinearBound]:
     """The bounds of all rows, and the linear bounds behind them."""
     graph = propagation.graph
     interval = propagation.intervals[graph.output].lower
-    bound, costs = _linear_bounds(propagation)
-    bound = _never_worse(propagation, bound)
+    bound, costs = _never_worse(propagation)
     measured = propagation.intervals[graph.nodes[-1].sources[0]]
     values, sign = condition.sole_value, condition.sole_sign
     exact = torch.where(sign > 0, measured.lower[:, values], -measured.upper[:, values])

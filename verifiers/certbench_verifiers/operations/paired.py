@@ -37,9 +37,9 @@ from certbench_verifiers.operations.base import (
 from certbench_verifiers.operations.maximum import Maximum, Members
 from certbench_verifiers.operations.secants import secants
 
-# The usual lines serve for a difference too where they are so much closer together. Being merely
-# closer would not make up for losing its sign.
-_ADVANTAGE = 8.0
+# The usual lines serve for a difference too where they are so much closer together, as when both
+# ReLUs are settled. Being merely closer would not make up for losing its sign.
+_ADVANTAGE = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
