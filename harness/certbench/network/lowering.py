@@ -1,31 +1,21 @@
 """Turns an ONNX network into nodes of a graph."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 import onnx.inliner
 
 from certbench.errors import UnsupportedError
-from certbench.network.builder import Builder, Constant, Value, Variable
-from certbench.network.operators import OPERATORS
-from certbench.network.operators.call import Call, Rule
+from certbench.network.builder import Builder, Constant, Variable
+from certbench.network.enumeration import Grid
+from certbench.network.operators.call import Call
+from certbench.network.operators.integers import as_real, guarded
 from certbench.network.primitives import Array
-from certbench.network.wiring import (
-    ML_DOMAIN,
-    domain_of,
-    names_read,
-    needed_nodes,
-    opset_of,
-    result_types,
-)
+from certbench.network.scope import NoBoundsError as NoBoundsError
+from certbench.network.scope import Scope
+from certbench.network.wiring import domain_of, opset_of
 from certbench.problem.network import Network
-
-
-class NoBoundsError(UnsupportedError):
-    """A node cannot be lowered, though the network may still be run, and so attacked."""
 
 
 def final_softmax(network: Network) -> onnx.NodeProto | None:
@@ -60,10 +50,11 @@ def append_network(
     model = network.model
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    scope = _Scope(builder, model, {}, {}, _may_narrow(model.graph))
+    context = Call(builder, [], 0, 0, {}, 0, _may_narrow(model.graph))
+    scope = Scope(model, context, Grid(context))
     start = 0
     for port in network.inputs:
-        if port.element_type not in ("float32", "float64"):
+        if port.element_type not in ("float32", "float64") and not port.is_whole:
             raise UnsupportedError(f"the input {port.name!r} has the type {port.element_type}")
         positions = np.arange(start, start + port.size).reshape(port.shape)
         scope.values[port.name] = builder.take(inputs, positions)
@@ -74,80 +65,14 @@ def append_network(
         (logits,) = scope.lower(model.graph, softmax.input)
         if logits.shape != network.outputs[0].shape:
             raise NoBoundsError(f"{softmax.op_type}: its shape is not the one that the file gives")
-        return builder.flat([logits])
+        return guarded(builder, builder.flat([logits]), context.guards)
     names = [port.name for port in network.outputs]
     if wanted is not None:
         masks = np.split(wanted, np.cumsum([port.size for port in network.outputs])[:-1])
         names = [name for name, mask in zip(names, masks, strict=True) if mask.any()]
     results = dict(zip(names, scope.lower(model.graph, names), strict=True))
-    return builder.flat([results.get(p.name, Constant(np.zeros(p.shape))) for p in network.outputs])
-
-
-@dataclass(frozen=True)
-class _Scope:
-    """The results that a graph's nodes can read, with their element types."""
-
-    builder: Builder
-    model: onnx.ModelProto
-    values: dict[str, Value]
-    types: dict[str, int]
-    narrows: bool
-
-    def lower(self, graph: onnx.GraphProto, results: Sequence[str]) -> list[Value]:
-        numbers = needed_nodes(graph, results)
-        needed = {*results, *(name for n in numbers for name in names_read(graph.node[n]))}
-        for tensor in graph.initializer:
-            if tensor.name in needed:
-                self.values[tensor.name] = Constant(onnx.numpy_helper.to_array(tensor))
-                self.types[tensor.name] = tensor.data_type
-        for number in numbers:
-            node = graph.node[number]
-            try:
-                is_choice = node.op_type == "If" and not domain_of(node)
-                made = self._chosen_branch(node) if is_choice else self._apply(node, needed)
-                self.values.update(zip(node.output, made, strict=False))
-                for name in needed.intersection(node.output):
-                    self._look_up(name)
-            except UnsupportedError as error:
-                label = repr(node.name) if node.name else str(number)
-                raise NoBoundsError(f"{node.op_type} at node {label}: {error}") from None
-        return [self._look_up(name) for name in results]
-
-    def _look_up(self, name: str) -> Value:
-        if name not in self.values:
-            raise UnsupportedError(f"{name!r} is a result that has no bounds")
-        return self.values[name]
-
-    def _apply(self, node: onnx.NodeProto, needed: set[str]) -> list[Value]:
-        rule, opset = _rule(node), opset_of(self.model, domain_of(node))
-        self.types.update(result_types(node, opset, self.types))
-        call = Call(
-            self.builder,
-            [self._look_up(name) if name else None for name in node.input],
-            opset,
-            self.types[next(filter(None, node.output))],
-            {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute},
-            sum(map(bool, node.output)),
-            self.narrows,
-            tuple(self.types.get(name, 0) for name in node.input),
-            tuple(name in needed for name in node.output),
-        )
-        made = rule(call)
-        if call.attributes:
-            raise UnsupportedError(f"its attribute {min(call.attributes)!r} is not understood")
-        return made if isinstance(made, list) else [made]
-
-    def _chosen_branch(self, node: onnx.NodeProto) -> list[Value]:
-        condition = self._look_up(node.input[0])
-        if not isinstance(condition, Constant):
-            raise UnsupportedError("its condition depends on the input")
-        side = "then_branch" if condition.array.all() else "else_branch"
-        branch = onnx.helper.get_node_attr_value(node, side)
-        inner = replace(self, values=dict(self.values), types=dict(self.types))
-        names = [output.name for output in branch.output]
-        made = inner.lower(branch, names)
-        self.types.update(zip(node.output, (inner.types[name] for name in names), strict=False))
-        return made
+    outputs = [as_real(results.get(p.name, Constant(np.zeros(p.shape)))) for p in network.outputs]
+    return guarded(builder, builder.flat(outputs), context.guards)
 
 
 def _may_narrow(graph: onnx.GraphProto) -> bool:
@@ -157,10 +82,3 @@ def _may_narrow(graph: onnx.GraphProto) -> bool:
         for item in node.attribute
         if item.name == "to" or item.type == item.GRAPH
     )
-
-
-def _rule(node: onnx.NodeProto) -> Rule:
-    home = ML_DOMAIN if onnx.defs.has(node.op_type, ML_DOMAIN) else ""
-    if domain_of(node) != home or node.op_type not in OPERATORS:
-        raise UnsupportedError("there are no bounds for this operator")
-    return OPERATORS[node.op_type]

@@ -196,3 +196,15 @@ class Maximum(Primitive):
 
     def __call__(self, *values: Array) -> Array:
         return np.asarray(values[0][..., self.windows].max(-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Primitive):
+    """For each value, the row whose number is nearest to it, modulo the number of rows."""
+
+    table: Floats  # rows × width
+
+    def __call__(self, *values: Array) -> Array:
+        rows = np.nan_to_num(values[0].astype(np.float64)).round() % len(self.table)
+        chosen: Array = self.table[rows.astype(int)].astype(values[0].dtype)
+        return chosen.reshape(*rows.shape[:-1], -1)

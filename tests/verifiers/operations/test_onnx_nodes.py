@@ -23,12 +23,11 @@ SPELT_OUT = "functions spelt out"  # cases of several nodes, all of whose operat
 EXCUSES = {
     "training": r"training mode|test_training_dropout",
     "a tensor without values": r"has no values",
-    "the mask of Dropout, which serves training": r"Dropout .*'z' is a result",
     "onnxruntime departs from the standard": r"auto_pad is ambiguous|it crops in the mode",
     "a remainder that is not a number": r"mod_float_edge_cases.*divides by zero",
     "a softmax that is not a number": r"_expanded.*all scores of a row",
-    "integers": r"has the type (u?int|bool)|it computes with integers|values to uint8",
-    "not written yet": r"batch_dims|converts values to uint8",
+    "onnxruntime cannot run it": r"it has the reduction mean",
+    "the size of a window is its input": r"window.*a shape depends on the input",
 }
 # The values given for this case count the cells beyond the padding. ONNX's other cases do not, and
 # nor does onnxruntime, whose values are taken instead.

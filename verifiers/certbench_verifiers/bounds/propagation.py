@@ -29,7 +29,6 @@ from certbench_verifiers.operations.base import (
     unit_rows,
 )
 from certbench_verifiers.operations.graph import Graph
-from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.product import Factor, McCormick, Product
 from certbench_verifiers.operations.smooth import Smooth
 
@@ -291,7 +290,7 @@ class Propagation:
         dtype, offset = offset.dtype, offset.double()
         while pending and (current := max(pending)) > 0:
             rows, node = pending.pop(current), self.graph.nodes[current]
-            if isinstance(node.operation, Maximum | Product):
+            if not isinstance(node.operation, Affine | Activation):
                 rows = rows.spread()
             footprint = max(footprint, rows.values.shape[2])
             if trace:

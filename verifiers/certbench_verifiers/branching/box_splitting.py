@@ -12,6 +12,8 @@ from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 
+_LARGEST_EXACT = 2**53  # below it, float64 holds the next whole number too
+
 
 @dataclass(frozen=True, eq=False)
 class Boxes(Subproblems):
@@ -53,8 +55,10 @@ class BoxSplitting(Branching[Boxes]):
         cases: Tensor,
         batch_size: int,
         least_batch: int = 0,
+        is_whole: Tensor | None = None,
     ) -> None:
-        self._least_batch = least_batch
+        """`is_whole` marks the axes on which only whole numbers need to be covered."""
+        self._least_batch, self._is_whole = least_batch, is_whole
         is_open = cases.new_ones(len(cases), len(goal.condition.clauses), dtype=torch.bool)
         super().__init__(goal, effort, Boxes(cases, boxes, cases, is_open), batch_size)
 
@@ -67,20 +71,28 @@ class BoxSplitting(Branching[Boxes]):
         if turn.dtype == torch.float32 and doubtful.any():
             step.imprecise.append(parents[doubtful])
             parents, blame = parents[~doubtful], blame[~doubtful]
-        halves, blame = _halves(parents, blame, step.abandoned)
+        undivided = step.imprecise if turn.dtype == torch.float32 else step.abandoned
+        halves, blame = _halves(parents, blame, undivided, self._is_whole)
         room = self._least_batch - turn.waiting
         while 0 < 2 * len(halves) <= room - sum(map(len, step.children)):
-            halves, blame = _halves(halves, blame, step.children)
+            halves, blame = _halves(halves, blame, step.children, self._is_whole)
         step.children.append(halves)
 
 
-def _halves(parents: Boxes, blame: Tensor, whole: list[Boxes]) -> tuple[Boxes, Tensor]:
-    """The halves, and a guess at their blame. Boxes that cannot be halved are added to `whole`."""
+def _halves(
+    parents: Boxes, blame: Tensor, undivided: list[Boxes], is_whole: Tensor | None
+) -> tuple[Boxes, Tensor]:
+    """The halves, and a guess at their blame. Boxes that cannot be halved are `undivided`."""
     lower, upper = parents.bounds.lower, parents.bounds.upper
-    middle = lower / 2 + upper / 2
-    worst, axis = blame.masked_fill(~((lower < middle) & (middle < upper)), -1).max(1)
+    end = start = lower / 2 + upper / 2  # of the first half, and of the second
+    if is_whole is not None:
+        is_whole = is_whole & (end.abs() < _LARGEST_EXACT)
+        end, start = end.floor().where(is_whole, end), (end.floor() + 1).where(is_whole, end)
+    worst, axis = blame.masked_fill(~((lower < start) & (end < upper)), -1).max(1)
     if len(kept := (worst >= 0).nonzero()[:, 0]) < len(parents):
-        whole.append(parents[~(worst >= 0)])
+        undivided.append(parents[~(worst >= 0)])
     axis = axis[kept]
     blame = blame[kept].scatter_(1, axis[:, None], worst[kept, None] / 2).repeat_interleave(2, 0)
-    return halved(parents, kept, axis, middle[kept, axis]), blame
+    halves = halved(parents, kept, axis, end[kept, axis])
+    halves.bounds.lower[1::2].scatter_(1, axis[:, None], start[kept, axis, None])
+    return halves, blame

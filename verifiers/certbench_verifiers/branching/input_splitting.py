@@ -23,23 +23,31 @@ from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Nonlinear, Slopes, unit_rows
 from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.lookup import Lookup
+from certbench_verifiers.operations.paired import Paired
 
 # Substitution costs two rows for each value of a layer. Forms that are carried forwards are looser,
 # but cost one row for each free input.
 _WIDEST_SUBSTITUTED, _MOST_CARRIED = 512, 32
+_WIDEST_AFTER_LOOKUPS = 4096  # forms know no more of a lookup than its intervals
 _FEW_CLAUSES = 32  # too few to be worth leaving out
 _MOST_WASTED = 2**13  # bounds on closed clauses that cost about as much as one more batch
 
 
 class InputSplitting(BoxSplitting):
-    def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
-        self._original, self._check = goal, check
-        goal = on_condensed_graph(goal)
+    def __init__(
+        self, goal: Goal, check: WitnessCheck, effort: Effort, *, only_whole: bool = False
+    ) -> None:
+        """With `only_whole`, a box is abandoned once its whole inputs are fixed."""
+        self._original, self._check, self._only_whole = goal, check, only_whole
+        if goal.whole is None:  # condensing would blur the exact bounds of whole numbers
+            goal = on_condensed_graph(goal)
         graph, boxes = goal.precise_graph, goal.outer_boxes()
         inputs, rows = graph.nodes[0].size, graph.nodes[-1].size
         batch_size, least_batch = goal.batch_sizes.input_boxes(graph.total_size, inputs, rows)
-        super().__init__(goal, effort, boxes, goal.cases, batch_size, least_batch)
-        self._free = _free_inputs(goal.boxes)
+        is_whole = None if goal.whole is None else goal.whole.mask
+        super().__init__(goal, effort, boxes, goal.cases, batch_size, least_batch, is_whole)
+        self._free = _marked_inputs(goal.boxes.radius > 0)
         self._carries_forms = (
             _is_wide(graph) and goal.sphere is None and len(self._free) <= _MOST_CARRIED
         )
@@ -102,7 +110,9 @@ class InputSplitting(BoxSplitting):
         limit = condition.weighted_limit(weights, cases)[:, None]
         is_alone = pending.mask.sum(1, keepdim=True) == 1
         is_fixed = goal.boxes[cases].radius == 0
-        free = _free_inputs(goal.boxes[cases])
+        if self._only_whole and goal.whole is not None:
+            is_fixed |= ~goal.whole.mask
+        free = _marked_inputs(~is_fixed)
         moves = moves_of(propagation, free)
         focuses = [propagation.weighted_bound(weights)]
         if tangents := best_tangents(propagation, focuses[0], moves):
@@ -115,6 +125,8 @@ class InputSplitting(BoxSplitting):
                     part.lower[:, 0].where(is_alone, -math.inf),
                     part.upper[:, 0].where(is_alone, math.inf),
                 )
+        if goal.whole is not None:
+            boxes = goal.whole.tightened(boxes)
         pending.close((boxes.lower > boxes.upper).any(1, keepdim=True), Reason.SHRINKING)
 
         unsure = doubtful(bounds, condition, cases, pending.mask)
@@ -162,15 +174,19 @@ def as_planes(boxes: Interval, free: Tensor) -> Planes:
     return Planes(boxes, middle, spread)
 
 
-def _free_inputs(boxes: Interval) -> Tensor:
+def _marked_inputs(is_free: Tensor) -> Tensor:
     """Of many inputs, often only a few are free. If none is, the first stands in."""
-    free = (boxes.radius > 0).any(0).nonzero()[:, 0]
+    free = is_free.any(0).nonzero()[:, 0]
     return free if len(free) else free.new_zeros(1)
 
 
 def _is_wide(graph: Graph) -> bool:
+    if any(isinstance(node.operation, Paired) for node in graph.nodes):
+        return False  # forms would lose the difference between two copies of a network
+    has_lookups = any(isinstance(node.operation, Lookup) for node in graph.nodes)
+    widest = _WIDEST_AFTER_LOOKUPS if has_lookups else _WIDEST_SUBSTITUTED
     return any(
-        depth > 1 and graph.nodes[node.sources[0]].size > _WIDEST_SUBSTITUTED
+        depth > 1 and graph.nodes[node.sources[0]].size > widest
         for node, depth in zip(graph.nodes, graph.depths, strict=True)
         if isinstance(node.operation, Nonlinear)
     )

@@ -3,6 +3,7 @@
 import math
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Generic
 
@@ -84,3 +85,14 @@ class Branching(ABC, Generic[Batch]):
             first, self._numbered = self._numbered, self._numbered + len(batch)
             numbers = torch.arange(first, self._numbered, device=self._goal.device)
             frontier.batches.append(replace(batch, numbers=numbers))
+
+
+def combined(answers: Iterable[Answer]) -> Answer:
+    """The answer for a whole, from those for parts that cover it."""
+    result = Answer(Verdict.UNSAT)
+    for answer in answers:
+        if answer.claim == Verdict.SAT:
+            return answer
+        if answer.claim != Verdict.UNSAT:
+            result = answer
+    return result

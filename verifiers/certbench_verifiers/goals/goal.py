@@ -11,6 +11,7 @@ from torch import Tensor
 from certbench.sdk import Floats
 from certbench_verifiers.bounds.regions import BallInBox, Box
 from certbench_verifiers.goals.offsets import Offsets
+from certbench_verifiers.goals.whole_inputs import WholeInputs
 from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.numerics.rounding import gamma, step_down, step_up
@@ -81,6 +82,7 @@ class Goal:
     shortfall: str = ""
     offsets: Offsets | None = None  # if given, some inputs stand for differences
     diagonal: Floats | None = None  # points at which copies of a network would agree, if any
+    whole: WholeInputs | None = None
     _graphs: dict[torch.dtype, Graph] = field(default_factory=dict, init=False)
 
     @property
@@ -112,9 +114,10 @@ class Goal:
         A limit of zero is exact: the reader sees to that, and so does IEEE subtraction.
         """
         lower, upper = self.boxes.lower, self.boxes.upper
-        return Interval(
+        outer = Interval(
             lower.where(lower == 0, step_down(lower)), upper.where(upper == 0, step_up(upper))
         )
+        return outer if self.whole is None else self.whole.limits(self.boxes, outer)
 
     def region(self, boxes: Interval) -> Box | BallInBox:
         if self.sphere is None:
@@ -126,6 +129,8 @@ class Goal:
         point = point.detach().double()
         if self.sphere is not None:
             point = self.sphere.project(point)
+        if self.whole is not None:
+            point = self.whole.rounded(point)
         point = point.clamp(self.boxes.lower[case], self.boxes.upper[case])
         inputs = point.cpu().numpy()
         if self.offsets is not None:

@@ -28,6 +28,7 @@ from certbench.sdk import (
 from certbench_verifiers.goals.consequences import rounded_up
 from certbench_verifiers.goals.copies import has_copies
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
+from certbench_verifiers.goals.integers import with_whole_inputs
 from certbench_verifiers.goals.monomials import with_products
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table
 from certbench_verifiers.goals.offsets import Offsets, diagonal_of, offsets_of
@@ -105,7 +106,8 @@ def _property_goals(question: Property, networks: Sequence[Network], device: str
     for (_, skipped), cases in alike.items():
         pose_cases = partial(_goal, networks=networks, skipped=skipped, device=device)
         for goal in [pose_cases(cases)] if has_whole else _by_offsets(cases, pose_cases):
-            yield from bounded(goal, largest)
+            if len((limited := with_whole_inputs(goal, networks)).cases):
+                yield from bounded(limited, largest)
 
 
 def _by_offsets(cases: list[Case], pose_cases: Callable[..., Goal]) -> Iterator[Goal]:
@@ -164,10 +166,11 @@ def _goal(
 
 
 def _samples_in(lower: Floats, upper: Floats) -> Floats:
-    """The centre of a box and three corners, by which a builder chooses how to write a softmax."""
+    """The centre of a box and corners that span it, by which a builder chooses how to lower."""
     lower = np.where(np.isfinite(lower), lower, upper.clip(None, 0) - 1)
     upper = np.where(np.isfinite(upper), upper, lower.clip(0, None) + 1)
     is_low = np.random.default_rng(0).random((3, len(lower))) < 0.5
+    is_low[-1] = ~is_low[0]
     return np.vstack([lower / 2 + upper / 2, np.where(is_low, lower, upper)])
 
 

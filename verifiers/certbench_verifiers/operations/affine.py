@@ -135,6 +135,16 @@ class Sum(Affine):
     def transpose(self, coefficients: Tensor) -> Sequence[Tensor]:
         return coefficients, -coefficients if self.subtract else coefficients
 
+    def propagate(self, sources: Sequence[Interval], terms: int) -> tuple[Interval, Tensor]:
+        # Equal points differ by exactly zero, which lets a comparison decide that they are equal.
+        (left, right), (interval, error) = sources, super().propagate(sources, terms)
+        if self.subtract:
+            is_zero = (left.lower == right.upper) & (left.upper == right.lower)
+            is_zero &= left.lower.isfinite() & (self.bias_magnitude == 0)
+            ends = (end.masked_fill(is_zero, 0) for end in (interval.lower, interval.upper))
+            interval = Interval(*ends)
+        return interval, error
+
 
 @dataclass(frozen=True, eq=False)
 class Select(Affine):

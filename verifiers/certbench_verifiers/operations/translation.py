@@ -15,6 +15,7 @@ from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.elementwise import activation_of
 from certbench_verifiers.operations.graph import Graph, Node
+from certbench_verifiers.operations.lookup import Lookup
 from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.product import Factor, Product
 
@@ -56,6 +57,7 @@ def _twin(kind: type, record: Any, **given: Any) -> Any:
 _TWINS: dict[type, type] = {
     primitives.Convolution: Convolution,
     primitives.Dense: Dense,
+    primitives.Lookup: Lookup,
     primitives.Maximum: Maximum,
     primitives.Scale: Scale,
     primitives.Sum: Sum,

@@ -1,7 +1,7 @@
 """The strategy of `auto`: cheap attempts first, then branching and attacks in turn."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from certbench_verifiers.attacks.gradient import attack, descend_from
 from certbench_verifiers.attacks.surrogates import has_signs
 from certbench_verifiers.branching.frontier import Batch
 from certbench_verifiers.branching.input_splitting import InputSplitting
-from certbench_verifiers.branching.loop import Branching
+from certbench_verifiers.branching.loop import Branching, combined
 from certbench_verifiers.branching.neuron_splitting import NeuronSplitting, Root
 from certbench_verifiers.branching.refining import Refinement
 from certbench_verifiers.goals.bounding import Method, bound_batches
@@ -24,6 +24,7 @@ from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.maximum import Maximum
 from certbench_verifiers.operations.rewriting import without_maxima
 from certbench_verifiers.strategies.differences import try_differences
+from certbench_verifiers.strategies.whole_numbers import WholeNumbers
 
 # With more free inputs than this, it takes fewer splits to settle the neurons.
 _MOST_INPUTS_TO_SPLIT = 12
@@ -36,7 +37,7 @@ _BOXES_PER_TURN = 2000  # turns grow by this, so that attacks take an ever small
 
 
 def decide_all(goals: list[Goal], check: WitnessCheck, effort: Effort) -> Answer:
-    return _combined(
+    return combined(
         (_explore if goal.shortfall else _decide)(goal, check, effort) for goal in goals
     )
 
@@ -48,17 +49,11 @@ def _explore(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
     return answer if answer.claim == Verdict.SAT else Answer(Verdict.UNKNOWN, reason=goal.shortfall)
 
 
-def _combined(answers: Iterable[Answer]) -> Answer:
-    result = Answer(Verdict.UNSAT)
-    for answer in answers:
-        if answer.claim == Verdict.SAT:
-            return answer
-        if answer.claim != Verdict.UNSAT:
-            result = answer
-    return result
-
-
 def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
+    return WholeNumbers(check, effort, lambda part: _in_reals(part, check, effort)).decide(goal)
+
+
+def _in_reals(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
     if (witness := attack(goal, check, effort, _FIRST_STEPS)) is not None:
         return Answer(Verdict.SAT, witness)
     search = _Search(goal, check, effort, itertools.count(1))
@@ -70,7 +65,7 @@ def _decide(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
         return search.with_attacks(InputSplitting(paired or goal, check, effort))
     if paired and (answer := try_differences(goal, paired, check, effort)):
         return answer
-    return _combined(search.split_neurons(root) for root in _open_roots(goal, effort))
+    return combined(search.split_neurons(root) for root in _open_roots(goal, effort))
 
 
 def _open_roots(goal: Goal, effort: Effort) -> Iterator[Root]:

@@ -1,12 +1,21 @@
 """One ONNX node, as the rule that lowers it sees it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from certbench.errors import UnsupportedError
 from certbench.network.builder import Builder, Constant, Value, Variable
 from certbench.network.primitives import Array
+
+
+class NotConstantError(UnsupportedError):
+    def __init__(self, position: int) -> None:
+        super().__init__(f"its input {position} is not a constant")
+        self.position = position
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +30,8 @@ class Call:
     narrows: bool = False  # whether the network may cast a float64 result to float32
     input_types: tuple[int, ...] = ()  # 0 where an optional one is left out
     is_needed: tuple[bool, ...] = ()  # for each result. A rule may leave off those that are not.
+    # Shared by the network's nodes: values that are within ±1 wherever its graph is right.
+    guards: list[Variable] = field(default_factory=list)
 
     def take(self, name: str, default: Any = None) -> Any:
         value = self.attributes.pop(name, default)
@@ -44,7 +55,7 @@ class Call:
     def constant(self, position: int) -> Constant:
         value = self.value(position)
         if not isinstance(value, Constant):
-            raise UnsupportedError(f"its input {position} is not a constant")
+            raise NotConstantError(position)
         return value
 
     def exact(self, position: int) -> Array:
@@ -56,6 +67,13 @@ class Call:
     def option(self, position: int, name: str, default: Any = None) -> Any:
         """A setting that older opsets give as an attribute, and newer ones as an input."""
         return self.exact(position).tolist() if self.has(position) else self.take(name, default)
+
+    def require(self, whole: Variable, lowest: ArrayLike, highest: ArrayLike) -> None:
+        """The network has no bounds on a region where these whole numbers may leave their range."""
+        low, high = np.array(lowest, float), np.array(highest, float)
+        width = high - low + 1
+        factor, bias = (Constant(np.asarray(top / width), 2) for top in (2, -low - high))
+        self.guards.append(self.builder.scale(whole, factor, bias))
 
     def refuse_training(self, is_training: object) -> None:
         if is_training or not self.take("is_test", self.opset >= 7):

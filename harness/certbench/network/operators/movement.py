@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import onnx
 
 from certbench.errors import UnsupportedError
-from certbench.network.builder import Constant, Value, Variable
+from certbench.network.builder import Constant, Value
 from certbench.network.operators.call import Call, Rule
 from certbench.network.primitives import Array
 
@@ -17,23 +16,11 @@ def _moved(call: Call, function: Callable[[Array], Array]) -> Value:
     return call.builder.rearrange([call.value(0)], function)
 
 
-def cast(call: Call) -> Value:
-    call.take("to")  # which is the call's element type
-    call.take("saturate")  # concerns 8-bit floats only, which NumPy does not round as ONNX does
-    target = onnx.helper.tensor_dtype_to_np_dtype(call.element_type)
-    value = call.value(0)
-    if target in (np.float32, np.float64) and (isinstance(value, Variable) or value.roundings):
-        return value  # both types stand for the reals
-    if isinstance(value, Variable) or (target.itemsize == 1 and target.kind not in "biu"):
-        raise UnsupportedError(f"it converts values to {target}")
-    return Constant(call.exact(0).astype(target))
-
-
-def dropout(call: Call) -> Value:
+def dropout(call: Call) -> list[Value]:
     for name in ("ratio", "seed"):
         call.take(name)
     call.refuse_training(call.option(2, "training_mode"))
-    return call.value(0)
+    return [call.value(0), Constant(np.ones(call.value(0).shape, bool))]
 
 
 def flatten(call: Call) -> Value:
@@ -64,17 +51,6 @@ def transpose(call: Call) -> Value:
 def expand(call: Call) -> Value:
     wide = np.broadcast_shapes(call.value(0).shape, tuple(call.exact(1)))
     return _moved(call, lambda array: np.broadcast_to(array, wide))
-
-
-def gather(call: Call) -> Value:
-    return _moved(call, partial(np.take, indices=call.exact(1), axis=call.take("axis", 0)))
-
-
-def gather_nd(call: Call) -> Value:
-    if call.take("batch_dims"):
-        raise UnsupportedError("it has batch_dims")
-    indices = tuple(np.moveaxis(call.exact(1), -1, 0))
-    return _moved(call, lambda array: array[indices])
 
 
 def tile(call: Call) -> Value:
@@ -126,14 +102,10 @@ def pad(call: Call) -> Value:
 
 
 OPERATORS: dict[str, Rule] = {
-    "Cast": cast,
-    "CastLike": cast,
     "Concat": concat,
     "Dropout": dropout,
     "Expand": expand,
     "Flatten": flatten,
-    "Gather": gather,
-    "GatherND": gather_nd,
     "Identity": lambda call: call.value(0),
     "Pad": pad,
     "Reshape": reshape,

@@ -1,0 +1,311 @@
+"""Integer inputs, casts and indices. Expected values are onnxruntime's, at every whole point."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, helper
+
+from certbench.errors import InputError
+from certbench.sdk import (
+    Builder,
+    Network,
+    NoBoundsError,
+    Port,
+    Runtime,
+    Verdict,
+    append_network,
+)
+from certbench_verifiers.auto import Auto
+from certbench_verifiers.bounds.propagation import Propagation
+from certbench_verifiers.bounds.regions import Box
+from certbench_verifiers.crown import Crown
+from certbench_verifiers.interval import Interval as IntervalBounds
+from certbench_verifiers.numerics.interval import Interval
+from certbench_verifiers.operations import translation
+from certbench_verifiers.operations.base import Slopes
+from tests.verifiers.models import Model
+from tests.verifiers.tasks import answer_of, load_task, write_property
+
+FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+
+
+def network_of(build, size, input_type="int64"):
+    """`build(model)` adds the nodes. The result is cast to float32."""
+    model = Model((size,), opset=18)
+    model.Reshape(model.Cast(build(model), to=FLOAT), [-1])
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(input_type))
+    ports = [helper.make_tensor_value_info("x", kind, [size])]
+    result = helper.make_tensor_value_info(model.nodes[-1].output[0], FLOAT, None)
+    graph = helper.make_graph(model.nodes, "test", ports, [result], model.weights)
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    (count,) = session.run(None, {"x": np.ones(size, input_type)})[0].shape
+    proto.graph.output[0].type.tensor_type.shape.dim.add().dim_value = count
+    inputs, outputs = (Port("x", (size,), input_type),), (Port(result.name, (count,), "float32"),)
+    return Network(Path("test.onnx"), proto, inputs, outputs)
+
+
+def task_of(network, lower, upper, violation, folder, **fields):
+    onnx.save(network.model, folder / "n.onnx")
+    question = write_property(folder / "p.vnnlib", lower, upper, network.output_size, violation)
+    return load_task(folder / "n.onnx", question, **fields)
+
+
+def verdict(verifier, *question, **fields):
+    return answer_of(verifier, task_of(*question, **fields)).claim
+
+
+def item(model, place):
+    return model.Gather("x", [place])
+
+
+def varying(model, *shape):
+    """Data that depends on the input."""
+    return model.Add(model.normal(*shape), model.Cast(item(model, 0), to=FLOAT))
+
+
+def column(model):
+    return model.Reshape("x", [2, 1])
+
+
+def blanked(model):
+    """As torch exports `mask[i : i + 2, j:] = 0`: shapes follow the input, and may be empty."""
+    start, left = item(model, 0), item(model, 1)
+    rows = model.Slice(np.arange(3), start, model.Add(start, [2]))
+    columns = model.Slice(np.arange(4), left, [4])
+    cells = model.Add(model.Mul(model.Reshape(rows, [-1, 1]), [4]), columns)
+    places = model.Unsqueeze(cells, [-1])
+    mask = model.ScatterND(np.ones(12), places, model.ConstantOfShape(model.Shape(cells)))
+    return model.Mul(mask, varying(model, 12))
+
+
+def scattered(reduction, is_variable):
+    def build(model):
+        index = model.Reshape("x", [1, 2]) if is_variable else np.array([[1, -2]])
+        updates = varying(model, 1, 2)
+        return model.ScatterElements(
+            model.normal(2, 3), index, updates, axis=1, reduction=reduction
+        )
+
+    return build
+
+
+NETWORKS = {
+    "gather": lambda m: m.Gather(m.normal(2, 3, 2), "x", axis=1),
+    "gather from a variable": lambda m: m.Gather(varying(m, 2, 3, 2), column(m), axis=-2),
+    "gather from a long variable": lambda m: m.Gather(varying(m, 9), "x"),
+    "gather elements": lambda m: m.GatherElements(m.normal(3, 3), column(m), axis=1),
+    "gather variable elements": lambda m: m.GatherElements(varying(m, 3, 2), column(m)),
+    "gather by coordinates": lambda m: m.GatherND(m.normal(3, 4, 2), "x"),
+    "gather in batches": lambda m: m.GatherND(varying(m, 2, 3, 2), column(m), batch_dims=1),
+    "one hot": lambda m: m.OneHot(m.Mul("x", [2]), np.array(4), np.array([0.5, 2]), axis=0),
+    "scatter rows": lambda m: m.ScatterND(varying(m, 3, 2), column(m), m.normal(2, 2)),
+    "scatter by coordinates": lambda m: m.ScatterND(m.normal(3, 4), m.Reshape("x", [1, 2]), [7.0]),
+    **{
+        f"scatter {reduction} {is_variable}": scattered(reduction, is_variable)
+        for reduction in ("none", "add", "mul", "max", "min")
+        for is_variable in (False, True)
+    },
+    "crop": lambda m: m.Slice(varying(m, 9, 9), start := m.Add("x", [4]), m.Add(start, [2])),
+    "sum of a tail": lambda m: m.ReduceSum(m.Slice(varying(m, 5), item(m, 1), [5])),
+    "range": lambda m: m.Range(i := m.Gather("x", 0), m.Add(i, 6), np.array(2)),
+    "float range": lambda m: m.Range(m.Cast(m.Gather("x", 0), to=FLOAT), 9.0, 100.0),
+    "blanked patch": blanked,
+    "division": lambda m: m.Div(m.Mul("x", [3]), [2, -3]),
+    "division by a variable": lambda m: m.Div([[6], [-7]], m.Add(m.Mul("x", [2]), [1])),
+    "remainder": lambda m: m.Mod(m.Mul("x", [3]), [2, -4]),
+    "signed remainder": lambda m: m.Mod(m.Mul("x", [3]), [2, -4], fmod=1),
+    "wrapping cast": lambda m: m.Cast(m.Mul("x", [64]), to=TensorProto.INT8),
+    "wrapping sum": lambda m: m.Add(m.Cast("x", to=TensorProto.UINT8), np.uint8([254, 3])),
+    "truncation": lambda m: m.Cast(m.Mul(m.Cast("x", to=FLOAT), 0.75), to=INT64),
+    "truth": lambda m: m.Cast("x", to=TensorProto.BOOL),
+    "truth of floats": lambda m: m.Cast(m.Mul(m.Cast("x", to=FLOAT), 0.1), to=TensorProto.BOOL),
+}
+POINTS = np.array(list(itertools.product(range(-3, 4), repeat=2)), float)
+
+
+def run(runtime, point):
+    try:
+        return runtime(point)
+    except InputError:
+        return np.full(runtime.network.output_size, np.nan)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_graph_gives_the_runtimes_values_and_fails_where_it_does(name, monkeypatch):
+    monkeypatch.setattr("certbench.network.operators.indexing._LARGEST_IDENTITY", 8)
+    network = network_of(NETWORKS[name], 2)
+    runtime, builder = Runtime(network), translation.Builder(2, POINTS)
+    expected = np.array([run(runtime, point) for point in POINTS])
+    output = append_network(builder, network, builder.input, order_only=False)
+    graph = builder.translated(output)
+    with np.errstate(invalid="ignore"):
+        for values in (builder.finish(output)(POINTS), graph(torch.tensor(POINTS)).numpy()):
+            np.testing.assert_allclose(values, expected, atol=1e-5)
+
+    ends = np.sort(np.random.default_rng(0).integers(-3, 4, (2, 40, 2)), axis=0)
+    boxes = Interval(*torch.tensor(ends, dtype=torch.float32))
+    bounds = Propagation(graph.to(torch.float32, "cpu"), Box(boxes), Slopes.ADAPTIVE)
+    rows = torch.arange(network.output_size).expand(40, -1)
+    lowest = bounds.linear_bound(graph.output, rows).minimum.maximum(bounds.intervals[-1].lower)
+    for lower, upper, bound in zip(*ends, lowest.numpy(), strict=True):
+        inside = expected[((lower <= POINTS) & (upper >= POINTS)).all(1)]
+        assert np.all(bound <= np.nan_to_num(inside, nan=-np.inf).min(0) + 1e-6)
+
+
+def test_a_shape_outside_the_given_region_has_no_value():
+    network, builder = network_of(blanked, 2), Builder(2, np.eye(2))
+    graph = builder.finish(append_network(builder, network, builder.input, order_only=False))
+    with np.errstate(invalid="ignore"):
+        is_failed = np.isnan(graph(np.array([[1.0, 1], [2, 1], [0, -1]]))).all(1)
+    assert is_failed.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda m: m.Slice(m.normal(5), item(m, 0), [5]), "shape of a result depends"),
+        (lambda m: m.ReduceMean("x"), "ReduceMean at node"),
+        (lambda m: m.Pow("x", [-1]), "Pow at node"),
+        (lambda m: m.Cast("x", to=TensorProto.FLOAT16), "converts int64 to float16"),
+    ],
+)
+def test_what_has_no_graph_is_refused(build, message):
+    builder = Builder(2, 3 * np.eye(2))
+    with pytest.raises(NoBoundsError, match=message):
+        append_network(builder, network_of(build, 2), builder.input, order_only=False)
+
+
+def difference(model):
+    return model.MatMul(model.Cast("x", to=FLOAT), np.array([1.0, -1]))
+
+
+@pytest.mark.parametrize(
+    ("input_type", "lower", "upper", "low", "high", "expected"),
+    [
+        ("int64", [0, 0], [30, 30], 0.25, 0.75, Verdict.UNSAT),
+        ("int32", [0, 0], [30, 30], 16.5, 17.5, Verdict.SAT),
+        ("int64", [0.5, 0], [3.5, 0], 3.25, 9, Verdict.UNSAT),
+        ("int64", [0.25, 0], [0.75, 0], -9, 9, Verdict.UNSAT),  # there is no such integer
+        ("uint8", [-9, 0], [999, 0], 255.5, 999, Verdict.UNSAT),
+        ("bool", [-1, -1], [2, 2], 1.5, 9, Verdict.UNSAT),
+        ("bool", [0, 0], [1, 1], -1.5, -0.5, Verdict.SAT),
+    ],
+)
+def test_integer_inputs_are_whole(input_type, lower, upper, low, high, expected, tmp_path):
+    network = network_of(difference, 2, input_type)
+    violation = f"(and (>= Y_0 {low}) (<= Y_0 {high}))"
+    assert verdict(Auto(), network, lower, upper, violation, tmp_path) == expected
+
+
+@pytest.mark.parametrize("target", range(-6, 7))
+def test_splitting_skips_no_whole_number(target, tmp_path, monkeypatch):
+    monkeypatch.setattr("certbench_verifiers.strategies.whole_numbers.search_coordinates", none)
+    table = np.eye(13)[target]
+    network = network_of(lambda m: m.Gather(table, "x"), 1)
+    assert verdict(Auto(), network, [-6], [6], "(>= Y_0 0.5)", tmp_path) == Verdict.SAT
+
+
+def none(*_):
+    return None
+
+
+def looked_up(model):
+    return model.Gather(np.array([9.0, 1, 1, 9]), model.Cast("x", to=INT64))
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "expected"),
+    [
+        (1, 2.999, Verdict.UNSAT),
+        (0.999, 2, Verdict.SAT),
+        (1, 3, Verdict.SAT),
+        (1, 2.99999999, Verdict.SAT),  # which is 3 in float32
+    ],
+)
+@pytest.mark.parametrize("verifier", [Auto(), Crown(), IntervalBounds()], ids=lambda v: v.name)
+def test_a_cast_input_takes_the_cells_it_reaches(verifier, lower, upper, expected, tmp_path):
+    network = network_of(looked_up, 1, "float32")
+    if expected == Verdict.SAT and verifier.name != "auto":
+        expected = Verdict.UNKNOWN
+    assert verdict(verifier, network, [lower], [upper], "(>= Y_0 2)", tmp_path) == expected
+
+
+def test_an_input_that_is_also_read_as_it_is_stays_real(tmp_path):
+    network = network_of(
+        lambda m: m.Sub("x", m.Cast(m.Cast("x", to=INT64), to=FLOAT)), 1, "float32"
+    )
+    assert verdict(Auto(), network, [0], [3], "(>= Y_0 0.5)", tmp_path) == Verdict.SAT
+    assert verdict(Crown(), network, [1], [1.75], "(>= Y_0 0.5)", tmp_path) == Verdict.UNKNOWN
+
+
+def squashed(model):
+    return model.Sigmoid(model.Gather(model.normal(4), "x"))
+
+
+def overflowing(model):
+    return model.Sign(model.Mul(model.Cast("x", to=TensorProto.INT32), np.int32([2**30])))
+
+
+def through_float(model):
+    return model.Sub("x", model.Cast(model.Cast("x", to=FLOAT), to=INT64))
+
+
+@pytest.mark.parametrize(
+    ("build", "lower", "upper", "violation", "expected"),
+    [
+        (squashed, 0, 3, "(>= Y_0 2)", Verdict.UNSAT),
+        (squashed, 0, 4, "(>= Y_0 2)", Verdict.UNKNOWN),
+        (squashed, -5, 3, "(>= Y_0 2)", Verdict.UNKNOWN),
+        (squashed, -9, 9, "(>= Y_0 0)", Verdict.SAT),
+        (overflowing, 0, 1, "(<= Y_0 -0.5)", Verdict.UNSAT),
+        (through_float, 0, 2**10, "(>= Y_0 1.5)", Verdict.UNSAT),
+    ],
+)
+def test_no_certificate_covers_a_failure(build, lower, upper, violation, expected, tmp_path):
+    question = network_of(build, 1), [lower], [upper], violation, tmp_path
+    assert verdict(Auto(), *question) == expected
+    if expected != Verdict.UNSAT:
+        assert (
+            verdict(Crown(), *question) == verdict(IntervalBounds(), *question) == Verdict.UNKNOWN
+        )
+
+
+def test_tokens_are_bounded_one_by_one(tmp_path):
+    """Of 3000⁶ sentences. The network is linear, so the greatest score is a sum over the tokens."""
+    random = np.random.default_rng(0)
+    table, weights = np.float32(random.normal(size=(3000, 8))), np.float32(random.normal(size=48))
+    greatest = (table @ weights.reshape(6, 8).T).max(0).sum()
+    network = network_of(lambda m: m.MatMul(m.Reshape(m.Gather(table, "x"), [-1]), weights), 6)
+    region = network, [0] * 6, [2999] * 6
+    assert verdict(Crown(), *region, f"(>= Y_0 {greatest + 0.01})", tmp_path) == Verdict.UNSAT
+    assert verdict(Crown(), *region, f"(>= Y_0 {greatest - 0.01})", tmp_path) == Verdict.UNKNOWN
+    assert verdict(Auto(), *region, f"(>= Y_0 {greatest - 0.01})", tmp_path) == Verdict.SAT
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(16.25, Verdict.UNSAT), (15.75, Verdict.SAT)])
+def test_a_category_beside_many_real_inputs(limit, expected, tmp_path):
+    """Σ |x + shift| − |x| over 16 inputs is at most 16·|shift|, which one category makes 16."""
+
+    def build(model):
+        shift = model.Gather(np.array([0.5, -1, 0.25]), model.Cast(item(model, 0), to=INT64))
+        reals = model.Slice("x", [1], [17])
+        return model.ReduceSum(model.Sub(model.Abs(model.Add(reals, shift)), model.Abs(reals)))
+
+    question = network_of(build, 17, "float32"), [0] + [-0.1] * 16, [2] + [0] * 16
+    assert verdict(Auto(), *question, f"(>= Y_0 {limit})", tmp_path) == expected
+
+
+def test_a_class_is_found_equal_to_a_fixed_label(tmp_path):
+    def build(model):
+        scores = model.Add(model.Slice("x", [0], [3]), np.array([0, 2.0, 0]))
+        return model.Equal(model.Cast(model.ArgMax(scores), to=FLOAT), item(model, 3))
+
+    question = network_of(build, 4, "float32"), [0, 0, 0, 1], [1, 1, 1, 1], "(<= Y_0 0.5)"
+    assert verdict(Auto(), *question, tmp_path, budget=2000) == Verdict.UNSAT
