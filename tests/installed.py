@@ -14,8 +14,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import onnx
-
 CASES = Path(__file__).resolve().parent / "cases"
 PROGRAM = Path(sysconfig.get_path("scripts"), "certbench")
 
@@ -68,10 +66,6 @@ def check_missing_extras():
     assert advice("dask") in certbench("run iris --scheduler tcp://127.0.0.1:1", status=2).stderr
     certbench("run iris --sample 1 -v lp --set lp.solver=gurobi --out gurobi")
     assert advice("gurobi") in certbench("export gurobi").stdout
-    model = onnx.load("case.onnx")
-    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Floor"
-    onnx.save(model, "floor.onnx")
-    assert advice("onnx2torch") in certbench("verify case.vnnlib --network floor.onnx").stderr
 
 
 if __name__ == "__main__":

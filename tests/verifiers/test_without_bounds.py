@@ -1,4 +1,4 @@
-"""Networks that cannot be lowered. Most of this needs the extra, as in tox's `onnx2torch`."""
+"""Networks that cannot be lowered. In tox's `onnx2torch`, the extra gives them gradients."""
 
 import json
 import math
@@ -15,7 +15,6 @@ from scipy.special import erfinv
 from certbench.network.operators import OPERATORS
 from certbench.sdk import (
     Ball,
-    Deadline,
     Geometric,
     Radius,
     Runtime,
@@ -31,6 +30,7 @@ from certbench_verifiers.crown import Crown
 from certbench_verifiers.deepg import DeepG
 from certbench_verifiers.interval import Interval
 from certbench_verifiers.lp import LP
+from certbench_verifiers.operations.black_box import BlackBox
 from certbench_verifiers.operations.lowering import lower, opaque
 from certbench_verifiers.polyhedra import Polyhedra
 from certbench_verifiers.qprel import QPRel
@@ -66,29 +66,19 @@ def erf_of_mean():
 def erf_property(folder, upper, **fields):
     erf_of_mean().save(folder / "n.onnx")
     question = write_property(folder / "p.vnnlib", [0] * SIZE, [upper] * SIZE, 2, "(>= Y_1 Y_0)")
-    return load_task(folder / "n.onnx", question, **fields)
+    return load_task(folder / "n.onnx", question, budget=60, **fields)
 
 
 def erf_task(kind, *fields):
     question = kind(Sample(np.full((1, 5, 8), 0.5), 0), *fields)
-    return Task({"": erf_of_mean().network()}, question)
+    return Task({"": erf_of_mean().network()}, question, budget=300)
 
 
-@attackers
-def test_without_the_extra_the_reason_says_how_to_install_it(verifier, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnx2torch", None)
-    task = erf_property(tmp_path, 1)
-    message = NO_BOUNDS + r"; .* pip install 'certbench\[onnx2torch\]'"
-    with pytest.raises(UnsupportedError, match=message):
-        verifier.solve(task, Deadline.after(30), print)
-
-
-def test_an_extra_that_fails_to_import_is_reported(tmp_path, monkeypatch):
+def test_an_extra_that_fails_to_import_is_done_without(tmp_path, monkeypatch):
     (tmp_path / "onnx2torch.py").write_text("raise RuntimeError('no torchvision::nms')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "onnx2torch", raising=False)
-    with pytest.raises(UnsupportedError, match=r"does not match torch: no torchvision::nms"):
-        answer_of(Auto(), erf_property(tmp_path, 1))
+    assert answer_of(Auto(), erf_property(tmp_path, 1)).claim == "sat"
 
 
 @pytest.mark.parametrize("kind", [Crown, DeepG, Interval, LP, Polyhedra, QPRel, SDP])
@@ -105,23 +95,21 @@ def test_the_extra_is_not_imported_with_the_verifiers():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@needs_extra
 @attackers
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_property_is_falsified_but_never_proved(verifier, device, tmp_path):
     assert answer_of(verifier, erf_property(tmp_path, BORDER + 0.01, device=device)).claim == "sat"
     answer = answer_of(verifier, erf_property(tmp_path, 0.1, device=device))
-    assert (answer.claim, answer.reason) == ("unknown", NO_BOUNDS)
+    assert (answer.claim, answer.reason) == ("unsupported", NO_BOUNDS)
 
 
-@needs_extra
 @attackers
 @pytest.mark.parametrize(("norm", "scale"), [("linf", 1), ("l2", math.sqrt(SIZE))])
 def test_balls_and_radii_get_witnesses_only(verifier, norm, scale):
     distance = (BORDER - 0.5) * scale
     radius = erf_task(Radius, norm, True)
-    for share, verdict in [(1.02, "sat"), (0.01, "unknown")]:
-        ball = replace(radius, question=radius.question.ball(share * distance))
+    for share, verdict in [(1.02, "sat"), (0.01, "unsupported")]:
+        ball = replace(radius, question=radius.question.ball(share * distance), budget=60)
         assert answer_of(verifier, ball).claim == verdict
     answer = answer_of(verifier, radius)
     assert (answer.claim, answer.radius_lower, answer.reason) == ("bounded", None, NO_BOUNDS)
@@ -129,25 +117,30 @@ def test_balls_and_radii_get_witnesses_only(verifier, norm, scale):
     assert radius.question.distance(answer.witness) == pytest.approx(distance, rel=2e-3)
 
 
-@needs_extra
 @attackers
 def test_a_geometric_range_gets_witnesses_only(verifier):
     sample = Sample(np.full((1, 5, 8), 0.5), 0)
-    for brightness, verdict in [(0.45, "sat"), (0.3, "unknown")]:
+    for brightness, verdict in [(0.45, "sat"), (0.3, "unsupported")]:
         question = Geometric(sample, (Step("brightness", ((1, 1), (0, brightness))),))
-        assert answer_of(verifier, Task({"": erf_of_mean().network()}, question)).claim == verdict
+        assert (
+            answer_of(verifier, Task({"": erf_of_mean().network()}, question, budget=60)).claim
+            == verdict
+        )
 
 
-@needs_extra
 @attackers
-def test_the_values_of_a_final_softmax_are_attacked(verifier, tmp_path):
+def test_the_values_of_a_final_softmax_are_attacked(verifier, tmp_path, monkeypatch):
+    monkeypatch.delitem(OPERATORS, "Softmax")
     model = Model((1, 2))
     model.Softmax("x")
     model.save(tmp_path / "n.onnx")
     # On the unit square the most is e / (1 + e) = 0.7311.
-    for limit, verdict in [(0.73, "sat"), (0.74, "unknown")]:
+    for limit, verdict in [(0.73, "sat"), (0.74, "unsupported")]:
         question = write_property(tmp_path / "p.vnnlib", [0, 0], [1, 1], 2, f"(>= Y_0 {limit})")
-        assert answer_of(verifier, load_task(tmp_path / "n.onnx", question)).claim == verdict
+        assert (
+            answer_of(verifier, load_task(tmp_path / "n.onnx", question, budget=60)).claim
+            == verdict
+        )
 
 
 def _resize(m):
@@ -200,27 +193,26 @@ def test_a_module_that_cannot_be_batched_runs_point_by_point(monkeypatch):
 @needs_extra
 def test_a_module_that_differs_from_onnxruntime_is_refused(monkeypatch):
     monkeypatch.setattr("onnx2torch.node_converters.activations.torch.erf", torch.sin)
-    with pytest.raises(UnsupportedError, match=f"{NO_BOUNDS}; .*differs from onnxruntime"):
-        Auto().prepare(erf_of_mean().network())
+    assert isinstance(opaque(erf_of_mean().network()).operation, BlackBox)
 
 
 @needs_extra
-def test_an_operator_that_onnx2torch_lacks_gives_both_reasons():
+def test_an_operator_that_onnx2torch_lacks_is_left_to_onnxruntime():
     model = Model((1, 2))
     model.Hardmax("x")
-    with pytest.raises(UnsupportedError, match=r"Hardmax at node 'n0'.*onnx2torch cannot.*Hardmax"):
-        Auto().prepare(model.network())
+    assert isinstance(opaque(model.network()).operation, BlackBox)
 
 
-@needs_extra
-def test_a_run_gives_sat_or_unknown_with_the_reason(tmp_path):
-    for name, upper in [("easy", 1), ("safe", 0.1)]:
-        erf_property(tmp_path, upper)
-        (tmp_path / "p.vnnlib").rename(tmp_path / f"{name}.vnnlib")
+def test_a_run_gives_sat_or_unsupported_with_the_reason(tmp_path):
+    model = Model((1, 2))
+    model.Det(model.Mul(model.Reshape("x", np.array([2, 1])), np.eye(2)))  # x₀·x₁
+    model.save(tmp_path / "n.onnx")
+    for name, upper in [("easy", 1), ("safe", 0.9)]:
+        write_property(tmp_path / f"{name}.vnnlib", [0, 0], [upper] * 2, 1, "(>= Y_0 0.9)")
     (tmp_path / "instances.csv").write_text("n.onnx,easy.vnnlib,120\nn.onnx,safe.vnnlib,120\n")
     for words in (["run", ".", "-v", "auto", "--budget", "30", "--out", "out"], ["export", "out"]):
         command = [sys.executable, "-m", "certbench", *words]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     easy, safe = map(json.loads, done.stdout.splitlines())
-    assert (easy["verdict"], safe["verdict"]) == ("sat", "unknown")
-    assert safe["reason"].startswith(NO_BOUNDS)
+    assert (easy["verdict"], safe["verdict"]) == ("sat", "unsupported")
+    assert safe["reason"].startswith("Det at node 'n2'")

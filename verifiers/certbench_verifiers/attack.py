@@ -19,12 +19,12 @@ _RADIUS_STEPS = 3  # times `steps`, since that search must find the boundary and
 
 
 class Attack(AttackingVerifier):
-    """Projected gradient descent. It finds counterexamples, and proves nothing."""
+    """Projected gradient descent, or a search without gradients. It proves nothing."""
 
     name = "attack"
 
     steps: PositiveInt = 100
-    """Gradient steps from each start."""
+    """Gradient steps from each start. A search without gradients takes four times as many."""
     restarts: PositiveInt = 5
     """Batches of random starts."""
 

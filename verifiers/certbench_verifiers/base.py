@@ -11,9 +11,7 @@ from certbench.sdk import (
     Answer,
     Deadline,
     Geometric,
-    Network,
     NoBoundsError,
-    Prepared,
     Question,
     Report,
     Task,
@@ -25,7 +23,7 @@ from certbench_verifiers.geometry.problem import Problem
 from certbench_verifiers.geometry.splits import PixelBounds, certify_splits
 from certbench_verifiers.goals.bounding import Method, certify
 from certbench_verifiers.goals.posing import POSERS
-from certbench_verifiers.operations.lowering import check_lowering, opaque, with_probes
+from certbench_verifiers.operations.lowering import opaque, with_probes
 
 
 class GraphVerifier(Verifier):
@@ -34,17 +32,12 @@ class GraphVerifier(Verifier):
     version: ClassVar[str] = "1"
     question_kinds: ClassVar[Collection[type[Question]]] = POSERS.keys()
 
-    def prepare(self, network: Network) -> Prepared:
-        if type(self).solve is not GraphVerifier.solve:
-            check_lowering(network)
-        return {}
-
     def solve(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         return self.solve_probed(with_probes(task), deadline, report)
 
+    @abstractmethod
     def solve_probed(self, task: Task, deadline: Deadline, report: Report) -> Answer:
         """Lowering one of this task's networks compares the graph with onnxruntime."""
-        raise NotImplementedError
 
 
 class DispatchingVerifier(GraphVerifier):
@@ -67,23 +60,17 @@ class AttackingVerifier(DispatchingVerifier):
         try:
             return super().solve_probed(task, deadline, report)
         except NoBoundsError as error:
-            networks = {name: _opaque(network, error) for name, network in task.networks.items()}
-            cause = str(error)
+            refusal = Answer(Verdict.UNSUPPORTED, reason=str(error))
+        report(refusal)  # in case time runs out within one slow run of the network
+        networks = {name: opaque(network) for name, network in task.networks.items()}
         answer = self.solve_opaque(replace(task, networks=networks), deadline, report)
-        if answer.claim == Verdict.SAT:
-            return answer
-        return replace(answer, reason="; ".join(filter(None, [cause, answer.reason])))
+        if answer.witness is None:
+            return replace(refusal, statistics=answer.statistics)
+        return answer if answer.claim == Verdict.SAT else replace(answer, reason=refusal.reason)
 
     def solve_opaque(self, task: Task, deadline: Deadline, report: Report) -> Answer:
-        """The task's networks can be run and differentiated, and no more."""
+        """The task's networks can be run, and perhaps differentiated, but not bounded."""
         return super().solve_probed(task, deadline, report)
-
-
-def _opaque(network: Network, cause: NoBoundsError) -> Network:
-    try:
-        return opaque(network)
-    except UnsupportedError as error:
-        raise UnsupportedError(f"{cause}; {error}") from None
 
 
 class SplittingVerifier(DispatchingVerifier):

@@ -41,7 +41,6 @@ class QPRel(DispatchingVerifier):
     """`piqp` is the reference, and `gurobi` needs the extra of that name."""
 
     def prepare(self, network: Network) -> Prepared:
-        super().prepare(network)
         found = find_multipliers(checked_layers(with_relus(lower(network))), Deadline(math.inf))
         return {"multipliers": found.values, "limits": found.limits}
 

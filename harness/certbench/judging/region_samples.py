@@ -1,16 +1,15 @@
 """Chooses the inputs at which a verifier compares its reading of a network with onnxruntime."""
 
-from dataclasses import replace
+import itertools
 
 import numpy as np
-from onnx import ModelProto
 
-from certbench.judging.probing import network_work, probe_points
+from certbench.judging.probing import probe_points
 from certbench.problem.arrays import Floats
 from certbench.problem.radius import Radius
 from certbench.problem.task import Task
 
-_FEWEST_POINTS, _WORK = 3, 2**22  # and the multiplications that any more may take
+_FEWEST_POINTS = 5  # of a box, the first three are its centre and ends, and the others are random
 _RADII = (0.01, 0.3)  # of the sample's own norm
 # In a smaller region, outputs hardly differ from their rounding, and a fault could hide there. So
 # two more points lie this far out. Both are shares of 1 + |x|.
@@ -24,13 +23,8 @@ def region_samples(task: Task) -> dict[str, Floats]:
         norm = question.distance(np.zeros(question.witness_size)) or 1.0
         regions = [question.ball(share * norm) for share in _RADII]
     sizes = [network.input_size for network in task.networks.values()]
-    work = sum(map(network_work, task.networks.values())) + 2**7 * sum(sizes)
-    count = max(_WORK // work, _FEWEST_POINTS)
-    chosen, weightless = [], [replace(one, model=ModelProto()) for one in task.networks.values()]
-    for region in regions:
-        points = list(probe_points(region, weightless))
-        # The first is a centre, and the last are random.
-        chosen += points if len(points) <= count else [points[0], *points[1 - count :]]
+    draws = (probe_points(region, task.networks.values(), _FEWEST_POINTS) for region in regions)
+    chosen = itertools.chain.from_iterable(draws)
     inputs = np.array([question.network_input(point) for point in chosen]).reshape(-1, sum(sizes))
     parts = np.split(inputs, np.cumsum(sizes)[:-1], axis=1)
     return dict(zip(task.networks, map(_with_surroundings, parts), strict=True))

@@ -117,7 +117,9 @@ class Probes:
                 f" {difference[wrong].max():.3g}"
             )
         if not counts.any() and (wanted is None or wanted.any()):
-            raise UnsupportedError("the network overflows on every input that we tried it on")
+            raise UnsupportedError(
+                "the network overflows or is undefined on every input that we tried it on"
+            )
 
     def _largest(self, values: Array) -> Array:
         """For each output, the largest value in its tensor."""
@@ -156,8 +158,9 @@ def _rounding(operation: Primitive, sources: list[Array], value: Array) -> Array
         terms = operation.multiply(list(map(abs, sources)), True) + operation.bias_magnitude
     elif isinstance(operation, MatrixProduct):
         terms = operation(*map(abs, sources))
-    # What float32 holds exactly, such as an index or a zero, it has not rounded.
-    size: Array = _NOISE * terms * (value != value.astype(np.float32))
+    # Short numbers, such as an index or a zero, have not been rounded, unless by cancelling.
+    is_rounded = (value != value.astype(np.float32)) | (np.frexp(terms)[0] * 2**16 % 1 != 0)
+    size: Array = _NOISE * terms * is_rounded
     if isinstance(operation, Activation) and (error := operation.function.runtime_error):
         size = size + operation.function.runtime_unit * error(value, sources[0])
     return size
@@ -170,7 +173,8 @@ def graph_of(network: Network, *, order_only: bool = False, points: Array | None
     such graph. If only the order of the outputs matters, a final softmax is left out. A runtime may
     then tie outputs whose logits are close.
     """
-    probes, builder = Probes(network, points), Builder(network.input_size)
+    probes = Probes(network, points)
+    builder = Builder(network.input_size, probes.points.astype(np.float64))
     graph = builder.finish(append_network(builder, network, builder.input, order_only=order_only))
     with np.errstate(all="ignore"):
         probes.check_graph(graph, graph(probes.points.astype(np.float64)), order_only=order_only)

@@ -117,7 +117,9 @@ def test_a_labelled_question_is_sampled_as_the_network_gets_it(pose, monkeypatch
     model = Model((1, 4))
     model.Gemm(model.Relu("x"), np.zeros((4, 2)) + 1e-3, np.array([9.0, 0.0]))
     for std, is_refused in [(1.0, False), (1e-4, True)]:
-        task = Task({"": model.network()}, pose(Sample(np.full((1, 2, 2), 0.5), 0, std=(std,))))
+        task = Task(
+            {"": model.network()}, pose(Sample(np.full((1, 2, 2), 0.5), 0, std=(std,))), budget=5
+        )
         assert (DIFFERS in refusal(Auto(), task)) == is_refused
 
 
@@ -149,6 +151,12 @@ def test_rounding_excuses_another_step_only_at_the_jump(monkeypatch):
     monkeypatch.setitem(OPERATORS, "Sign", OPERATORS["Relu"])
     with pytest.raises(UnsupportedError, match=DIFFERS):
         graph_of(network, points=points)
+
+
+def test_a_sum_that_cancels_exactly_may_be_rounded_across_a_jump():
+    model = Model((1, 16))
+    model.Sign(model.MatMul("x", np.full((16, 1), 0.1)))
+    graph_of(model.network(), points=model.random.permuted(np.tile([-1.0, 1], (40, 8)), axis=1))
 
 
 def test_a_library_function_may_be_as_far_off_as_the_runtimes(tmp_path):

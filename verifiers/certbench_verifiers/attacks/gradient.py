@@ -8,14 +8,17 @@ from torch import Tensor
 
 from certbench.sdk import Floats
 from certbench_verifiers.attacks import surrogates
+from certbench_verifiers.attacks.evolution import evolve
 from certbench_verifiers.goals.goal import Goal, Sphere
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.effort import Effort
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.graph import Graph
-from certbench_verifiers.operations.opaque import evaluated_size
+from certbench_verifiers.operations.opaque import evaluated_size, has_gradient, may_be_flat
 
 _MOST_HASTY_STEPS = 10  # a first attack that is no longer than this may give up early
+_BLIND_STEPS = 4  # steps without a gradient, in place of one with it
+_POINTS_FOR_BLIND_STEPS = 128  # about so many are tried in one
 _STEPS_FROM_LEADS = 30  # such starts are near a violation, or of no use
 # With so many inputs the best points are near corners. With fewer, all starts would meet there.
 _FEWEST_INPUTS_TO_LEAP = 16
@@ -79,7 +82,15 @@ def attack(
         leak=_LEAK if restart else 0.0,
         is_hasty=not restart and steps <= _MOST_HASTY_STEPS,
     )
-    return descend(goal, check, effort, steps, points, Interval(lower, upper), cases, targets, pace)
+    starts, graph = (points, Interval(lower, upper), cases, targets), goal.precise_graph
+    if not has_gradient(graph):
+        return evolve(goal, check, effort, _BLIND_STEPS * steps, *starts, restart)
+    witness = descend(goal, check, effort, steps, *starts, pace)
+    if witness is None and restart and not restart % 2 and may_be_flat(graph):
+        # On a large network a step of that costs far more, so it gets its full length only later.
+        share = min(restart * count / _POINTS_FOR_BLIND_STEPS, _BLIND_STEPS / 2)
+        return evolve(goal, check, effort, int(share * steps), *starts, restart // 2 - 1)
+    return witness
 
 
 def descend_from(
@@ -104,6 +115,8 @@ def descend(
     pace: Pace = _CAREFUL,
 ) -> Floats | None:
     """Move each point (a row) in its box towards its target clause, or for −1 the nearest."""
+    if not has_gradient(goal.precise_graph):
+        return evolve(goal, check, effort, _BLIND_STEPS * steps, points, boxes, cases, targets)
     sphere, widths = goal.sphere, boxes.upper - boxes.lower
     graph = early_graph = _surrogate(goal, boxes, effort)
     if pace.leak:

@@ -4,17 +4,19 @@ After Rony et al. (2019) and Pintor et al. (2021), with one start for each rival
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from certbench.sdk import Floats, Radius, Task
+from certbench_verifiers.attacks.evolution import evolve
 from certbench_verifiers.attacks.gradient import step_length
-from certbench_verifiers.goals.posing import classifier
+from certbench_verifiers.goals.posing import ball_goal, classifier
 from certbench_verifiers.goals.witnesses import WitnessCheck
 from certbench_verifiers.numerics.batches import BatchSizes
 from certbench_verifiers.numerics.effort import Effort
-from certbench_verifiers.operations.opaque import evaluated_size
+from certbench_verifiers.operations.opaque import evaluated_size, has_gradient, may_be_flat
 
 _MOST_RIVALS = 16  # the classes that trail further seldom hold the nearest violation
 _OVERSHOOT, _RADIUS_STEP = 1.05, 0.05  # more would cross the boundary sooner, but further out
@@ -22,6 +24,9 @@ _OVERSHOOT, _RADIUS_STEP = 1.05, 0.05  # more would cross the boundary sooner, b
 # or the third in the first few steps.
 _LEAST_GROWTH, _MOST_GROWTH, _EARLY_GROWTH, _EARLY_STEPS = 1.02, 1.05, 1.5, 8
 _PATIENCE = 20  # steps, after which a start that has met nothing tries afresh
+# Without gradients: the first ball as a share of the sample's norm, and the steps in each ball.
+_FIRST_RADIUS, _RADIUS_GROWTH, _BALL_STEPS = 0.03, 3.0, 40
+_FIRST_GAP, _LAST_GAP = 0.2, 5e-4  # how much nearer than the last the next witness is to be
 
 
 class NearestViolation:
@@ -33,7 +38,11 @@ class NearestViolation:
         (network,) = task.networks.values()
         self._check = WitnessCheck(task)
         dtype = self._check.dtype
-        self._precise_graph = classifier(task.question, network, task.device, for_proofs=False)[0]
+        margins = classifier(task.question, network, task.device, for_proofs=False)
+        self._precise_graph = margins[0]
+        self._goal_of = partial(
+            ball_goal, network=network, device=task.device, margins=lambda *_: margins
+        )
         self._graph = self._precise_graph.to(dtype, task.device)
         self._precise_centre = task.question.sample.values.ravel()
         self._centre = torch.tensor(self._precise_centre, dtype=dtype, device=task.device)
@@ -83,6 +92,36 @@ class NearestViolation:
         return -torch.nn.functional.normalize(gradient, dim=1, eps=1e-30)
 
     def search(self, steps: int) -> None:
+        if has_gradient(self._graph):
+            self._descend(steps)
+        if may_be_flat(self._graph):
+            with self._effort.limited(steps if has_gradient(self._graph) else 3 * steps):
+                self._evolve()
+
+    def _evolve(self) -> None:
+        """Without gradients: search ever larger balls for a witness, and then smaller ones."""
+        self.offer(self._precise_centre)
+        radius = _FIRST_RADIUS * (0.1 + float(self._norm(self._centre[None])))
+        gap = _FIRST_GAP
+        while self.distance > 0 and gap > _LAST_GAP and not self._effort.exhausted:
+            radius = radius if self.witness is None else (1 - gap) * self.distance
+            goal = self._goal_of(self._question.ball(min(radius, self._question.reach)))
+            start = self._precise_centre if self.witness is None else self.witness
+            point, before = torch.tensor(start[None], device=goal.device), self.distance
+            aims = goal.boxes, goal.cases, goal.cases - 1
+            witness = evolve(goal, self._check, self._effort, _BALL_STEPS, point, *aims)
+            if witness is not None:
+                offset = self._to_boundary(
+                    torch.from_numpy(witness).to(self._centre) - self._centre
+                )
+                self.offer(witness)
+                self.offer(self._precise_centre + offset.double().cpu().numpy())
+            if self.witness is None:
+                radius *= _RADIUS_GROWTH
+            elif self.distance == before:
+                gap /= 3
+
+    def _descend(self, steps: int) -> None:
         """The first search starts at the input itself, and later ones at random around it."""
         leads = self._graph(self._centre[None])[0]
         targets = leads.argsort()[:_MOST_RIVALS, None]

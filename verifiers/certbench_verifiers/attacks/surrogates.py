@@ -7,7 +7,8 @@ from torch import Tensor
 from certbench_verifiers.operations.affine import Scale
 from certbench_verifiers.operations.base import Operation
 from certbench_verifiers.operations.graph import Graph, Node
-from certbench_verifiers.operations.piecewise import Rectifier, Sign, with_soft_gradient
+from certbench_verifiers.operations.piecewise import Rectifier, Sign
+from certbench_verifiers.operations.staircase import with_soft_gradient
 
 
 @dataclass(frozen=True, eq=False)

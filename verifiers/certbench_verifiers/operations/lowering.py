@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from certbench.sdk import (
 )
 from certbench_verifiers.numerics.precision import use_ieee_arithmetic
 from certbench_verifiers.operations.base import Operation
+from certbench_verifiers.operations.black_box import black_box
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.opaque import Opaque, OpaqueNetwork, convert
 from certbench_verifiers.operations.translation import Builder, as_primitive
@@ -48,7 +49,7 @@ class ProbedNetwork(Network):
     """A network that is lowered only once that lowering has been seen to agree with onnxruntime."""
 
     points: Floats = field(kw_only=True)
-    checked: set[tuple[bool, bytes]] = field(default_factory=set, init=False)
+    checked: set[object] = field(default_factory=set, init=False)
 
     @cached_property
     def probes(self) -> Probes:
@@ -80,14 +81,11 @@ def append_network(
 
     `goals.softmax` pays for a softmax left out.
     """
-    if isinstance(network, ProbedNetwork):
-        ends = np.cumsum([port.size for port in network.outputs])
-        tensors = ends if wanted is None else ends[ends.searchsorted(wanted.nonzero()[0], "right")]
-        if (options := (order_only, np.unique(tensors).tobytes())) not in network.checked:
-            check_lowering(network, order_only=order_only, wanted=wanted)
-            network.checked.add(options)
     if not isinstance(network, OpaqueNetwork):
-        return sdk.append_network(builder, network, inputs, order_only=order_only, wanted=wanted)
+        try:
+            return _checked(builder, network, inputs, order_only, wanted)
+        except UnsupportedError as error:
+            raise NoBoundsError(str(error)) from None
     outputs = builder.add(as_primitive(network.operation), [inputs], (network.output_size,))
     if order_only or (last := final_softmax(network)) is None:
         return outputs
@@ -100,30 +98,36 @@ def lower(network: Network) -> Graph:
     return builder.translated(append_network(builder, network, builder.input, order_only=True))
 
 
-def check_lowering(
-    network: Network, *, order_only: bool = True, wanted: Array | None = None
-) -> None:
-    """Raise `NoBoundsError` unless the torch graph computes what onnxruntime does."""
-    probes, builder = _probes(network), Builder(network.input_size)
-    points = torch.from_numpy(probes.points).double()
-    use_ieee_arithmetic(points.device)
-    try:
-        last = sdk.append_network(
-            builder, network, builder.input, order_only=order_only, wanted=wanted
-        )
-        outputs = builder.translated(last)(points).numpy()
-        probes.check_graph(builder.finish(last), outputs, order_only=order_only, wanted=wanted)
-    except UnsupportedError as error:
-        raise NoBoundsError(str(error)) from None
+def _checked(
+    builder: Builder, network: Network, inputs: Variable, order_only: bool, wanted: Array | None
+) -> Variable:
+    append = partial(sdk.append_network, order_only=order_only, wanted=wanted)
+    if not isinstance(network, ProbedNetwork):
+        return append(builder, network, inputs)
+    probes, outputs = network.probes, append(builder, network, inputs)
+    # The builder's samples may choose other nodes for another part of the region.
+    nodes = map(builder.node, range(inputs.node + 1, outputs.node + 1))
+    ends = np.cumsum([port.size for port in network.outputs])
+    tensors = ends if wanted is None else ends[ends.searchsorted(wanted.nonzero()[0], "right")]
+    form = order_only, frozenset(tensors), tuple((type(n.operation), n.size) for n in nodes)
+    if form not in network.checked:
+        own = Builder(network.input_size, builder.sampled(inputs))
+        last, points = append(own, network, own.input), torch.from_numpy(probes.points).double()
+        use_ieee_arithmetic(points.device)
+        computed = own.translated(last)(points).numpy()
+        probes.check_graph(own.finish(last), computed, order_only=order_only, wanted=wanted)
+        network.checked.add(form)
+    return outputs
 
 
-def _probes(network: Network) -> Probes:
-    return network.probes if isinstance(network, ProbedNetwork) else Probes(network)
+def check_lowering(network: Network) -> None:
+    """Raise `NoBoundsError` unless the torch graph agrees with onnxruntime on random inputs."""
+    lower(ProbedNetwork(**_fields(network), points=np.zeros((0, network.input_size))))
 
 
 def opaque(network: Network) -> OpaqueNetwork:
-    """The network as onnx2torch runs it, once that is seen to agree with onnxruntime."""
-    probes = _probes(network)
+    """The network as onnx2torch runs it, if that agrees with onnxruntime, or else as that does."""
+    probes = network.probes if isinstance(network, ProbedNetwork) else Probes(network)
     model = copy.deepcopy(network.model)
     if (last := final_softmax(network)) is not None:  # it flattens the gradient
         node = next(node for node in model.graph.node if node.output == last.output)
@@ -134,5 +138,7 @@ def opaque(network: Network) -> OpaqueNetwork:
         outputs = operation(torch.from_numpy(probes.points).float()).numpy()
         probes.check(outputs, outputs, _OPAQUE_TOLERANCE)
 
-    operation = convert(model, network.inputs, check)
+    operation = convert(model, network.inputs, check) or black_box(
+        Network(**_fields(network) | {"model": model}), probes.points
+    )
     return OpaqueNetwork(**_fields(network), operation=operation)

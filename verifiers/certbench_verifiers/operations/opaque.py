@@ -1,4 +1,7 @@
-"""A whole network as one operation without bounds, by onnx2torch. It serves attacks only."""
+"""A whole network as one operation without bounds, which serves attacks only.
+
+onnx2torch gives it a gradient, if that is installed and can run it. Otherwise it is a black box.
+"""
 
 import copy
 import itertools
@@ -7,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Self
 
 import onnx
@@ -16,9 +18,12 @@ import onnx.version_converter
 import torch
 from torch import Tensor
 
-from certbench.sdk import Network, Port, UnsupportedError
+from certbench.sdk import Network, Port
 from certbench_verifiers.operations.base import Operation
+from certbench_verifiers.operations.black_box import BlackBox
+from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.staircase import Staircase
 
 # Without batches, the calls for one point take as long as computing so many values.
 _CALL_COST = 4096
@@ -66,40 +71,48 @@ class Opaque(Operation):
 class OpaqueNetwork(Network):
     """A network that is lowered to this operation, which leaves out a final softmax."""
 
-    operation: Opaque
+    operation: Opaque | BlackBox
 
 
 def evaluated_size(graph: Graph) -> int:
     """How many values the graph computes for one point, those inside opaque nodes included."""
     inner = (n.operation.inner_size for n in graph.nodes if isinstance(n.operation, Opaque))
-    return graph.total_size + sum(inner)
+    return graph.total_size + sum(inner) + _CALL_COST * (not has_gradient(graph))
+
+
+def has_gradient(graph: Graph) -> bool:
+    return not any(isinstance(node.operation, BlackBox) for node in graph.nodes)
+
+
+def may_be_flat(graph: Graph) -> bool:
+    """Whether a gradient, if it has one, may be made up or zero where its outputs can change."""
+    return any(isinstance(node.operation, Opaque | BlackBox | Staircase) for node in graph.nodes)
+
+
+def input_shape(operation: Operation | None) -> tuple[int, ...]:
+    """That of a convolution or of an opaque network's first input, or else ()."""
+    if isinstance(operation, Convolution):
+        return operation.input_shape
+    if isinstance(operation, BlackBox):
+        return operation.single.network.inputs[0].shape
+    return operation.ports[0].shape if isinstance(operation, Opaque) else ()
 
 
 def convert(
     model: onnx.ModelProto, ports: tuple[Port, ...], check: Callable[[Opaque], None]
-) -> Opaque:
+) -> Opaque | None:
     """The first way of running the model that has a gradient, and on which `check` is silent."""
-    if find_spec("onnx2torch") is None:
-        raise UnsupportedError(
-            "to look for counterexamples all the same: pip install 'certbench[onnx2torch]'"
-        )
     try:
         import_module("onnx2torch")  # only now, as it takes seconds
-    except Exception as error:  # a torchvision that was built for another torch raises anything
-        raise UnsupportedError(
-            f"onnx2torch cannot be imported, perhaps as torchvision does not match torch: {error}"
-        ) from None
-    failures = []
+    except Exception:  # it is missing, or torchvision was built for another torch
+        return None
     for opset, is_batched in itertools.product((None, 17, 13), (True, False)):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                operation = _measured(Opaque(_module(model, opset), ports, 0, is_batched))
-                check(operation)
+        # Neither onnx's, onnx2torch's nor torch's errors share a narrower base.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            operation = _measured(Opaque(_module(model, opset), ports, 0, is_batched))
+            check(operation)
             return operation
-        except Exception as error:  # neither onnx's, onnx2torch's nor torch's share a narrower base
-            failures.append(str(error).strip().partition("\n")[0] or type(error).__name__)
-    # Of the model as it is, point by point: the failure that says most about the file.
-    raise UnsupportedError(f"onnx2torch cannot run it either: {failures[1]}")
+    return None
 
 
 def _module(model: onnx.ModelProto, opset: int | None) -> torch.nn.Module:

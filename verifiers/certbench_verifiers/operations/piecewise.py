@@ -12,7 +12,6 @@ from certbench_verifiers.numerics.rounding import underflow, unit_roundoff
 from certbench_verifiers.operations.activation import Activation, Enclosure, Lines, Pair
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.staircase import Staircase
-from certbench_verifiers.operations.staircase import with_soft_gradient as with_soft_gradient
 
 
 @dataclass(frozen=True, eq=False)
