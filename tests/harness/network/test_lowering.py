@@ -193,8 +193,7 @@ def test_rounded_slopes_and_roots_are_paid_for():
 def test_a_final_softmax_is_left_out_only_on_request():
     model = Model((1, 3))
     model.Softmax("x")
-    with pytest.raises(UnsupportedError, match="Softmax at node"):
-        graph_of(model.network())
+    assert graph_of(model.network())(np.arange(3.0)) == pytest.approx(softmax(np.arange(3.0)))
     assert graph_of(model.network(), order_only=True)(np.arange(3.0)).tolist() == [0, 1, 2]
 
 

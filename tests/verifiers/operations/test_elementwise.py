@@ -294,6 +294,18 @@ def test_nothing_is_known_across_a_pole(name):
     assert not (lines.upper_offset < math.inf).any()
 
 
+@pytest.mark.parametrize("name", ["log", "power 0.5", "power 1.5", "acosh", "asin"])
+def test_nothing_is_known_of_an_interval_that_leaves_the_domain(name):
+    function = SMOOTH[name][0]
+    ends = torch.tensor([[[-1e-6, -3]], [[0.5, -2]]]) + function.domain[0]
+    activation, source = activation_of(function), Interval(*ends)
+    assert activation.interval(source).lower.isneginf().all()
+    assert activation.interval(source).upper.isposinf().all()
+    lines = activation.relax(source, 0 * source.lower, Slopes.ADAPTIVE, 1)
+    assert not (lines.lower_offset > -math.inf).any()
+    assert not (lines.upper_offset < math.inf).any()
+
+
 def test_bounds_allow_for_a_runtime_error_that_grows_with_the_argument():
     points = torch.tensor([[-50.0, -6, -0.5, 3]], dtype=torch.float64)
     activation, source = (
