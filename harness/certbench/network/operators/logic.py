@@ -150,11 +150,11 @@ def _winners(
     first, second = (builder.rearrange([rows], partial(np.take, indices=p, axis=-1)) for p in pairs)
     compare = _integer_exceeds if is_integer(call.input_types[0]) else exceeds
     upsets = compare(builder, *[second, first][:: 1 if is_greatest else -1], or_equals=False)
-    # A position loses a pair if it is the first and there is an upset, or the second and none.
-    tally = np.zeros((count, pairs.shape[1]))
-    tally[pairs, np.arange(pairs.shape[1])] = [[-1], [1]]
-    lead = Constant(0.5 - (tally > 0).sum(1))
-    return exceeds(builder, builder.scale(builder.dense(upsets, Constant(tally)), bias=lead), ZERO)
+    # The first of a pair loses by an upset, and the second without one.
+    losses = builder.move(upsets, lambda *both: np.concatenate(both, -1), negation(builder, upsets))
+    own = np.argsort(pairs.ravel(), kind="stable").reshape(count, count - 1)
+    totals = builder.sum_last(builder.move(losses, partial(np.take, indices=own, axis=-1)))
+    return exceeds(builder, builder.scale(totals, MINUS_ONE), Constant(np.array(-0.5)))
 
 
 def _position(is_greatest: bool, call: Call) -> Value:
