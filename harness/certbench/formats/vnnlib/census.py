@@ -58,7 +58,7 @@ def _check_written(scanner: Scanner, expressions: int) -> None:
 
 
 def count_disjuncts(text: str) -> int:
-    """The operands of every `or`, if the parentheses balance."""
+    """The operands in parentheses of every `or`, if the parentheses balance."""
     skeleton = b"".join(
         _OR.sub(_MARK, piece[0].encode("ascii", "ignore")).translate(None, _FILLING)
         for piece in _PIECE.finditer(text)

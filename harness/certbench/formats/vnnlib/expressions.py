@@ -39,7 +39,7 @@ class ExpressionReader:
 
     def condition(self, depth: int) -> Condition:
         value = self._value(token := self._scanner.token(), depth)
-        if isinstance(value, dict | list):
+        if isinstance(value, (dict, list)):
             found = "a number" if token == "(" else quote(token)
             raise self._scanner.error(f"expected a condition, found {found}")
         self._scanner.check_depth(depth - 1 + value.height)

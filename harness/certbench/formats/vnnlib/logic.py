@@ -6,6 +6,7 @@ unfold past the limits is refused before any of that work.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,7 +16,8 @@ from certbench.formats.vnnlib.census import Census
 from certbench.formats.vnnlib.conjunction import Conjunction, Rounding
 from certbench.problem.formula import Inequality, Or
 
-_SMALLEST, _LARGEST = Fraction(sys.float_info.min), Fraction(sys.float_info.max) / 2
+_SMALLEST, _LARGEST = sys.float_info.min, sys.float_info.max / 2
+_ZERO = Fraction(0)
 
 
 class AtMost:
@@ -121,8 +123,9 @@ class Unfolder:
             if not is_input or monomial[0] in self._exact:
                 continue
             # A limit at either end of float64's range would lose its meaning, so it stays exact.
-            if not limit[()] or _SMALLEST <= abs(limit[()]) <= _LARGEST:
-                into.bound([monomial[0]], side, [float(limit[()])])
+            edge = _nearest(limit[()])
+            if _SMALLEST <= abs(edge) <= _LARGEST or not limit[()]:
+                into.bound([monomial[0]], side, [edge])
                 return True
         return False
 
@@ -130,12 +133,20 @@ class Unfolder:
         self, low: Polynomial, high: Polynomial, into: Conjunction, *, strict: bool
     ) -> None:
         difference = self._arithmetic.apply("-", dict(low), high)
-        limit = -difference.pop((), Fraction(0))
+        limit = -difference.pop((), _ZERO)
         if terms := tuple(sorted(term for term in difference.items() if term[1])):
             into.parts.append(Inequality(terms, limit, strict))
-            (variable, *others), coefficient = terms[0]
-            is_limit = strict and len(terms) == 1 and not others and variable < self._inputs
-            if is_limit and abs(edge := limit / coefficient) <= _LARGEST:
-                self.opposites.add((variable, ">" if coefficient > 0 else "<", float(edge)))
+            monomial, coefficient = terms[0]
+            if strict and len(terms) == len(monomial) == 1 and monomial[0] < self._inputs:
+                side = ">" if coefficient.numerator > 0 else "<"
+                self.opposites.add((monomial[0], side, _nearest(limit / coefficient)))
         elif limit < 0 or (limit == 0 and strict):
             into.parts.append(Or(()))
+
+
+def _nearest(number: Fraction) -> float:
+    """NaN beyond float64's range."""
+    try:
+        return number.numerator / number.denominator
+    except OverflowError:
+        return math.nan

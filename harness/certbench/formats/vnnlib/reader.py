@@ -132,11 +132,12 @@ class _Reader:
     def _disjunction(self, into: Conjunction, depth: int) -> None:
         options: list[Formula] = []
         while not self._scanner.match(_CLOSING):
+            before = len(options)
             if not self._runs.disjuncts(options):
                 option = Conjunction()
                 self._formula(option, depth + 1)
                 options.append(option.formula())
+            self._census.add_disjuncts(len(options) - before)
         if not options:
             raise self._scanner.error("'or' has no operands")
-        self._census.add_disjuncts(len(options))
         into.parts.append(Or(tuple(options)))

@@ -16,11 +16,12 @@ Cases = list[
 Number = Polynomial | Cases
 Value = Number | Condition
 
+_ARITHMETIC, _ORDERS = ("+", "-", "*", "/"), ("<=", ">=", "<", ">")
 _ANY = 2**63
 # The fewest and the most operands, and whether they are numbers. None allows either, if all agree.
 OPERATORS: dict[str, tuple[int, int, bool | None]] = {
     **dict.fromkeys(("+", "-", "*"), (1, _ANY, True)),
-    **dict.fromkeys(("/", "<=", ">=", "<", ">"), (2, _ANY, True)),
+    **dict.fromkeys(("/", *_ORDERS), (2, _ANY, True)),
     **dict.fromkeys(("=", "==", "distinct"), (2, _ANY, None)),
     "!=": (2, 2, None),
     **dict.fromkeys(("and", "or"), (1, _ANY, False)),
@@ -31,7 +32,7 @@ OPERATORS: dict[str, tuple[int, int, bool | None]] = {
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, dict | list)
+    return isinstance(value, (dict, list))
 
 
 def size_of(value: Value) -> int:
@@ -50,8 +51,13 @@ class Operators:
 
     def apply(self, operator: str, operands: list[Any]) -> Value:
         """It may change an operand that is a polynomial."""
+        if len(operands) == 2 and type(operands[0]) is type(operands[1]) is dict:  # nearly always
+            if operator in _ORDERS:
+                return comparison(operator, *operands)
+            if operator in _ARITHMETIC:
+                return self._arithmetic.apply(operator, *operands)
         self._check(operator, operands)
-        if operator in "+-*/":
+        if operator in _ARITHMETIC:
             result: Number = {} if operator == "-" and len(operands) == 1 else operands.pop(0)
             for operand in operands:
                 result = self._calculate(operator, result, operand)
