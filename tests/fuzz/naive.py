@@ -43,6 +43,8 @@ def parse(text):
     escaped = "vnnlib-version" in re.sub(r";[^\r\n]*", "", text)
     string = r'"(?:[^"\\]|\\.)*"' if escaped else r'"[^"]*"'
     text = re.sub(rf";[^\r\n]*|{string}|\|[^|]*\|", _unquoted, text)
+    if not re.search(r"\(\s*(declare-network|define-|let\b)", text.lower()):
+        text = text.lower().replace("x_", "X_").replace("y_", "Y_")
     text = re.sub(r"\[[^\]]*\]", lambda at: "".join(at[0].split()) + " ", text)
     stack = [[]]
     for word in text.replace("(", " ( ").replace(")", " ) ").replace("[", " [").split():
