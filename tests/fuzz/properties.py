@@ -70,7 +70,9 @@ def vnnlib(data, folder):
 def _disjuncts(tree):
     if not isinstance(tree, list) or not tree:
         return 0
-    return sum(isinstance(part, list) for part in tree) * (tree[0] == "or") + sum(map(_disjuncts, tree))
+    return sum(isinstance(part, list) for part in tree) * (tree[0] == "or") + sum(
+        map(_disjuncts, tree)
+    )
 
 
 def _admits(case, values):

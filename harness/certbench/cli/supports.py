@@ -9,9 +9,9 @@ from certbench.errors import InputError
 
 
 def _operators() -> str:
-    from certbench.network.operators import OPERATORS, constants
+    from certbench.network.operators import OPERATORS
 
-    return " ".join(sorted(OPERATORS.keys() - constants.ON_CONSTANTS))
+    return " ".join(sorted(OPERATORS))
 
 
 # The harness cannot import a verifier to ask it. Tests hold this table to what `auto` does.

@@ -18,6 +18,12 @@ from certbench.problem.network import Network, Port
 
 # The inputs at which an infinity means "no limit" or "never chosen", and enters no arithmetic.
 _MAY_BE_INFINITE = {"Clip": (1, 2), "Max": (0, 1), "Min": (0, 1), "Pad": (2,), "Where": (1, 2)}
+# Attributes that mark a missing or unknown value, as NaN usually does.
+_MARKS = (
+    ("Imputer", "replaced_value_float"),
+    ("LabelEncoder", "keys_floats"),
+    ("LabelEncoder", "default_float"),
+)
 _COPIES = ("Cast", "CastLike", "Identity")
 
 
@@ -179,7 +185,7 @@ def _check_numbers(
             infinite.add(name)
     for node in nodes:
         for attribute in node.attribute:
-            if not (attribute.f or attribute.floats):
+            if not (attribute.f or attribute.floats) or (node.op_type, attribute.name) in _MARKS:
                 continue
             values = np.array([attribute.f, *attribute.floats])
             if np.isfinite(values).all():

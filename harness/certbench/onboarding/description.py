@@ -102,7 +102,9 @@ def describe_property(question: Property) -> Iterator[Fact]:
     for network in question.declarations:
         heading = f"Network {network.name}".strip()
         same = f"; equal to {network.equal_to}" if network.equal_to else ""
-        yield heading, f"{_ports(network.inputs)} → {_ports(network.outputs)}{same}"
+        count = len(network.hidden)
+        stages = filter(None, (network.inputs, network.outputs[:count], network.outputs[count:]))
+        yield heading, " → ".join(map(_ports, stages)) + same
     yield "Variables", f"{question.input_size:,} in, {question.output_size:,} out"
     boxes, disjuncts, inequalities = _census(question.formula)
     yield "Input boxes", _large(boxes)

@@ -174,6 +174,11 @@ def test_a_binary_ridge_classifier_declares_a_score_too_many(tmp_path):
     assert Runtime(read_classifier(write(tmp_path / "n.onnx", made)))(POINT).tolist() == [0, 2]
 
 
+def test_an_imputer_may_look_for_nan(outputs):
+    imputer = node("Imputer", "z", "y", replaced_value_float=np.nan, imputed_value_floats=[7.0])
+    assert outputs(network(imputer), scalars(1)) == [2]
+
+
 def test_outputs_are_left_out_only_if_it_is_clear_which(outputs):
     assert outputs(two_heads(), scalars(2)) == [-2, 2]
     assert outputs(two_heads(), tensors("(declare-output other real [1])")) == [2]

@@ -68,6 +68,8 @@ class Arithmetic:
     def _accumulate(self, total: Polynomial, monomial: Monomial, coefficient: Fraction) -> None:
         if monomial in total:
             coefficient += total[monomial]
-        if (abs(coefficient.numerator) | coefficient.denominator).bit_length() > MAX_COEFFICIENT_BITS:
+        if (
+            abs(coefficient.numerator) | coefficient.denominator
+        ).bit_length() > MAX_COEFFICIENT_BITS:
             raise self._scanner.error(f"a number passes the limit of {MAX_COEFFICIENT_BITS} bits")
         total[monomial] = coefficient

@@ -64,8 +64,6 @@ class ExpressionReader:
             self._constants[name] = value, scanner.position
             return
         tokens = scanner.rest()
-        if "assert" in tokens:
-            raise scanner.error("define-fun lacks its ')'", scanner.command_start)
         # A long word takes as long to read as many short ones.
         cost = len(tokens) + (scanner.position - start) // 64
         cost += sum(self._functions[token].cost for token in tokens if token in self._functions)

@@ -105,8 +105,7 @@ class _Reader:
                 ending = command
                 scanner.expect(")")
             elif command in _REMARKS:
-                if "assert" in scanner.rest():
-                    raise scanner.error(f"{command} lacks its ')'", scanner.command_start)
+                scanner.rest()
             else:
                 raise scanner.error(f"expected 'assert' or 'define-fun', found {quote(command)}")
         if not asserted:

@@ -14,6 +14,7 @@ _VERSIONED = re.compile(r"\(\s*+vnnlib-version\b")
 # Only version 2.0 escapes with a backslash. SMT-LIB doubles a quote, which reads as two strings.
 _QUOTED = r';.*|"({})("?)|\|([^|]*+)(\|?)'
 _PLAIN_STRING, _ESCAPED_STRING = r'[^"]*+', r'[^"\\]*+(?:\\.[^"\\]*+)*'
+_COMMANDS = ("assert", "declare-const", "declare-fun", "declare-network", "define-fun")
 _ESCAPES = {"n": "\n", "t": "\t"}
 
 
@@ -89,6 +90,8 @@ class Scanner:
         tokens, depth = [], 1
         while depth:
             tokens.append(token := self.token())
+            if token in _COMMANDS:  # which would be passed over
+                raise self.error(f"a ')' is missing before the next {token}", self.command_start)
             depth += (token == "(") - (token == ")")
         return tokens
 

@@ -56,4 +56,3 @@ OPERATORS: dict[str, Rule] = {
     "Shape": shape,
     "Size": lambda call: Constant(np.array(math.prod(call.value(0).shape), np.int64)),
 }
-ON_CONSTANTS: dict[str, Rule] = {}

@@ -53,6 +53,16 @@ def test_a_guard_and_its_negation_split_every_point(read, side, limit):
     assert sum(either) == 1
 
 
+def test_a_guard_leaves_an_input_free_to_equal_a_decimal(read):
+    formula = read(f"{SCALARS}(assert (= X_0 0.1))(assert (ite (>= X_0 0.5) false true))")
+    assert formula.holds(np.array([0.1, 0, 0]))
+
+
+def test_an_open_setting_hides_no_assertion(read):
+    with pytest.raises(InputError, match=r"line 1: a .* is missing"):
+        read(f"(set-logic QF_LRA {SCALARS}(assert false))(assert true)")
+
+
 def test_bounds_through_definitions_are_plain_bounds(read):
     bounds = read(
         f"{SCALARS}(define-fun eps () Real (/ 1 4))"
@@ -87,8 +97,8 @@ def doubling(first, step):
 BAD = {
     "found 'push'": "(push 1)",
     "an assertion follows check-sat": "(assert true)(check-sat)(assert (<= X_0 1))",
-    "set-logic lacks": "(set-logic QF_LRA (assert true))(assert true)",
-    "define-fun lacks": "(define-fun f ((x Real)) Real x (assert false))(assert true)",
+    "line 2: a .\\). is missing": "(set-logic QF_LRA (assert true))(assert true)",
+    "missing before the next assert": "(define-fun f ((x Real)) Real x (assert false))",
     "line 3: this \\| is never closed": "\n(set-info :source |a)(assert true)",
     "expected a condition, found 'X_0'": "(assert X_0)",
     "'not' takes conditions": "(assert (not X_0))",

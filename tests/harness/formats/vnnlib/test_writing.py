@@ -71,11 +71,12 @@ def test_an_upgrade_keeps_every_number(tmp_path):
     text = """; (assert X_0)
         (declare-const X_0 Real) (declare-const X_1 Real) (declare-const Y_0 Real)
         (assert (<= X_1 2.50000000000000000000000000000001e-1)) (assert (= X_0 -3))
-        (assert (>= (- Y_0 .5) +1E2))"""
+        (assert (>= (- Y_0 .5) +1E2)) (assert (< (/ X_0 3) (/ 1 28)))"""
     question = read(text, tmp_path, exact=True)
     assert " ".join(upgrade(question, network((2, 1), 1)).split()) == (
         "(vnnlib-version <2.0>) (declare-network N (declare-input X float32 [2,1])"
         " (declare-output Y float32 [1,1]) )"
         " (assert (<= X[1,0] 0.250000000000000000000000000000001)) (assert (<= X[0,0] -3.0))"
         " (assert (>= X[0,0] -3.0)) (assert (>= Y[0,0] 100.5))"
+        " (assert (< (* 7.0 X[0,0]) 0.75))"
     )
