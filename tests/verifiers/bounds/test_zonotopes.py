@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from certbench.sdk import Verdict
+from certbench_verifiers.auto import Auto
 from certbench_verifiers.bounds import zonotopes
 from certbench_verifiers.bounds.forms import Form
 from certbench_verifiers.branching.input_splitting import as_planes
@@ -11,6 +13,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Band
 from certbench_verifiers.operations.lowering import lower
 from tests.verifiers.models import Model, operator_model, perceptron
+from tests.verifiers.tasks import answer_of, load_task, write_property
 
 
 def branching_model():
@@ -55,3 +58,14 @@ def test_the_rounding_of_the_rows_goes_into_the_radius():
         errors = (result.blocks[0, 0] - exact).abs().sum(1)
         assert errors.min() > 1e-12
         assert (errors <= result.form.radius).all()
+
+
+def test_auto_proves_a_deep_wide_network_of_few_inputs_in_few_boxes(tmp_path):
+    model = perceptron([2, *[520] * 7, 1])
+    graph = lower(model.save(tmp_path / "net.onnx"))
+    line = torch.linspace(0.4, 0.6, 30, dtype=torch.float64)
+    outputs = graph(torch.cartesian_prod(line, line))
+    limit = float(2 * outputs.max() - outputs.min())
+    question = write_property(tmp_path / "p.vnnlib", [0.4] * 2, [0.6] * 2, 1, f"(>= Y_0 {limit})")
+    task = load_task(tmp_path / "net.onnx", question, budget=60)
+    assert answer_of(Auto(), task).claim == Verdict.UNSAT

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from certbench import sdk
-from certbench.network.operators import OPERATORS
+from certbench.network.operators import GROUPS, OPERATORS
 from certbench.sdk import Network, Port, UnsupportedError
 from certbench_verifiers.operations import translation
 
@@ -21,7 +21,7 @@ SPELT_OUT = "functions spelt out"  # cases of several nodes, all of whose operat
 
 # The only reasons to refuse a case: a pattern for "name: message", by reason.
 EXCUSES = {
-    "training": r"training mode|test_training_dropout",
+    "training": r"training mode",
     "a tensor without values": r"has no values",
     "onnxruntime departs from the standard": r"auto_pad is ambiguous|it crops in the mode",
     "a remainder that is not a number": r"mod_float_edge_cases.*divides by zero",
@@ -115,9 +115,9 @@ def test_each_case_gives_its_values_or_has_an_excuse(operator, cases):
         # Whichever inputs are variables, no value may be wrong. With the first alone, which is the
         # data, the case must be taken.
         data = frozenset() if operator in ("ConstantOfShape", "Range") else frozenset({0})
-        choices = {data, frozenset(floats)}
+        choices = {data}
         if operator != SPELT_OUT:
-            choices |= {frozenset(), frozenset(range(len(given)))}
+            choices |= {frozenset(), frozenset(floats), frozenset(range(len(given)))}
         reasons = {
             variables: check(case, variables)
             for variables in choices
@@ -131,3 +131,7 @@ def test_each_case_gives_its_values_or_has_an_excuse(operator, cases):
 def test_only_operators_that_onnx_does_not_test_have_no_case(cases):
     untested = {operator for operator in OPERATORS if not cases[operator]}
     assert all(onnx.defs.has(operator, "ai.onnx.ml") for operator in untested), untested
+
+
+def test_no_operator_has_two_rules():
+    assert sum(map(len, GROUPS.values())) == len(OPERATORS)

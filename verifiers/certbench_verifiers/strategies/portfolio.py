@@ -11,10 +11,10 @@ from certbench.sdk import Answer, Verdict
 from certbench_verifiers.attacks.gradient import attack, descend_from
 from certbench_verifiers.attacks.surrogates import has_signs
 from certbench_verifiers.branching.frontier import Batch
-from certbench_verifiers.branching.input_splitting import InputSplitting
 from certbench_verifiers.branching.loop import Branching, combined
 from certbench_verifiers.branching.neuron_splitting import NeuronSplitting, Root
 from certbench_verifiers.branching.refining import Refinement
+from certbench_verifiers.branching.zonotope_splitting import ZonotopeSplitting
 from certbench_verifiers.goals.bounding import Method, bound_batches
 from certbench_verifiers.goals.copies import by_differences
 from certbench_verifiers.goals.goal import Goal
@@ -62,7 +62,7 @@ def _in_reals(goal: Goal, check: WitnessCheck, effort: Effort) -> Answer:
             return answer
     paired = by_differences(goal)
     if int((goal.boxes.radius > 0).sum(1).max()) <= _MOST_INPUTS_TO_SPLIT:
-        return search.with_attacks(InputSplitting(paired or goal, check, effort))
+        return search.with_attacks(ZonotopeSplitting(paired or goal, check, effort))
     if paired and (answer := try_differences(goal, paired, check, effort)):
         return answer
     return combined(search.split_neurons(root) for root in _open_roots(goal, effort))

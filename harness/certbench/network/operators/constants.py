@@ -31,17 +31,6 @@ def shape(call: Call) -> Value:
     return Constant(np.array(call.value(0).shape[call.take("start") : call.take("end")], np.int64))
 
 
-def count_up(call: Call) -> Value:
-    call.take("stash_type")  # concerns floats of 16 bits only
-    start, limit, step = (call.exact(position).ravel()[0] for position in range(3))
-    if not step:
-        raise UnsupportedError("its step is zero")
-    # onnxruntime counts in float64, and then adds up steps in the result's type.
-    count = max(math.ceil((float(limit) - float(start)) / float(step)), 0)
-    steps = np.array([start, *[step] * count])[:count]
-    return Constant(steps.cumsum(dtype=steps.dtype))
-
-
 def identity_matrix(call: Call) -> Value:
     call.take("dtype")  # which is the call's element type
     rows, columns = call.value(0).shape
@@ -52,7 +41,6 @@ OPERATORS: dict[str, Rule] = {
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
     "EyeLike": identity_matrix,
-    "Range": count_up,
     "Shape": shape,
     "Size": lambda call: Constant(np.array(math.prod(call.value(0).shape), np.int64)),
 }
