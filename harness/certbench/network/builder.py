@@ -263,6 +263,8 @@ class Builder:
         if not in_order and variable.size == inputs and variable.node in self._permutations:
             variable, order = self.unpermuted(variable)
             matrix = matrix[:, np.argsort(order)]
+        else:  # it is carried out now, so later steps gain nothing by putting it off
+            self._permutations.pop(variable.node, None)
         operation = _matrix(bias_fields(ZERO, shape, weight.roundings), matrix)
         return self.add(operation, [variable], shape)
 
