@@ -99,3 +99,4 @@ def test_a_sum_along_a_ray_pays_for_rounding():
     both = Interval(point, point)
     ray = rays_of(lower(model.network())).outputs(Ray(both, both, 0 * point))
     assert min(ray.start.upper, ray.slope.upper) >= 2.0**-60
+    assert (ray.range.lower, ray.range.upper) == (-math.inf, math.inf)  # its sign is in doubt
