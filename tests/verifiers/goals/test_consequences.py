@@ -61,6 +61,32 @@ def test_an_implied_box_holds_the_polytope_and_is_finite_where_that_is():
     assert finite > 50
 
 
+def test_a_dense_polytope_gets_a_tight_box():
+    matrix = np.random.default_rng(0).normal(size=(60, 15))
+    rows = [
+        Inequality(tuple(((i,), Fraction(a)) for i, a in enumerate(row)), Fraction(1))
+        for row in matrix
+    ]
+    lower, upper = implied_box(rows, np.full(15, -math.inf), np.full(15, math.inf), Allowance())
+    least = [linprog(aim, matrix, np.ones(60), bounds=(None, None)).fun for aim in np.eye(15)]
+    assert np.allclose(lower, least)
+    assert np.isfinite(upper).all()
+
+
+@pytest.mark.parametrize("error", [0.9, 0.6, 0.1, -1])
+def test_wrong_multipliers_cannot_cut_a_polytope(monkeypatch, error):
+    def sloppy(*arguments, **options):
+        found = linprog(*arguments, **options)
+        found.ineqlin.marginals *= error
+        return found
+
+    monkeypatch.setattr("scipy.optimize.linprog", sloppy)
+    signs = [(Fraction(a), Fraction(b)) for a in (1, -1) for b in (1, -1)]
+    diamond = [Inequality((((0,), a), ((1,), b)), Fraction(1)) for a, b in signs]
+    lower, upper = implied_box(diamond, *FREE, Allowance())
+    assert all(1 <= end < 2 for end in [*-lower[:2], *upper[:2]])
+
+
 def test_with_no_work_left_nothing_is_concluded():
     rows = [Inequality((((0,), Fraction(sign)),), Fraction(-1)) for sign in (1, -1)]
     assert contradict(rows, *FREE, Allowance())

@@ -15,6 +15,8 @@ import numpy as np
 from certbench.sdk import Floats, Inequality
 from certbench_verifiers.goals.simplex import Allowance, Tableau
 
+_PROGRAM_WORK = 40_000  # what the smallest linear program takes from an `Allowance`
+
 
 def rounded_up(number: Fraction) -> float:
     numerator, denominator = number.as_integer_ratio()
@@ -86,7 +88,7 @@ def implied_box(
         for row in rows:
             _tighten(row, low, high)
     # What is left takes several rows at once, as for the corners of |x| + |y| ≤ 1.
-    if missing and work.left > 0:
+    if missing and not _enclose(rows, low, high, work) and work.left > 0:
         tableau = Tableau([*rows, *_box_rows(rows, low, high)], work)
         if tableau.is_contradictory():
             return np.ones_like(low), np.zeros_like(high)
@@ -95,6 +97,51 @@ def implied_box(
                 if (limit := tableau.greatest(variable, sign)) is not None:
                     ends[variable] = sign * rounded_up(limit)
     return np.maximum(lower, low), np.minimum(upper, high)
+
+
+def _enclose(rows: Sequence[Inequality], low: Floats, high: Floats, work: Allowance) -> bool:
+    """Give a polytope all its missing limits, or none. This is far quicker than exact pivots.
+
+    A linear program proposes multipliers ≥ 0 for the rows. Their exact sum says ±x ≤ c + r·M, with
+    r the coefficients that failed to cancel and M the largest |input|. If that is so of every
+    missing limit, with r ≤ 1/2, then M is at most twice the greatest c or present limit.
+    """
+    linear = [row for row in rows if all(len(monomial) == 1 for monomial, _ in row.terms)]
+    linear += list(_box_rows(linear, low, high))
+    named = sorted({x for row in linear for (x,), _ in row.terms})
+    ends = {-1: low, 1: high}
+    missing = [(x, sign) for x in named for sign in ends if math.isinf(ends[sign][x])]
+    if (
+        not missing
+        or (cost := len(missing) * (_PROGRAM_WORK + len(linear) * len(named))) > work.left
+    ):
+        return not missing
+    from scipy.optimize import linprog  # slow to import, and seldom needed
+
+    work.left -= cost
+    matrix, limits = np.zeros((len(linear), len(named))), [rounded_up(row.limit) for row in linear]
+    for line, row in zip(matrix, linear, strict=True):
+        line[np.searchsorted(named, [x for (x,), _ in row.terms])] = [f for _, f in row.terms]
+    sums = []
+    for x, sign in missing:
+        aim = -sign * (np.array(named) == x)
+        found = linprog(aim, matrix, np.clip(limits, -1e300, 1e300), bounds=(None, None))
+        if not found.success:
+            return False
+        limit, left = Fraction(0), defaultdict(Fraction, {x: Fraction(sign)})
+        for number in np.flatnonzero(found.ineqlin.marginals < 0):
+            weight = Fraction(-found.ineqlin.marginals[number])
+            limit += weight * linear[number].limit
+            for (other,), factor in linear[number].terms:
+                left[other] -= weight * factor
+        sums.append((limit, sum(map(abs, left.values()))))
+    if max(rest for _, rest in sums) > Fraction(1, 2):
+        return False
+    present = [Fraction(end) for end in np.r_[-low[named], high[named]] if math.isfinite(end)]
+    largest = 2 * max([Fraction(0), *present, *(limit for limit, _ in sums)])
+    for (x, sign), (limit, rest) in zip(missing, sums, strict=True):
+        ends[sign][x] = sign * rounded_up(limit + rest * largest)
+    return True
 
 
 def _tighten(row: Inequality, low: Floats, high: Floats) -> None:

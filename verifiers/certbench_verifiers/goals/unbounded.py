@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from certbench_verifiers.goals.goal import Condition, Goal
+from certbench_verifiers.goals.integers import with_boxes
 from certbench_verifiers.goals.narrowing import with_clauses
 from certbench_verifiers.goals.rays import Ray, Rays, rays_of
 from certbench_verifiers.numerics.interval import Interval
@@ -51,8 +52,7 @@ def bounded(goal: Goal, largest: float) -> Iterator[Goal]:
 
 
 def _with_cases(goal: Goal, cases: Tensor) -> Goal:
-    condition = replace(goal.condition, limits=goal.condition.limits[cases])
-    return replace(goal, boxes=goal.boxes[cases], condition=condition)
+    return with_boxes(goal, goal.boxes[cases], cases)
 
 
 def _without_tails(goal: Goal, rays: Rays) -> list[Goal] | None:
