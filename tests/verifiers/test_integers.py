@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx import TensorProto, helper
@@ -27,10 +28,11 @@ from certbench_verifiers.interval import Interval as IntervalBounds
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations import translation
 from certbench_verifiers.operations.base import Slopes
+from certbench_verifiers.operations.lookup import Lookup
 from tests.verifiers.models import Model
 from tests.verifiers.tasks import answer_of, load_task, write_property
 
-FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+FLOAT, INT64, UINT32 = TensorProto.FLOAT, TensorProto.INT64, TensorProto.UINT32
 
 
 def network_of(build, size, input_type="int64"):
@@ -42,7 +44,6 @@ def network_of(build, size, input_type="int64"):
     result = helper.make_tensor_value_info(model.nodes[-1].output[0], FLOAT, None)
     graph = helper.make_graph(model.nodes, "test", ports, [result], model.weights)
     proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    import onnxruntime
 
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     (count,) = session.run(None, {"x": np.ones(size, input_type)})[0].shape
@@ -124,6 +125,7 @@ NETWORKS = {
     "wrapping cast": lambda m: m.Cast(m.Mul("x", [64]), to=TensorProto.INT8),
     "wrapping sum": lambda m: m.Add(m.Cast("x", to=TensorProto.UINT8), np.uint8([254, 3])),
     "truncation": lambda m: m.Cast(m.Mul(m.Cast("x", to=FLOAT), 0.75), to=INT64),
+    "unsigned": lambda m: m.Sub(m.Max(m.Cast(m.Abs("x"), to=UINT32), np.uint32(2)), np.uint32(1)),
     "truth": lambda m: m.Cast("x", to=TensorProto.BOOL),
     "truth of floats": lambda m: m.Cast(m.Mul(m.Cast("x", to=FLOAT), 0.1), to=TensorProto.BOOL),
 }
@@ -265,10 +267,16 @@ def through_float(model):
         (squashed, -5, 3, "(>= Y_0 2)", Verdict.UNKNOWN),
         (squashed, -9, 9, "(>= Y_0 0)", Verdict.SAT),
         (overflowing, 0, 1, "(<= Y_0 -0.5)", Verdict.UNSAT),
+        (overflowing, 0, 2, "(<= Y_0 -0.5)", Verdict.SAT),
         (through_float, 0, 2**10, "(>= Y_0 1.5)", Verdict.UNSAT),
+        (through_float, 2**26, 2**26 + 2, "(>= Y_0 1.5)", Verdict.SAT),
     ],
 )
-def test_no_certificate_covers_a_failure(build, lower, upper, violation, expected, tmp_path):
+def test_no_certificate_covers_a_failure(
+    build, lower, upper, violation, expected, tmp_path, monkeypatch
+):
+    # The comparison with onnxruntime might notice first, but it tries only a few points.
+    monkeypatch.setattr("certbench.sdk.Probes.check_graph", lambda *_, **__: None)
     question = network_of(build, 1), [lower], [upper], violation, tmp_path
     assert verdict(Auto(), *question) == expected
     if expected != Verdict.UNSAT:
@@ -302,6 +310,14 @@ def test_a_category_beside_many_real_inputs(limit, expected, tmp_path):
     assert verdict(Auto(), *question, f"(>= Y_0 {limit})", tmp_path) == expected
 
 
+@pytest.mark.parametrize("margin", [0.01, -0.01])
+def test_shapes_that_follow_the_input_are_decided(margin, tmp_path):
+    network = network_of(lambda m: m.ReduceSum(m.Relu(blanked(m))), 2)
+    least = min(map(Runtime(network), POINTS)).item()
+    claim = verdict(Auto(), network, [-3, -3], [3, 3], f"(<= Y_0 {least - margin})", tmp_path)
+    assert claim == (Verdict.UNSAT if margin > 0 else Verdict.SAT)
+
+
 def test_a_class_is_found_equal_to_a_fixed_label(tmp_path):
     def build(model):
         scores = model.Add(model.Slice("x", [0], [3]), np.array([0, 2.0, 0]))
@@ -309,3 +325,42 @@ def test_a_class_is_found_equal_to_a_fixed_label(tmp_path):
 
     question = network_of(build, 4, "float32"), [0, 0, 0, 1], [1, 1, 1, 1], "(<= Y_0 0.5)"
     assert verdict(Auto(), *question, tmp_path, budget=2000) == Verdict.UNSAT
+
+
+def test_the_reason_names_a_failure_inside_the_region(tmp_path):
+    network = network_of(lambda m: m.Div([6], m.Sub("x", [2])), 1)
+    answer = answer_of(Auto(), task_of(network, [0], [4], "(>= Y_0 9)", tmp_path))
+    assert answer.claim == Verdict.UNKNOWN
+    assert "an integer has no exact value" in answer.reason
+
+
+@pytest.mark.parametrize("margin", [0.01, -0.01])
+def test_enumerating_misses_no_point(margin, tmp_path, monkeypatch):
+    """One cell of the table stands out, and no corner of a larger box shows it."""
+    monkeypatch.setattr("certbench_verifiers.strategies.whole_numbers._LEAST_SIZE_TO_ENUMERATE", 0)
+    table = np.zeros((9, 9))
+    table[3, 6] = 1
+    question = network_of(lambda m: m.GatherND(table, "x"), 2), [0, 0], [8, 8]
+    claim = verdict(Auto(), *question, f"(>= Y_0 {1 + margin})", tmp_path)
+    assert claim == (Verdict.UNSAT if margin > 0 else Verdict.SAT)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("width", [0, 0.3, 2, 6, 1e3, 1e30, np.inf])
+@pytest.mark.parametrize("centre", [0, 1e6, -3e15])
+def test_a_lookup_stays_within_its_bounds(centre, width, dtype, monkeypatch):
+    monkeypatch.setattr("certbench_verifiers.operations.lookup._MOST_ENTRIES", 500)
+    random = np.random.default_rng(0)
+    table = random.normal(size=(7, 3)) * [1e-30, 1, 1e9]
+    middle = centre + random.normal(0, 5, (10, 2))
+    box = Interval(torch.tensor(middle - width), torch.tensor(middle + width)).to(dtype)
+    weights = torch.tensor(random.normal(size=(10, 4, 6))).to(dtype)
+    lookup = Lookup(torch.tensor(table))
+    relaxation = lookup.relax(box, torch.zeros_like(box.lower), Slopes.ADAPTIVE, 8)
+    hull, band, least = lookup.interval(box), relaxation.band(), relaxation.substitute(weights)[1]
+    for _ in range(50):
+        points = (middle + random.uniform(-1, 1, middle.shape) * min(width, 1e15)).round()
+        values = torch.tensor(table[points.astype(int) % 7].reshape(10, 6))
+        assert (hull.lower <= values).all() and (values <= hull.upper).all()
+        assert (band.low <= values).all() and (values <= band.high).all()
+        assert (least <= (weights.double() * values[:, None]).sum(2)).all()

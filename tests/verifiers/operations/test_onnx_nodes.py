@@ -23,7 +23,7 @@ SPELT_OUT = "functions spelt out"  # cases of several nodes, all of whose operat
 EXCUSES = {
     "training": r"training mode",
     "a tensor without values": r"has no values",
-    "onnxruntime departs from the standard": r"auto_pad is ambiguous|it crops in the mode",
+    "onnxruntime departs from the standard": r"auto_pad is ambiguous",
     "a remainder that is not a number": r"mod_float_edge_cases.*divides by zero",
     "a softmax that is not a number": r"_expanded.*all scores of a row",
     "onnxruntime cannot run it": r"it has the reduction mean",

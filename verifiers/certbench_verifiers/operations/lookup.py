@@ -1,6 +1,5 @@
 """The rows of a table at indices that vary, as in an embedding."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -25,42 +24,37 @@ class Lookup(Nonlinear):
     def rows_at(self, indices: Tensor) -> Tensor:
         """… × indices × width."""
         numbers = indices.detach().double().nan_to_num(0, 0, 0).round().remainder(len(self.table))
-        return self.table[numbers.long()]
+        return torch.nn.functional.embedding(numbers.long(), self.table)
 
     def __call__(self, *values: Tensor) -> Tensor:
         (indices,) = values
         rows = self.rows_at(indices).to(indices.dtype)
         return (rows + 0 * indices[..., None]).flatten(-2)  # its gradient is zero, and not missing
 
-    def other_rows(self, source: Interval, entries: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """The rows within reach of the indices that are not fixed, in parts that suit a caller
-        with so many entries for each index and row.
-
-        A part has those indices' places, some rows, and regions × places × rows: which are missed.
+    def rows_within(self, source: Interval, entries: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The places of indices that are not fixed, and regions × places × some × width: rows in
+        their reach. Between them the parts hold all such rows, and each has about as many as suit
+        a caller with so many entries for each.
         """
         if not len(places := self.undecided(source).any(0).nonzero()[:, 0]):
             return
-        ends = source.lower, source.upper
-        first, last = (end.detach()[:, places].double().round() for end in ends)
-        count, span = len(self.table), (last - first)[..., None]
-        start = first.nan_to_num(0, 0, 0).remainder(count)[..., None]
-        size = max(1, _MOST_ENTRIES // (first.numel() * entries))
-        for numbers in torch.arange(count, device=first.device).split(size):
-            is_missed = (numbers - start).remainder(count) > span
-            if (is_used := ~is_missed.flatten(0, 1).all(0)).any():
-                yield places, self.table[numbers[is_used]], is_missed[..., is_used]
+        ends, count = (source.lower, source.upper), len(self.table)
+        first, last = (end.detach()[:, places, None].double().round() for end in ends)
+        spans = (last - first).nan_to_num(count).clamp(0, count - 1)
+        start = first.nan_to_num(0, 0, 0).remainder(count)
+        size = max(1, _MOST_ENTRIES // (first.numel() * max(entries, self.table.shape[1])))
+        for steps in torch.arange(int(spans.max()) + 1).to(spans).split(size):
+            yield places, self.rows_at(start + steps.minimum(spans))
 
     def interval(self, source: Interval) -> Interval:
         lower, upper = self.rows_at(source.lower), self.rows_at(source.lower)
-        for places, rows, is_missed in self.other_rows(source, self.table.shape[1]):
-            least = torch.where(is_missed[..., None], math.inf, rows).amin(2)
-            most = torch.where(is_missed[..., None], -math.inf, rows).amax(2)
-            lower[:, places] = lower[:, places].minimum(least)
-            upper[:, places] = upper[:, places].maximum(most)
+        for places, rows in self.rows_within(source, 1):
+            lower[:, places] = lower[:, places].minimum(rows.amin(2))
+            upper[:, places] = upper[:, places].maximum(rows.amax(2))
         return Interval(lower.flatten(1), upper.flatten(1)).to(source.lower.dtype)
 
     def undecided(self, source: Interval) -> Tensor:
-        return source.lower.round() != source.upper.round()
+        return (source.lower.round() != source.upper.round()) | source.lower.isinf()
 
     def relax(self, source: Interval, error: Tensor, slopes: Slopes, terms: int) -> Relaxation:
         hull = self.interval(source)
@@ -91,9 +85,8 @@ class Choices(Relaxation):
         weights = coefficients.unflatten(2, (self.first.shape[2], -1))
         least = (weights * self.lookup.rows_at(self.first).to(weights.dtype)).sum(3)
         entries = weights.shape[:2].numel() // len(self.first)
-        for places, rows, is_missed in self.lookup.other_rows(source, entries):
-            values = weights[:, :, places] @ rows.to(weights.dtype).T
-            values = values.masked_fill(is_missed[:, None], math.inf).amin(3)
+        for places, rows in self.lookup.rows_within(source, entries):
+            values = (weights[:, :, places].transpose(1, 2) @ rows.to(weights.dtype).mT).amin(3).mT
             least = least.index_copy(2, places, least[:, :, places].minimum(values))
         return least
 

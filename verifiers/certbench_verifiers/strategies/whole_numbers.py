@@ -32,6 +32,11 @@ _FIRST_WORK, _GROWTH = 128, 3  # of each method's turn
 _LEAST_SIZE_TO_ENUMERATE, _MOST_POINTS_TO_ENUMERATE = 2**13, 2**17
 _ATTACK_STEPS = 20
 _WORK_AFTER_FAILURE = 2000  # only a witness can still be found
+_PROBED = 16  # of the boxes that are left, to name the cause
+_FAILS = Answer(
+    Verdict.UNKNOWN,
+    reason="in part of the region an index is out of range, or an integer has no exact value",
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,14 @@ class WholeNumbers:
     in_reals: Callable[[Goal], Answer]  # for a goal without lookups; it takes all inputs for reals
 
     def decide(self, goal: Goal) -> Answer:
-        if (point := _point_of_failure(goal)) is None:
+        if not (points := _failures(goal, goal.outer_boxes()[:1])):
             return self._search(goal)
-        if self.check.confirms(witness := goal.witness(point, 0)):
-            return Answer(Verdict.SAT, witness)
+        for witness in (goal.witness(point, 0) for point in points):  # an integer may just wrap
+            if self.check.confirms(witness):
+                return Answer(Verdict.SAT, witness)
         with self.effort.limited(_WORK_AFTER_FAILURE):
             answer = self._search(goal)
-        reason = "in part of the region an index is out of range, or an integer is too large"
-        return answer if answer.claim == Verdict.SAT else Answer(Verdict.UNKNOWN, reason=reason)
+        return answer if answer.claim == Verdict.SAT else _FAILS
 
     def _search(self, goal: Goal, *, is_part: bool = False) -> Answer:
         check, effort, (wholes, reals) = self.check, self.effort, _free_inputs(goal)
@@ -70,9 +75,13 @@ class WholeNumbers:
                 witness = attack(goal, check, effort, _ATTACK_STEPS, turn)
             if witness is not None:
                 return Answer(Verdict.SAT, witness)
-            if (outcome := splitting.run(work)) is not None:
+            outcome, left = splitting.run(work), splitting.abandoned.batches
+            is_over = outcome.claim == Verdict.UNKNOWN if outcome else self.effort.exhausted
+            if is_over and left and _failures(goal, left[0].bounds[:_PROBED]):
+                return _FAILS
+            if outcome is not None:
                 if only_whole and outcome.claim == Verdict.UNKNOWN:
-                    return combined(self._in_parts(goal, splitting.unrefuted()))
+                    return combined(self._in_parts(goal, left))
                 return outcome
             if relaxed is not None and wholes + reals > _MOST_REALS_TO_SPLIT:
                 with effort.limited(work):
@@ -90,14 +99,13 @@ class WholeNumbers:
             yield self._search(_within(goal, box.bounds, box.cases), is_part=True)
 
 
-def _point_of_failure(goal: Goal) -> Tensor | None:
-    """An end of the first box at which the network breaks a guard, so that no proof can succeed."""
+def _failures(goal: Goal, boxes: Interval) -> list[Tensor]:
+    """The ends of boxes at which the network breaks a guard, so that no proof can succeed."""
     operations = (node.operation for node in goal.precise_graph.nodes)
     if not any(isinstance(one, Smooth) and one.function.name == "guard" for one in operations):
-        return None
-    box = goal.outer_boxes()[:1]
-    ends = torch.cat([box.lower, box.upper])
-    return next(iter(ends[goal.graph(torch.float64)(ends).isnan().any(1)]), None)
+        return []
+    ends = torch.cat([boxes.lower, boxes.upper])
+    return list(ends[goal.graph(torch.float64)(ends).isnan().any(1)])
 
 
 def _free_inputs(goal: Goal) -> tuple[int, int]:

@@ -90,13 +90,12 @@ def pad(call: Call) -> Value:
     widths[list(call.option(3, "axes", range(len(widths))))] = np.reshape(amounts, (2, -1)).T
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise UnsupportedError(f"it has the mode {mode}")
-    if mode != "constant" and widths.min() < 0:
-        raise UnsupportedError(f"it crops in the mode {mode}")
+    kept = tuple(slice(-start, end or None) for start, end in widths.clip(max=0))
 
     def padded(array: Array, filler: Array) -> Array:
-        options = {"constant_values": filler} if mode == "constant" else {}
-        wide: Array = np.pad(array, widths.clip(min=0), mode, **options)
-        return wide[tuple(slice(-start, end or None) for start, end in widths.clip(max=0))]
+        if mode != "constant":  # these repeat what is left after cropping
+            return np.asarray(np.pad(array[kept], widths.clip(min=0), mode))
+        return np.asarray(np.pad(array, widths.clip(min=0), constant_values=filler)[kept])
 
     return call.builder.rearrange([value, fill], padded)
 
