@@ -361,6 +361,8 @@ def test_a_lookup_stays_within_its_bounds(centre, width, dtype, monkeypatch):
     for _ in range(50):
         points = (middle + random.uniform(-1, 1, middle.shape) * min(width, 1e15)).round()
         values = torch.tensor(table[points.astype(int) % 7].reshape(10, 6))
-        assert (hull.lower <= values).all() and (values <= hull.upper).all()
-        assert (band.low <= values).all() and (values <= band.high).all()
+        assert (hull.lower <= values).all()
+        assert (values <= hull.upper).all()
+        assert (band.low <= values).all()
+        assert (values <= band.high).all()
         assert (least <= (weights.double() * values[:, None]).sum(2)).all()
