@@ -25,6 +25,8 @@ from certbench_verifiers.goals.bounding import Method, certify
 from certbench_verifiers.goals.posing import POSERS
 from certbench_verifiers.operations.lowering import opaque, with_probes
 
+_SEARCH_SHARE = 0.85  # of the time left, for a network without bounds
+
 
 class GraphVerifier(Verifier):
     """A verifier that works on our graph of the network, and so must know that it is right."""
@@ -63,7 +65,9 @@ class AttackingVerifier(DispatchingVerifier):
             refusal = Answer(Verdict.UNSUPPORTED, reason=str(error))
         report(refusal)  # in case time runs out within one slow run of the network
         networks = {name: opaque(network) for name, network in task.networks.items()}
-        answer = self.solve_opaque(replace(task, networks=networks), deadline, report)
+        # An answer that comes late is a timeout, which would hide the reason.
+        early = Deadline.after(_SEARCH_SHARE * deadline.remaining)
+        answer = self.solve_opaque(replace(task, networks=networks), early, report)
         if answer.witness is None:
             return replace(refusal, statistics=answer.statistics)
         return answer if answer.claim == Verdict.SAT else replace(answer, reason=refusal.reason)

@@ -9,7 +9,7 @@ import torch
 from onnx import TensorProto, helper
 
 from certbench.network.operators import OPERATORS
-from certbench.sdk import Radius, Runtime, Sample, Task
+from certbench.sdk import Answer, Deadline, Radius, Runtime, Sample, Task, Verdict
 from certbench_verifiers.attack import Attack
 from certbench_verifiers.operations.black_box import black_box
 from tests.verifiers.models import Model, perceptron
@@ -78,6 +78,20 @@ def test_a_seed_gives_one_witness_and_a_budget_stops_the_search(tmp_path):
     budget = first.statistics["work"]
     assert answer_of(Attack(), replace(task, seed=1, budget=budget)).claim == "sat"
     assert answer_of(Attack(), replace(task, seed=1, budget=budget - 1)).claim == "unsupported"
+
+
+def test_the_search_leaves_time_to_say_what_has_no_bounds(tmp_path, monkeypatch):
+    deadlines, reports = [], []
+
+    def search(self, task, deadline, report):
+        deadlines.append(deadline)
+        return Answer(Verdict.TIMEOUT)
+
+    monkeypatch.setattr(Attack, "solve_opaque", search)
+    task, deadline = box_task(tmp_path, Stumps(2), 2, "(> Y_0 2)"), Deadline.after(1000)
+    answer = Attack().solve(task, deadline, reports.append)
+    assert deadlines[0].moment < deadline.moment
+    assert [one.claim for one in (*reports, answer)] == ["unsupported"] * 2
 
 
 def test_a_loop_is_attacked_into_a_narrow_window(tmp_path):

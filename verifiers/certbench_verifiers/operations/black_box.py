@@ -60,7 +60,11 @@ def black_box(network: Network, points: Floats) -> BlackBox:
     with suppress(InputError):
         batched = replace(plain, batched=Runtime(_with_batches(network)))
         points = points[-_BATCH:]
-        apart, together = plain(torch.from_numpy(points)).numpy(), batched.run_together(points)
+        apart = plain(torch.from_numpy(points)).numpy()
+        if not np.ptp(apart, axis=0).any():  # a plateau, as of a forest
+            points = points * np.random.default_rng(0).uniform(0, 2, points.shape)
+            apart = plain(torch.from_numpy(points)).numpy()
+        together = batched.run_together(points)
         # A network that mixes its rows must not pass because the points are all alike.
         spread, size = np.ptp(apart, axis=0), np.abs(apart).max(0)
         if spread.any() and (np.abs(together - apart) <= 0.01 * spread + 1e-6 * size).all():
