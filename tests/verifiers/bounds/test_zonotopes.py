@@ -50,12 +50,12 @@ def test_the_rounding_of_the_rows_goes_into_the_radius():
     rows, slope = torch.randn(1, 8, 40, generator=random), torch.rand(1, 40, generator=random)
 
     def source():
-        return zonotopes._Zonotope(Form(torch.zeros(1, 1, 40), 0 * slope), {(0, 0): rows})
+        return zonotopes._Zonotope(Form(torch.zeros(1, 1, 40), 0 * slope), {0: rows})
 
     mixed = zonotopes._through_affine(layer.to(torch.float32, "cpu"), [source()])
     scaled = zonotopes._through_band(Band(slope, 0 * slope, 0 * slope), source())
     for result, exact in [(mixed, layer(rows.double())), (scaled, rows.double() * slope)]:
-        errors = (result.blocks[0, 0] - exact).abs().sum(1)
+        errors = (result.blocks[0] - exact).abs().sum(1)
         assert errors.min() > 1e-12
         assert (errors <= result.form.radius).all()
 

@@ -21,7 +21,7 @@ from certbench_verifiers.numerics.rounding import gamma, inflation
 from certbench_verifiers.operations.base import Affine, Band, Nonlinear, Slopes, unit_rows
 from certbench_verifiers.operations.graph import Graph
 
-_BLOCK = 8  # parameters that go through a layer together; more would leave the cache
+_PART = 8  # parameters that go through a layer together; more would leave the cache
 _MOST_NEW = 1024  # parameters from one layer. A box that needs more is quicker to split.
 _TERMS = 8  # additions for a relaxation to allow for, though no backward pass follows
 
@@ -31,15 +31,16 @@ class _Zonotope:
     """The form, plus each row of the blocks times a further parameter in [−1, 1]."""
 
     form: Form
-    blocks: dict[tuple[int, int], Tensor]  # by the node that made them: 1 × rows × size
+    blocks: dict[int, Tensor]  # by the node that made them: 1 × rows × size
 
     @cached_property
     def spread(self) -> Tensor:
         """At least the sum of the rows' magnitudes."""
         total = torch.zeros_like(self.form.radius)
-        for block in self.blocks.values():
-            total += block.abs().sum(1)
-        return total * inflation(_BLOCK + len(self.blocks), total.dtype)
+        parts = [part for block in self.blocks.values() for part in block.split(_PART, 1)]
+        for part in parts:
+            total += part.abs().sum(1)
+        return total * inflation(_PART + len(parts), total.dtype)
 
     def widened(self, share: float) -> Form:
         """The form, with this share of the spread added to its radius."""
@@ -48,14 +49,17 @@ class _Zonotope:
 
 
 def _through_affine(operation: Affine, sources: list[_Zonotope]) -> _Zonotope:
-    """This empties the sources' tables as it goes, so that only one layer's rows are held."""
+    """This empties the sources' tables as it goes, so that their rows are freed early."""
     # A row errs relative to |W| times its own size, which |W|·radius then covers.
     widened = [source.widened(operation.forward_slack(0)) for source in sources]
     blocks = {}
     for key, rows in {key: len(b[0]) for s in sources for key, b in s.blocks.items()}.items():
-        zeros = (s.form.radius.new_zeros(()).expand(1, rows, len(s.spread[0])) for s in sources)
-        parts = [s.blocks.pop(key, zero) for s, zero in zip(sources, zeros, strict=True)]
-        blocks[key] = operation.multiply(parts)
+        zeros = (s.spread.new_zeros(()).expand(1, rows, len(s.spread[0])) for s in sources)
+        given = [s.blocks.pop(key, zero) for s, zero in zip(sources, zeros, strict=True)]
+        # Filled in place: many small results between large temporaries would fragment the heap.
+        blocks[key] = operation.bias.new_empty(1, rows, len(operation.bias))
+        for result, *parts in zip(*(b.split(_PART, 1) for b in [blocks[key], *given]), strict=True):
+            result.copy_(operation.multiply(parts))
     return _Zonotope(through_affine(operation, widened, _TERMS)[0], blocks)
 
 
@@ -72,10 +76,7 @@ def _with_parameters(zonotope: _Zonotope, node: int, count: int) -> _Zonotope:
     """So many of the largest radii become parameters, which rounds nothing."""
     radius = zonotope.form.radius
     chosen = radius.topk(count).indices
-    blocks = {
-        (node, number): unit_rows(part, radius) * radius.nan_to_num(0, 0, 0)
-        for number, part in enumerate(chosen.split(_BLOCK, 1) if count else ())
-    }
+    blocks = {node: unit_rows(chosen, radius).mul_(radius.nan_to_num(0, 0, 0))} if count else {}
     rest = radius.scatter(1, chosen, 0).where(radius.isfinite(), radius)
     return _Zonotope(replace(zonotope.form, radius=rest), zonotope.blocks | blocks)
 

@@ -19,7 +19,7 @@ from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.base import Slopes
 from certbench_verifiers.operations.product import Product
 
-# An entry takes 8 bytes, but with the gaps that freed rows leave, the job grows by about 20.
+# An entry takes 8 bytes on each side of a layer. A third of the job's memory may go to them.
 _MOST_ENTRIES, _BYTES_PER_ENTRY = 2**26, 48
 
 
