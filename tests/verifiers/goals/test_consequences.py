@@ -104,6 +104,12 @@ def test_with_no_work_left_nothing_is_concluded():
         ("(> (* Y_0 X_1) 1) (<= (* X_1 Y_0) 1)", True),
         ("(= X_0 X_1) (> Y_0 X_0) (<= Y_0 X_1)", True),
         ("(< (+ X_0 X_1) 0)", True),
+        ("(< Y_0 0) (> X_0 0) (>= (* X_0 Y_0) (* Y_1 Y_1))", True),
+        ("(< Y_0 0) (>= (* X_0 Y_0) (* Y_1 Y_1))", False),
+        ("(< Y_0 0) (< Y_2 0) (> (* Y_2 Y_0) (* Y_1 Y_1))", False),
+        ("(< Y_0 1) (> X_0 0) (> (* X_0 Y_0) (* Y_1 Y_1))", False),
+        ("(< Y_0 0) (>= (* Y_0 Y_1 Y_1) 0)", False),
+        ("(<= X_1 0) (> X_0 0) (> Y_0 0) (<= (* X_0 Y_0) (* X_1 X_1))", True),
         # The box's limit reads as 1, but is a little more.
         ("(<= 0 X_2 1.00000000000000000001) (> Y_0 1) (<= Y_0 X_2)", False),
     ],

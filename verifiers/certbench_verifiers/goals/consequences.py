@@ -6,7 +6,7 @@ one step inside the true one unless it is zero. Limits that are derived are roun
 
 import math
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
@@ -34,6 +34,25 @@ def widened(lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
             np.where(lower == 0, lower, np.nextafter(lower, -math.inf)),
             np.where(upper == 0, upper, np.nextafter(upper, math.inf)),
         )
+
+
+def with_signs(rows: Sequence[Inequality], lower: Floats, upper: Floats) -> Sequence[Inequality]:
+    """The rows, and what the signs of their products' factors say of those products."""
+    if not (products := {m for row in rows for m, _ in row.terms if len(m) > 1}):
+        return rows
+    signs: dict[int, set[int]] = defaultdict(lambda: {-1, 0, 1})  # those that a variable can have
+    for row in [*rows, *_box_rows(rows, lower, upper)]:
+        if len(row.terms) == 1 and len(row.terms[0][0]) == 1 and row.limit <= 0:
+            (x,), factor = row.terms[0]
+            signs[x] -= {1 if factor > 0 else -1, *([0] if row.strict or row.limit else [])}
+    known = list(rows)
+    for monomial in sorted(products):
+        own = {1}
+        for x, power in Counter(monomial).items():
+            own = {before * sign**power for before in own for sign in signs[x]}
+        for side in {-1, 1} - own:
+            known.append(Inequality(((monomial, Fraction(side)),), Fraction(0), 0 not in own))
+    return known
 
 
 def opposed(rows: Sequence[Inequality], inputs: int) -> tuple[Inequality, ...]:
@@ -70,7 +89,7 @@ def contradict(rows: Sequence[Inequality], lower: Floats, upper: Floats, work: A
 
 def _box_rows(rows: Sequence[Inequality], lower: Floats, upper: Floats) -> Iterator[Inequality]:
     """The box's limits on the inputs that these rows name."""
-    named = sorted({m[0] for row in rows for m, _ in row.terms if m[0] < len(lower)})
+    named = sorted({x for row in rows for m, _ in row.terms for x in m if x < len(lower)})
     for variable, low, high in zip(named, *widened(lower[named], upper[named]), strict=True):
         for sign, limit in (-1, -low), (1, high):
             if math.isfinite(limit):

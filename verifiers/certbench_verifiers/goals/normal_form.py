@@ -27,6 +27,7 @@ from certbench_verifiers.goals.consequences import (
     is_on_inputs,
     opposed,
     rounded_up,
+    with_signs,
 )
 from certbench_verifiers.goals.simplex import Allowance
 
@@ -116,9 +117,8 @@ def _consistent(case: Case, allowance: Allowance) -> list[Clause]:
     verdicts: dict[Clause, bool] = {}
     for clause in case.clauses:
         is_merged = inputs < len(case.merged)
-        rows = opposed(
-            [in_box(row, case.merged) for row in clause] if is_merged else clause, inputs
-        )
+        own = [in_box(row, case.merged) for row in clause] if is_merged else clause
+        rows = opposed(with_signs(own, case.lower, case.upper), inputs)
         if (is_false := verdicts.get(rows)) is None:
             is_false = verdicts[rows] = contradict(rows, case.lower, case.upper, allowance)
         if not is_false:
