@@ -114,6 +114,7 @@ NETWORKS = {
         for is_variable in (False, True)
     },
     "crop": lambda m: m.Slice(varying(m, 9, 9), start := m.Add("x", [4]), m.Add(start, [2])),
+    "crop that may not fit": lambda m: m.Reshape(m.Slice(m.normal(3), item(m, 0), [3]), [2]),
     "sum of a tail": lambda m: m.ReduceSum(m.Slice(varying(m, 5), item(m, 1), [5])),
     "range": lambda m: m.Range(i := m.Gather("x", 0), m.Add(i, 6), np.array(2)),
     "float range": lambda m: m.Range(m.Cast(m.Gather("x", 0), to=FLOAT), 9.0, 100.0),
