@@ -367,3 +367,8 @@ def test_a_lookup_stays_within_its_bounds(centre, width, dtype, monkeypatch):
         assert (band.low <= values).all()
         assert (values <= band.high).all()
         assert (least <= (weights.double() * values[:, None]).sum(2)).all()
+
+
+def test_an_overflow_that_the_runtime_survives_is_named(tmp_path):
+    with pytest.raises(NoBoundsError, match="an integer is too large"):
+        verdict(Crown(), network_of(overflowing, 1), [0], [3], "(>= Y_0 2)", tmp_path)

@@ -112,6 +112,10 @@ class Probes:
             )
             tolerance[rows] += self._largest(np.where(np.isfinite(moved), moved, 0))
         if (wrong := counts & ~(difference <= tolerance)).any():
+            if np.isnan(difference[wrong]).all():
+                raise UnsupportedError(
+                    "in part of the region an integer is too large, or a function is undefined"
+                )
             raise UnsupportedError(
                 "our reading of the network differs from onnxruntime's by"
                 f" {difference[wrong].max():.3g}"
