@@ -24,7 +24,9 @@ _MARKS = (
     ("LabelEncoder", "keys_floats"),
     ("LabelEncoder", "default_float"),
 )
-_COPIES = ("Cast", "CastLike", "Identity")
+_MASKS = {"Add": (0, 1), "Attention": (3,)}  # where −∞ masks the scores of a softmax
+_COPIES = {"Cast", "CastLike", "Identity", "Concat", "Expand", "Gather", "Reshape", "Slice"}
+_COPIES |= {"Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"}
 
 
 def read_network(path: Path, digest: str = "") -> Network:
@@ -173,7 +175,7 @@ def _inside(folder: Path, location: Path) -> Path:
 def _check_numbers(
     path: Path, nodes: list[onnx.NodeProto], tensors: list[tuple[str, onnx.TensorProto]]
 ) -> None:
-    infinite = set()
+    infinite: dict[str, bool] = {}  # whether all its infinities are negative
     for name, tensor in tensors:
         try:
             values = numpy_helper.to_array(tensor)
@@ -182,7 +184,7 @@ def _check_numbers(
         if values.dtype != object and not np.isfinite(values).all():
             if np.isnan(values).any():
                 raise InputError(f"{path}: tensor {name!r} holds NaN")
-            infinite.add(name)
+            infinite[name] = bool((values < np.inf).all())
     for node in nodes:
         for attribute in node.attribute:
             if not (attribute.f or attribute.floats) or (node.op_type, attribute.name) in _MARKS:
@@ -193,14 +195,16 @@ def _check_numbers(
             if np.isnan(values).any() or node.op_type not in ("Clip", "Constant", "Pad"):
                 raise InputError(f"{path}: {attribute.name!r} of {_describe(node)} is not finite")
             if node.op_type == "Constant":
-                infinite.update(node.output)
+                infinite |= dict.fromkeys(node.output, bool((values < np.inf).all()))
     for node in nodes if infinite else ():
         for position, name in enumerate(node.input):
             if name not in infinite or position in _MAY_BE_INFINITE.get(node.op_type, ()):
                 continue
+            if infinite[name] and position in _MASKS.get(node.op_type, ()):
+                continue
             if node.op_type not in _COPIES:
                 raise InputError(f"{path}: tensor {name!r} of {_describe(node)} holds an infinity")
-            infinite.update(node.output)
+            infinite |= {out: infinite[name] and infinite.get(out, True) for out in node.output}
 
 
 def _shaped_outputs(

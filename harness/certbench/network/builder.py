@@ -110,18 +110,6 @@ class Builder:
             values.append(node.operation(*(values[source] for source in node.sources)))
         return values[variable.node].reshape(-1, *variable.shape)
 
-    def unmasked(self, variable: Variable) -> tuple[Variable, Array]:
-        """It without any −∞ that was just added or filled in, and where there was none."""
-        source, order = self.unpermuted(variable)
-        node = self._nodes[source.node]
-        if not isinstance(own := node.operation, Affine) or (is_kept := own.bias > -np.inf).all():
-            return variable, np.ones(variable.shape, bool)
-        finite = replace(own, bias=np.where(is_kept, own.bias, 0))
-        finite = replace(finite, bias_magnitude=np.where(is_kept, own.bias_magnitude, 0))
-        self._nodes.append(replace(node, operation=finite))
-        order = order.reshape(variable.shape)
-        return self.take(replace(source, node=len(self._nodes) - 1), order), is_kept[order]
-
     def rearrange(self, operands: Sequence[Value], function: Callable[..., Array]) -> Value:
         """Apply a NumPy function that only moves or copies values, by running it on positions."""
         constants = [operand for operand in operands if isinstance(operand, Constant)]
@@ -237,18 +225,21 @@ class Builder:
             # One factor for each row, as in a normalisation, is not copied: it can then be split.
             positions = np.broadcast_to(np.arange(each.size).reshape(each.shape), shape)
             if (np.arange(each.size) == positions.reshape(each.size, -1).T).all():
-                columns = replace(rows, shape=(each.size, rows.size // each.size, 1))
-                product = self.matrix_product(columns, replace(each, shape=(each.size, 1, 1)))
-                return replace(product, shape=shape)
+                return replace(self.scale_rows(rows, each), shape=shape)
         return self._elementwise(self._paired(left, right), lambda _: primitives.Product())
+
+    def scale_rows(self, rows: Variable, each: Variable, limit: float = math.inf) -> Variable:
+        """Each consecutive row times its own factor. The caller vouches for ±`limit` on results."""
+        shapes = (each.size, rows.size // each.size, 1), (each.size, 1, 1)
+        return self.add(primitives.MatrixProduct(*shapes, limit), [rows, each], rows.shape)
 
     def matrix_product(self, left: Variable, right: Variable) -> Variable:
         """… × n × k and … × k × m give … × n × m. The leading axes are broadcast."""
         stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         pair = [self.broadcast(factor, (*stack, 1, 1)) for factor in (left, right)]
-        shapes = ((math.prod(stack), factor.shape[-2], factor.shape[-1]) for factor in pair)
+        first, second = ((math.prod(stack), part.shape[-2], part.shape[-1]) for part in pair)
         shape = (*stack, left.shape[-2], right.shape[-1])
-        return self.add(primitives.MatrixProduct(*shapes), pair, shape)
+        return self.add(primitives.MatrixProduct(first, second), pair, shape)
 
     def dense(self, variable: Variable, weight: Constant, *, in_order: bool = False) -> Variable:
         """Apply a matrix (outputs × inputs) along the last axis.

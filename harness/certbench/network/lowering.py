@@ -7,8 +7,9 @@ import onnx
 import onnx.inliner
 
 from certbench.errors import UnsupportedError
-from certbench.network.builder import Builder, Constant, Variable
+from certbench.network.builder import Builder, Constant, Value, Variable
 from certbench.network.enumeration import Grid
+from certbench.network.masks import has_stray_infinity
 from certbench.network.operators.call import Call
 from certbench.network.operators.integers import as_real, guarded
 from certbench.network.primitives import Array
@@ -65,14 +66,21 @@ def append_network(
         (logits,) = scope.lower(model.graph, softmax.input)
         if logits.shape != network.outputs[0].shape:
             raise NoBoundsError(f"{softmax.op_type}: its shape is not the one that the file gives")
-        return guarded(builder, builder.flat([logits]), context.guards)
+        return _finished(context, [logits])
     names = [port.name for port in network.outputs]
     if wanted is not None:
         masks = np.split(wanted, np.cumsum([port.size for port in network.outputs])[:-1])
         names = [name for name, mask in zip(names, masks, strict=True) if mask.any()]
     results = dict(zip(names, scope.lower(model.graph, names), strict=True))
     outputs = [as_real(results.get(p.name, Constant(np.zeros(p.shape)))) for p in network.outputs]
-    return guarded(builder, builder.flat(outputs), context.guards)
+    return _finished(context, outputs)
+
+
+def _finished(context: Call, outputs: list[Value]) -> Variable:
+    flat = guarded(context.builder, context.builder.flat(outputs), context.guards)
+    if has_stray_infinity(context.builder, flat):
+        raise NoBoundsError("arithmetic on an infinite constant may give NaN")
+    return flat
 
 
 def _may_narrow(graph: onnx.GraphProto) -> bool:

@@ -4,6 +4,7 @@ Values are flat: each source is an array of … × its size, and the result is �
 Any leading axes are a batch. Constants are stored in float64, and results have the sources' type.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -181,6 +182,7 @@ class MatrixProduct(Primitive):
 
     left_shape: tuple[int, int, int]
     right_shape: tuple[int, int, int]
+    limit: float = math.inf  # on each result's magnitude, if known from how the factors are made
 
     def __call__(self, *values: Array) -> Array:
         left, right = values

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from certbench.sdk import Runtime, append_network
+from certbench.formats.onnx_file import read_network
+from certbench.sdk import Runtime, UnsupportedError, append_network
 from certbench_verifiers.auto import Auto
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.crown import Crown
@@ -40,6 +41,9 @@ LAYERS = {
     "log-softmax": lambda m: m.LogSoftmax("x"),
     "added-mask": lambda m: _spelt_attention(m, lambda scores: m.Add(scores, CAUSAL)),
     "filled-mask": lambda m: _spelt_attention(m, lambda s: m.Where(CAUSAL < 0, -np.inf, s)),
+    "two-masks": lambda m: _spelt_attention(
+        m, lambda s: m.Div(m.Where([False, False, True], -np.inf, m.Add(s, CAUSAL)), 2.0)
+    ),
     "attention": lambda m: m.Attention(
         *_projections(m), q_num_heads=2, kv_num_heads=2, is_causal=1, softcap=3.0
     ),
@@ -59,11 +63,12 @@ def graph_near(network, samples):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("knows_centre", [False, True])
 @pytest.mark.parametrize("name", LAYERS)
-def test_sampled_outputs_lie_within_the_bounds(name, knows_centre, device):
+def test_sampled_outputs_lie_within_the_bounds(name, knows_centre, device, tmp_path):
     torch.manual_seed(0)
     model = Model((1, 3, 4), opset=23)
     LAYERS[name](model)
-    network, centre = model.network(), model.normal(1, 12)
+    model.save(tmp_path / "n.onnx")
+    network, centre = read_network(tmp_path / "n.onnx"), model.normal(1, 12)
     radii = np.array([[0.0], [1e-6], [0.01], [0.3], [3.0], [1e3], [1e9]])
     points = centre + radii * model.random.uniform(-2, 2, (30, len(radii), 12)).clip(-1, 1)
     outputs = np.apply_along_axis(Runtime(network), 2, points)
@@ -128,3 +133,71 @@ def test_a_threshold_on_a_probability(reach, limit, claim, tmp_path):
     model.save(tmp_path / "n.onnx")
     spec = write_property(tmp_path / "p.vnnlib", [0, -reach], [reach, 1], 2, f"(<= Y_0 {limit})")
     assert answer_of(Auto(), load_task(tmp_path / "n.onnx", spec, budget=20000)).claim == claim
+
+
+def task_of(model, tmp_path, lower, upper, violation):
+    model.save(tmp_path / "n.onnx")
+    outputs = model.network().output_size
+    spec = write_property(tmp_path / "p.vnnlib", lower, upper, outputs, violation)
+    return load_task(tmp_path / "n.onnx", spec)
+
+
+def is_violated_at(task, point):
+    point = np.array(point, float)
+    return task.question.is_violation(point, Runtime(task.networks[""])(point))
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda m: m.Div(m.Where([True, True], -np.inf, "x"), 2.0),
+        lambda m: m.Neg(m.Add("x", [0, -np.inf])),
+        lambda m: m.Sub("x", m.Add("x", [0, -np.inf])),
+        lambda m: m.Mul(m.Add("x", [0, -np.inf]), 0.0),
+        lambda m: m.MatMul(m.Add("x", [0, -np.inf]), np.eye(2)),
+    ],
+)
+def test_a_mask_that_gives_nan_is_refused(scores, tmp_path):
+    model = Model((1, 2))
+    model.Cast(model.Greater(model.Softmax(scores(model)), -1.0), to=1)
+    task = task_of(model, tmp_path, [0, 0], [1, 1], "(<= Y_0 0.5)")
+    assert is_violated_at(task, [0, 0])
+    with pytest.raises(UnsupportedError, match=r"masked|infinite constant"):
+        answer_of(Crown(), task)
+
+
+def test_two_results_of_a_log_softmax_may_tie(tmp_path):
+    model = Model((1, 1), dtype=np.float32)
+    model.LogSoftmax(model.Gemm("x", [[1.0, 0, 0]], [5e-7, 0, 20]))
+    task = task_of(model, tmp_path, [0], [1e-4], "(and (<= Y_0 Y_1) (<= Y_2 1))")
+    assert is_violated_at(task, [0])
+    assert answer_of(Crown(), task).claim != "unsat"
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda m: m.Attention("x", "x", "x", q_num_heads=1, kv_num_heads=1),
+        lambda m: m.Attention("x", "x", "x", q_num_heads=1, kv_num_heads=1, scale=0.5),
+        lambda m: m.GroupNormalization("x", np.ones(2), np.zeros(2), num_groups=1),
+    ],
+)
+def test_the_float32_parts_of_a_float64_operator_are_allowed_for(layer):
+    model = Model((1, 2, 3), dtype=np.float64, opset=23)
+    layer(model)
+    network, point = model.network(), model.normal(1, 6).astype(np.float32).astype(float)
+    region = Box(Interval(torch.tensor(point), torch.tensor(point)))
+    bounds = output_bounds(graph_near(network, point), region, Slopes.ADAPTIVE)[0]
+    outputs = torch.tensor(Runtime(network)(point[0]))
+    assert ((bounds.lower <= outputs) & (outputs <= bounds.upper)).all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "limit"),
+    [(lambda m, x: m.Softmax(x), 1.01), (lambda m, x: m.LayerNormalization(x, np.ones(4)), 2.01)],
+)
+def test_a_range_is_kept_however_wide_the_bounds_before_it(layer, limit, tmp_path):
+    model = Model((1, 400))
+    layer(model, model.dense("x", 400, 4))
+    task = task_of(model, tmp_path, [-0.5] * 400, [0.5] * 400, f"(>= Y_0 {limit})")
+    assert answer_of(Crown(slopes="fixed"), task).claim == "unsat"

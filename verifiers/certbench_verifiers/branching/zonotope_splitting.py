@@ -32,7 +32,7 @@ class ZonotopeSplitting(InputSplitting):
     def __init__(self, goal: Goal, check: WitnessCheck, effort: Effort) -> None:
         super().__init__(goal, check, effort)
         self._is_swamped = False
-        has_products = any(isinstance(n.operation, Product) for n in self._goal.precise_graph.nodes)
+        has_products = any(isinstance(n.operation, Product) for n in goal.precise_graph.nodes)
         if self._carries_forms and not has_products and not self._refutes_centre(torch.float32):
             self._is_swamped = self._refutes_centre(torch.float64)
         if self._is_swamped:

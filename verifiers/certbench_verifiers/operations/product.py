@@ -13,6 +13,7 @@ its factors. The best tilt is about the sign of α where the bound is least.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -34,6 +35,7 @@ class Product(Operation):
 
     left_shape: _Shape
     right_shape: _Shape
+    limit: float = math.inf
 
     @property
     def _shape(self) -> _Shape:
@@ -66,11 +68,12 @@ class Product(Operation):
         dtype, length = left.lower.dtype, self.left_shape[2]
         unit, floor = inflation(length, dtype) * gamma(4 * length + 24, dtype), underflow(dtype)
         if length == 1:  # each end is rounded by itself, so a small one keeps its sign
-            ends = [(a, b) for a in (left.lower, left.upper) for b in (right.lower, right.upper)]
-            corners = torch.stack([self(*pair) for pair in ends])
+            pairs = [(a, b) for a in (left.lower, left.upper) for b in (right.lower, right.upper)]
+            corners = torch.stack([self(*pair) for pair in pairs])
             lower, upper = corners.amin(0), corners.amax(0)
             low, high = (unit * end.detach().abs() + floor for end in (lower, upper))
-            return Interval.computed(lower - low, upper + high)
+            ends = Interval.computed(lower - low, upper + high)
+            return Interval(ends.lower.clamp(min=-self.limit), ends.upper.clamp(max=self.limit))
         # Rump, Fast interval matrix multiplication, 2012. It is exact unless both span zero.
         a, b = (part.centre.clamp(-part.radius, part.radius) for part in (left, right))
         centre = self(left.centre, right.centre) + self(a, b)

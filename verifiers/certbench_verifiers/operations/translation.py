@@ -75,7 +75,7 @@ def _in_torch(primitive: primitives.Primitive | None, size: int) -> Operation | 
         case primitives.Product():
             return Product((size, 1, 1), (size, 1, 1))
         case primitives.MatrixProduct():
-            return Product(primitive.left_shape, primitive.right_shape)
+            return Product(primitive.left_shape, primitive.right_shape, primitive.limit)
         case primitives.Sparse():
             weight = np.zeros(primitive.shape)
             weight[primitive.rows, primitive.columns] = primitive.entries

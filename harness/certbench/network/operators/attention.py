@@ -5,8 +5,10 @@ from functools import partial
 import numpy as np
 import onnx
 
+from certbench.errors import UnsupportedError
 from certbench.network import functions
 from certbench.network.builder import ZERO, Constant, Value, Variable
+from certbench.network.masks import unmasked
 from certbench.network.operators.activations import runtime_type
 from certbench.network.operators.arithmetic import minus, plus, times
 from certbench.network.operators.call import Call, Rule
@@ -46,12 +48,13 @@ def attention(call: Call) -> list[Value]:
     repeat = partial(np.repeat, repeats=queries.shape[1] // caches[0].shape[1], axis=1)
     keys, values = (builder.move(builder.as_variable(cache), repeat) for cache in caches)
 
-    scale = Constant(np.array(queries.shape[3] ** -0.5), 2)
-    if "scale" in call.attributes:
-        scale = Constant(np.array(call.take("scale")))
+    factor = np.float32(call.take("scale", 1 / np.sqrt(np.float32(queries.shape[3]))))
+    if (cap := Constant(np.array(call.take("softcap", 0.0)))).array < 0 or factor <= 0:
+        raise UnsupportedError("its softcap is negative, or its scale is not positive")
+    scale = Constant(np.array(float(np.sqrt(factor)) ** 2))  # ONNX takes the root in float32
     scores = builder.matrix_product(queries, builder.move(keys, np.matrix_transpose))
     plain = capped = builder.scale(scores, scale)
-    if (cap := Constant(np.array(call.take("softcap", 0.0)))).array > 0:
+    if cap.array:
         tanh = functions.TANH.as_run(element_type)
         capped = builder.scale(builder.activate(tanh, builder.scale(plain, cap.inverted())), cap)
     bias, is_kept = _mask(call, *scores.shape[2:])
@@ -84,7 +87,7 @@ def _mask(call: Call, queries: int, keys: int) -> tuple[Value, Array]:
     if call.input_types[3] == onnx.TensorProto.BOOL:
         return ZERO, is_kept & np.pad(call.exact(3), widths)
     if isinstance(mask, Variable):
-        mask, is_finite = call.builder.unmasked(mask)
+        mask, is_finite = unmasked(call.builder, mask)
     else:
         is_finite = mask.array > -np.inf
         mask = Constant(np.where(is_finite, mask.array, 0), mask.roundings)

@@ -25,9 +25,11 @@ def _means(builder: Builder, rows: Variable) -> Variable:
 def _normalised(call: Call, count: int, centres: bool = True) -> tuple[Variable, ...]:
     """The input as so many rows, each normalised. Then their means, and their factors."""
     builder, source, element_type = call.builder, call.variable(), runtime_type(call)
-    if (stash := call.take("stash_type", element_type)) != onnx.TensorProto.DOUBLE:
+    if (stash := call.take("stash_type", onnx.TensorProto.FLOAT)) != onnx.TensorProto.DOUBLE:
         element_type = stash  # in which the statistics are computed
     epsilon = Constant(np.array(call.take("epsilon", 1e-5), np.float32))
+    if epsilon.array < 0:
+        raise UnsupportedError("its epsilon is negative")
     rows = replace(source, shape=(count, source.size // count))
     mean = _means(builder, rows)
     if centres:
@@ -36,7 +38,9 @@ def _normalised(call: Call, count: int, centres: bool = True) -> tuple[Variable,
     # This changes nothing, but keeps the rounding of a bound from reaching below zero.
     variance = builder.activate(functions.clip(float(epsilon.array), math.inf), variance)
     factor = builder.activate(functions.power(-0.5).as_run(element_type), variance)
-    return replace(builder.product(rows, factor), shape=source.shape), mean, factor
+    # The squares of a row's results add up to less than its length. The rest is for rounding.
+    normalised = builder.scale_rows(rows, factor, 1.001 * math.sqrt(rows.shape[1]))
+    return replace(normalised, shape=source.shape), mean, factor
 
 
 def layer_normalization(call: Call, centres: bool = True) -> list[Value]:

@@ -17,6 +17,7 @@ import onnx
 from certbench.errors import UnsupportedError
 from certbench.network import functions
 from certbench.network.builder import Builder, Constant, Value, Variable
+from certbench.network.masks import unmasked
 from certbench.network.operators.activations import runtime_type
 from certbench.network.operators.call import Call, Rule
 from certbench.network.primitives import Array, Maximum
@@ -28,7 +29,7 @@ _WEIGHT_STEP = 2.0**-20  # multiples of this add up to 1 exactly, in float32 too
 # The runtime also rounds each score less the maximum, which until exp underflows costs up to 88
 # roundings. So its exp is allowed this many times the usual error.
 _EXP_ALLOWANCES = 9
-_LEAST_SUM = 1 - 2.0**-10  # below 1 by more than those allowances
+_LEAST_SUM, _MOST = 1 - 2.0**-10, 1 + 2.0**-10  # past 1 by more than those allowances
 
 
 def softmax(
@@ -42,7 +43,7 @@ def softmax(
     _, powers, total = _spelt_out(builder, scores, element_type, is_kept)
     # Its allowance is for the runtime's division, by which a result can be rounded up to 1.
     inverse = replace(functions.RECIPROCAL, runtime_error=functions.RELATIVE)
-    return builder.product(powers, builder.activate(inverse.as_run(element_type), total))
+    return builder.scale_rows(powers, builder.activate(inverse.as_run(element_type), total), _MOST)
 
 
 def _spelt_out(
@@ -94,7 +95,7 @@ def along_axis(of_rows: Callable[[Call, Variable], Variable], call: Call) -> Val
 
 
 def _softmax(call: Call, scores: Variable) -> Variable:
-    scores, is_kept = call.builder.unmasked(scores)
+    scores, is_kept = unmasked(call.builder, scores)
     if not is_kept.any(-1).all():
         raise UnsupportedError("all scores of a row are masked")
     return softmax(call.builder, scores, runtime_type(call), is_kept)
@@ -104,7 +105,9 @@ def _log_softmax(call: Call, scores: Variable) -> Variable:
     builder, everything = call.builder, np.ones(scores.shape, bool)
     shifted, _, total = _spelt_out(builder, scores, runtime_type(call), everything)
     logarithm = builder.activate(functions.LOG.as_run(runtime_type(call)), total)
-    return builder.sum(shifted, logarithm, subtract=True)
+    # The logarithm's allowance is shared, so each result needs its own for two of them to tie.
+    rounding = functions.blur(functions.Error(relative=1, absolute=1)).as_run(runtime_type(call))
+    return builder.activate(rounding, builder.sum(shifted, logarithm, subtract=True))
 
 
 OPERATORS: dict[str, Rule] = {
