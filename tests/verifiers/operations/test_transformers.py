@@ -201,3 +201,17 @@ def test_a_range_is_kept_however_wide_the_bounds_before_it(layer, limit, tmp_pat
     layer(model, model.dense("x", 400, 4))
     task = task_of(model, tmp_path, [-0.5] * 400, [0.5] * 400, f"(>= Y_0 {limit})")
     assert answer_of(Crown(slopes="fixed"), task).claim == "unsat"
+
+
+@pytest.mark.parametrize("centre", [None, np.array([[-20.0, 0, -20]])])
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_float64_bounds_at_a_point_hold_the_runtimes_very_results(operator, centre):
+    model = Model((1, 3))
+    getattr(model, operator)("x")
+    scales = np.repeat([1e-3, 1, 10, 30, 60], 100)[:, None]
+    points = (scales * model.normal(500, 3)).astype(np.float32).astype(float)
+    points[0] = 110, 0, 0  # so far from the centre that the sum is huge, and results underflow
+    network, region = model.network(), Box(Interval(torch.tensor(points), torch.tensor(points)))
+    outputs = torch.tensor(np.apply_along_axis(Runtime(network), 1, points))
+    bounds = output_bounds(graph_near(network, centre), region, None)[0]
+    assert ((bounds.lower <= outputs) & (outputs <= bounds.upper)).all()
