@@ -22,6 +22,8 @@ ERF = Elementwise(
     range=(-1, 1),
     convex=(True, False),
     inflections=(0,),
+    # Without MKL, torch's vectorised erf has an error that does not shrink near 0.
+    value_error=Error(relative=1, absolute=1),
     derivative_error=Error(absolute=1),
     runtime_error=RELATIVE,
     turning_points=(),

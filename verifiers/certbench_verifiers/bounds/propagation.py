@@ -29,6 +29,7 @@ from certbench_verifiers.operations.base import (
     unit_rows,
 )
 from certbench_verifiers.operations.graph import Graph
+from certbench_verifiers.operations.paired import Paired
 from certbench_verifiers.operations.product import Factor, McCormick, Product
 from certbench_verifiers.operations.smooth import Smooth
 
@@ -117,7 +118,8 @@ class Propagation:
                     self.forms.append(self.forms[source].through_band(band))
             if index in known:
                 interval &= known[index]
-            if isinstance(operation, Activation) and operation.may_fail:
+            function = operation.function if isinstance(operation, Paired) else operation
+            if isinstance(function, Activation) and function.may_fail:
                 is_infinite = interval.peak.isinf()
                 has_failed = is_infinite if has_failed is None else has_failed | is_infinite
             if has_failed is not None:

@@ -56,6 +56,15 @@ class Smooth(Activation):
         return source.lower < source.upper
 
     def interval(self, source: Interval) -> Interval:
+        """Both ends are infinite where a finite argument may give NaN or infinity."""
+        bounds = self._runtime_interval(source)
+        if not self.may_fail or bounds.peak.isfinite().all():
+            return bounds
+        largest = min(0.999 * self.function.runtime_largest, torch.finfo(source.lower.dtype).max)
+        finite = Interval(*(end.clamp(-largest, largest) for end in (source.lower, source.upper)))
+        return _unknown_where(self._runtime_interval(finite).magnitude.isinf(), bounds)
+
+    def _runtime_interval(self, source: Interval) -> Interval:
         bounds = self._true_interval(source)
         if not self.runtime_error:
             return bounds
@@ -83,11 +92,10 @@ class Smooth(Activation):
         low, high = low.sub(below, alpha=unit) - floor, high.add(above, alpha=unit) + floor
         bounds = Interval.computed(low, high)
         least, most = _outward(function.range, lower.dtype)
-        low, high = bounds.lower.clamp(min=least), bounds.upper.clamp(max=most)
-        if self._has_edge:
-            leaves = (lower < function.domain[0]) | (upper > function.domain[1])
-            low, high = low.masked_fill(leaves, -math.inf), high.masked_fill(leaves, math.inf)
-        return Interval(low, high)
+        bounds = Interval(bounds.lower.clamp(min=least), bounds.upper.clamp(max=most))
+        if not self._has_edge:
+            return bounds
+        return _unknown_where((lower < function.domain[0]) | (upper > function.domain[1]), bounds)
 
     @property
     def _has_edge(self) -> bool:
@@ -213,6 +221,11 @@ class Smooth(Activation):
         after = torch.searchsorted(slopes, wanted).clamp_(1, len(points) - 1)
         share = (wanted - slopes[after - 1]) / (slopes[after] - slopes[after - 1])
         return points[after - 1].lerp(points[after], share.nan_to_num_().clamp_(0, 1))
+
+
+def _unknown_where(marks: Tensor, bounds: Interval) -> Interval:
+    lower, upper = bounds.lower, bounds.upper
+    return Interval(lower.masked_fill(marks, -math.inf), upper.masked_fill(marks, math.inf))
 
 
 def _nearest(number: float, lower: Tensor, upper: Tensor) -> Tensor:
