@@ -18,7 +18,7 @@ from certbench.adapters.discovery import load_verifier, registered
 from certbench.cli import app
 from certbench.cli.supports import CAPABILITIES
 from certbench.formats.suites.schema import BenchmarkTable
-from certbench.network.operators import GROUPS
+from certbench.network.operators import GROUPS, microsoft
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by docs/generate.py. Change the code or that file, and run `make docs`. -->"
@@ -51,7 +51,10 @@ OPERATOR_NOTES = """\
 - The graph may branch and join, and its nodes may come in any order.
 - GELU, SiLU, Mish and HardSwish are bounded as one function, even where the file spells them out.
 - Nothing is certified on a region where a Log, root or other function may leave its domain, or Exp
-  may overflow, even in a branch that Where does not select.
+  may overflow. Where can guard against that by comparing a tensor with a number, if the branch is
+  computed from that tensor value by value, as in `Where(x > 1e-6, Log(x), 0)`.
+- Products of uint8 with int8, as in MatMulInteger, QLinearConv and QGemm, need weights within ±64,
+  which `reduce_range=True` gives. With larger ones onnxruntime saturates on some processors.
 - Quantisers take integer types, not float8 or float4. Mod takes a constant divisor, and Celu a
   positive alpha.
 - RNN, GRU and LSTM are unrolled over the length that their input has.
@@ -184,7 +187,8 @@ def settings() -> Iterator[str]:
 def operators() -> Iterator[str]:
     yield "# Operators"
     yield "The built-in verifiers can bound networks that are made of these ONNX operators."
-    groups = ((heading, ", ".join(sorted(rules))) for heading, rules in GROUPS.items())
+    tables = GROUPS | {f"Quantisation, in the domain `{microsoft.DOMAIN}`": microsoft.RULES}
+    groups = ((heading, ", ".join(sorted(rules))) for heading, rules in tables.items())
     yield table(["Kind", "Operators"], groups)
     yield OPERATOR_NOTES
 

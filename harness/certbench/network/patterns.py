@@ -16,7 +16,6 @@ from certbench.network import curves, functions, primitives
 from certbench.network.builder import Builder, Constant, Value, Variable
 from certbench.network.functions import Elementwise, Error
 from certbench.network.primitives import Activation, Scale
-from certbench.problem.arrays import Floats
 
 Polynomial = dict[tuple[int, ...], Fraction]  # from the nodes multiplied to their coefficient
 
@@ -37,7 +36,7 @@ def _aligned(builder: Builder, variables: Sequence[Variable]) -> list[int]:
     return [source.node for source, _ in found]
 
 
-def _in_place_of(builder: Builder, number: int, like: Variable) -> Variable:
+def in_place_of(builder: Builder, number: int, like: Variable) -> Variable:
     order = builder.unpermuted(like)[1]
     return builder.take(Variable(number, order.shape), order.reshape(like.shape))
 
@@ -171,7 +170,7 @@ def _gated(builder: Builder, left: Variable, right: Variable) -> Variable:
         closes = outer.get((), 0) + outer.get((g,), 0) * Fraction(gate.low) == 0
         is_moderate = all(1e-30 < abs(number) < 1e30 for number in (k, factor))
         if closes and is_moderate and np.allclose(found, meant, _MISMATCH, 0):
-            scaled = builder.scale(_in_place_of(builder, x, left), Constant(np.array(k)))
+            scaled = builder.scale(in_place_of(builder, x, left), Constant(np.array(k)))
             height = Constant(np.array(factor * (gate.high - gate.low) / k))
             return builder.scale(builder.activate(as_spelt(gate.function), scaled), height)
     raise _NoMatchError
@@ -188,28 +187,43 @@ class Hinge(NamedTuple):
     jump: Constant
 
 
+def _comparison(builder: Builder, truth: int) -> tuple[int, float, bool]:
+    """The step that a truth value comes from, its threshold, and whether it is true above that."""
+    step = builder.node(own := _unscaled(builder, truth, biased=True)).operation
+    if not isinstance(step, Activation) or step.function.name != "step":
+        raise _NoMatchError
+    polynomial = _Expansion(builder, [own], is_exact=True)(truth)
+    if not (is_above := polynomial == {(own,): 1}) and polynomial != {(): 1, (own,): -1}:
+        raise _NoMatchError
+    return own, step.function.parameters[0], is_above
+
+
+def threshold_of(
+    builder: Builder, truth: Variable, like: Variable
+) -> tuple[int, float, bool] | None:
+    """If it compares a node with a number, value for value with `like`: both, and its side."""
+    with suppress(_NoMatchError):
+        step, threshold, is_above = _comparison(builder, _aligned(builder, [truth, like])[0])
+        return builder.node(step).sources[0], threshold, is_above
+    return None
+
+
 def hinge(builder: Builder, condition: Variable, chosen: Value, other: Value) -> Hinge | None:
     """For a comparison of some x with a number, if the two branches differ by a line in x."""
     with suppress(_NoMatchError, OverflowError):
         variables = [value for value in (chosen, other) if isinstance(value, Variable)]
         number = _aligned(builder, [condition, *variables])[0]
-        step = builder.node(own := _unscaled(builder, number, biased=True))
-        if not isinstance(step.operation, Activation) or step.operation.function.name != "step":
-            return None
-        truth = _Expansion(builder, [own], is_exact=True)(number)
-        if truth == {(): 1, (own,): -1}:
-            chosen, other = other, chosen
-        elif truth != {(own,): 1}:
-            return None
+        own, threshold, is_above = _comparison(builder, number)
+        chosen, other = (chosen, other) if is_above else (other, chosen)
+        step = builder.node(own)
         x = builder.node(step.sources[0])
         is_difference = isinstance(x.operation, primitives.Sum)
         for unknowns in [step.sources, x.sources][: 1 + is_difference]:
             with suppress(_NoMatchError):
                 expand = _Expansion(builder, unknowns, is_exact=True)
                 slope, rest = _line(expand, step.sources[0], chosen, other)
-                threshold = step.operation.function.parameters[0]
                 numbers = slope, rest + slope * Fraction(threshold)
-                places = [_in_place_of(builder, n, condition) for n in (step.sources[0], own)]
+                places = [in_place_of(builder, n, condition) for n in (step.sources[0], own)]
                 rounded = (Constant(np.array(float(number)), 1) for number in numbers)
                 return Hinge(other, places[0], threshold, places[1], *rounded)
     return None
@@ -231,68 +245,3 @@ def _line(expand: _Expansion, x: int, chosen: Value, other: Value) -> tuple[Frac
     if any(rest.keys() - {()}):
         raise _NoMatchError
     return slope, rest.get((), Fraction(0))
-
-
-def least(builder: Builder, variable: Variable) -> float | None:
-    """A number, 0 or more, that it cannot fall below on any input, as for a sum of squares."""
-
-    @cache
-    def floor(number: int, depth: int) -> Floats:
-        node = builder.node(number)
-        match operation := node.operation:
-            case Activation(function=function):
-                keeps_sign = function.runtime_error in (None, functions.RELATIVE)
-                if function.range[0] < 0 or not keeps_sign:
-                    raise _NoMatchError
-                return np.full(node.size, 0.0 if function.runtime_error else function.range[0])
-            case primitives.Sum(subtract=False) | primitives.Select():
-                signed = operation.bias
-            case Scale(factor=weights) | primitives.Dense(weight=weights):
-                signed = np.append(weights, operation.bias)
-            case primitives.Convolution(weight=weights) | primitives.Sparse(entries=weights):
-                signed = np.append(weights, operation.bias)
-            case primitives.Product() | primitives.MatrixProduct() | primitives.Maximum():
-                signed = np.zeros(1)
-            case _:
-                raise _NoMatchError
-        if not depth or not signed.min() >= 0:
-            raise _NoMatchError
-        # Each of these rises with sources that are not negative, and no term of it cancels.
-        return operation(*(floor(source, depth - 1) for source in node.sources))
-
-    with suppress(_NoMatchError):
-        lowest = float(floor(variable.node, 2 * _DEEPEST).min())
-        # The margin is for the rounding here, and in the runtime's sums.
-        return min(lowest, 1e30) * (1 - 2**-10) if lowest > 1e-30 else 0.0
-    return None
-
-
-def is_whole(builder: Builder, number: int, unit: float = 1) -> bool:
-    """Whether each of a node's values is a whole multiple of the unit, on any input."""
-    node = builder.node(number)
-    match operation := node.operation:
-        case Activation(function=Elementwise(gives_whole=True)):
-            return unit == 1
-        case Activation(function=Elementwise(name="clip" | "rectifier") as function):
-            is_plain = function.name == "clip" or not any(function.parameters)
-            constants = np.array(function.parameters if is_plain else np.nan)
-        case primitives.Maximum():
-            constants = np.zeros(1)
-        case primitives.Select() if not operation.roundings:
-            constants = operation.bias
-        case Scale() if not operation.roundings and (operation.factor == unit).all():
-            is_plain = not np.fmod(operation.bias, unit).any()
-            return is_plain and is_whole(builder, node.sources[0])
-        case _:
-            return False
-    with np.errstate(invalid="ignore"):
-        is_plain = not np.fmod(constants, unit).any()
-    return is_plain and all(is_whole(builder, source, unit) for source in node.sources)
-
-
-def is_computed(builder: Builder, variable: Variable) -> bool:
-    """Whether it comes from sums or products, which the runtime rounds."""
-    node = builder.node(variable.node)
-    while isinstance(node.operation, primitives.Select) and len(node.sources) == 1:
-        node = builder.node(node.sources[0])
-    return not isinstance(node.operation, Activation | primitives.Maximum | None)

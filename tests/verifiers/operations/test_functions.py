@@ -77,6 +77,9 @@ NETWORKS = {name: build for name, (_, build) in SPELLINGS.items()} | {
     "greater of two": lambda m: m.Where(m.Greater("x", t := m.Tanh(m.Transpose("x"))), "x", t),
     "elu by where": lambda m: m.Where(m.Greater("x", 0.0), "x", m.Sub(m.Exp("x"), 1.0)),
     "where with a mask": lambda m: m.Tanh(m.Where(m.Less(m.normal(3), "x"), m.Sin("x"), -1e9)),
+    "guarded root": lambda m: m.Where(m.Less("x", 0.5), m.Sqrt(m.Sub(0.6, "x")), m.Mul("x", m.Log("x"))),
+    "guarded and turned": lambda m: m.Where(m.Greater(t := m.Transpose("x"), 0.1), m.Div(m.Sin(t), t), t),
+    "guard of other values": lambda m: m.Where(m.Greater("x", 0.0), m.Sqrt(m.Add(m.Exp("x"), m.Exp(m.Transpose("x")))), 1.0),
     "logic": lambda m: number(m, m.Xor(m.And(m.Greater("x", 0.0), m.Not(m.GreaterOrEqual("x", 1.0))), m.Or(m.Equal(m.Floor("x"), 2.0), m.Less("x", m.Transpose("x"))))),
     "last of the greatest": lambda m: number(m, m.ArgMax(m.Round("x"), axis=1, select_last_index=1)),
     "first of the least": lambda m: number(m, m.ArgMin(m.Ceil("x"), keepdims=0)),
@@ -130,13 +133,13 @@ def test_bounds_hold_what_onnxruntime_computes(name):
         assert ((low <= values + room) & (values - room <= -high)).all()
 
 
-def claims(folder, model, low, high, violation, verifiers=None):
+def claims(folder, model, low, high, violation, verifiers=None, budget=1500):
     network = model.save(folder / "n.onnx")
     size = network.input_size
     spec = write_property(
         folder / "p.vnnlib", [low] * size, [high] * size, network.output_size, violation
     )
-    task, found = load_task(network.path, spec, budget=1500), set()
+    task, found = load_task(network.path, spec, budget=budget), set()
     for verifier in verifiers or [Auto(), Interval(), Polyhedra(), Crown()]:
         with suppress(UnsupportedError):
             found.add(answer_of(verifier, task).claim)
@@ -173,16 +176,79 @@ def test_a_difference_of_squares_is_not_taken_for_a_sum(tmp_path):
     assert claims(tmp_path, model, 0, 1, "(<= Y_0 0.5)") - {"sat"} == {"unknown"}
 
 
-@pytest.mark.parametrize("quantises", [False, True])
-def test_a_level_that_only_the_runtimes_rounding_reaches_is_allowed_for(quantises, tmp_path):
+@pytest.mark.parametrize(
+    ("build", "low", "high", "most"),
+    [
+        (lambda m: m.Where(m.Greater("x", 0.0), m.Sqrt("x"), 0.0), -1, 0.25, 0.5),
+        (lambda m: m.Where(m.Greater("x", 0.0), m.Log("x"), 0.0), -2, -1, 0),
+        (lambda m: m.Where(m.GreaterOrEqual("x", 0.0), 0.0, m.Div(-1.0, "x")), 0, 2, 0),
+        (lambda m: m.Where(m.Less("x", 1e-3), 0.0, m.Neg(m.Log("x"))), -1, 1, math.log(1e3)),
+        (lambda m: m.Where(m.Greater("x", 0.125), m.Div(1.0, "x"), "x"), -1, 1, 8),
+        (lambda m: m.Where(m.Greater("x", 20.0), "x", m.Log(m.Add(m.Exp("x"), 1.0))), 0, 200, 200),
+    ],
+)
+def test_a_function_that_a_where_guards_is_decided(build, low, high, most, tmp_path):
+    model = built(build, (1,))
+    assert claims(tmp_path, model, low, high, f"(>= Y_0 {most + 0.1})", [Auto()], 20_000) == {
+        "unsat"
+    }
+    assert "unsat" not in claims(tmp_path, model, low, high, f"(>= Y_0 {most - 0.1})")
+
+
+@pytest.mark.parametrize("threshold", [-1e-7, 0.0])
+def test_a_guard_that_lets_a_logarithm_fall_without_end_is_not_certified(threshold, tmp_path):
+    model = built(lambda m: m.Where(m.Greater("x", threshold), m.Log("x"), 0.0), (1,))
+    assert "unsat" not in claims(tmp_path, model, -1, 2, "(<= Y_0 -200)")
+
+
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        lambda m, total: m.Round(total),
+        lambda m, total: m.Round(m.Clip(m.Relu(total), 0.0, 9.0)),
+        lambda m, total: m.Round(m.Min(m.ReduceMax(m.Abs(total)), 9.0)),
+        lambda m, total: fake_quantised(m, total, 1.0, np.int8(0)),
+    ],
+)
+def test_a_level_that_only_the_runtimes_rounding_reaches_is_allowed_for(rounded):
     """x + 1 stays below 1.5 in real numbers, and in float32 is rounded up to it."""
     model, edge = Model((1,)), 0.5 - 2.0**-25
-    total = model.Add("x", 1.0)
-    fake_quantised(model, total, 1.0, np.int8(0)) if quantises else model.Round(total)
+    rounded(model, model.Add("x", 1.0))
     assert Runtime(model.network())(np.array([edge])) == 2
     ends = torch.tensor([[[0.0]], [[edge]]], dtype=torch.float64)
     bounds = Propagation(lower(model.network()), Box(Ends(*ends)), Slopes.ADAPTIVE)
     assert bounds.intervals[-1].upper >= 2
+
+
+def test_the_limits_of_a_clip_are_not_taken_for_rounded(tmp_path):
+    model = built(lambda m: m.Floor(m.Clip(m.Mul("x", 10.0), 0.0, 9.0)), (1,))
+    assert claims(tmp_path, model, -1, 1, "(<= Y_0 -0.5)") == {"unsat"}
+    assert claims(tmp_path, model, 1, 2, "(<= Y_0 8.5)") == {"unsat"}
+
+
+@pytest.mark.parametrize(
+    ("build", "point"),
+    [
+        (lambda m: number(m, m.Greater(m.Sigmoid("x"), 0.0)), [-20, -20]),
+        (lambda m: m.Sign(m.Sub(1.0, m.Tanh("x"))), [9, 9]),
+        (lambda m: m.Sign(m.Exp("x")), [-120, -120]),
+        (lambda m: number(m, m.ArgMax(m.Sigmoid("x"))), [19, 20]),
+        (lambda m: number(m, m.ArgMax(m.Softmax("x"))), [0, 2.0**-30]),
+        (lambda m: number(m, m.ArgMin(m.Softmax("x"))), [-110, -120, 0]),
+        (lambda m: number(m, m.ArgMax(m.LogSoftmax("x"))), [0, 2.0**-30]),
+        (lambda m: number(m, m.ArgMin(m.LogSoftmax("x"))), [2.0**-12, 0, 2.0**14]),
+    ],
+)
+def test_a_step_after_a_library_function_allows_for_its_error(build, point):
+    """In real numbers each gives 1."""
+    network, ends = built(build, (len(point),)).network(), torch.tensor([point]).double()
+    assert (value := Runtime(network)(np.array(point, float))[0]) <= 0
+    assert (
+        Propagation(lower(network), Box(Ends(ends, ends)), Slopes.ADAPTIVE)
+        .intervals[-1]
+        .lower[0, 0]
+        <= value
+    )
 
 
 def test_levels_that_are_only_moved_are_not_rounded_again():

@@ -9,7 +9,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 from certbench.formats.onnx_file import read_network
-from certbench.sdk import Runtime, graph_of
+from certbench.sdk import Runtime, UnsupportedError, graph_of
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.numerics.interval import Interval
@@ -44,8 +44,8 @@ def classifier():
 def test_bounds_hold_the_deployed_network(form, per_channel, tmp_path):
     source, path = tmp_path / "float.onnx", tmp_path / "bytes.onnx"
     onnx.save(classifier(), source)
-    # Unsigned weights, as some processors saturate in products of signed with unsigned bytes.
-    options = {"per_channel": per_channel, "weight_type": QuantType.QUInt8}
+    # Seven bits, as some processors saturate in products of signed with unsigned bytes.
+    options = {"per_channel": per_channel, "weight_type": QuantType.QUInt8, "reduce_range": True}
     if form == "dynamic":
         quantization.quantize_dynamic(source, path, **options)
     else:
@@ -61,3 +61,34 @@ def test_bounds_hold_the_deployed_network(form, per_channel, tmp_path):
     assert np.median(high - low) < 0.05 * np.ptp(expected)
     for values in expected, np.concatenate([rewritten.run(None, {"x": x})[0] for x in IMAGES]):
         assert ((low - 1e-5 <= values) & (values <= high + 1e-5)).all()
+
+
+@pytest.mark.parametrize("operator", ["Conv", "Gemm", "MatMul", "dynamic"])
+def test_signed_weights_are_refused_if_two_products_can_overflow_16_bits(operator, tmp_path):
+    source, path = tmp_path / "float.onnx", tmp_path / "bytes.onnx"
+    onnx.save(classifier(), source)
+
+    def quantised(**options):
+        options |= {"weight_type": QuantType.QInt8}
+        if operator == "dynamic":
+            quantization.quantize_dynamic(source, path, op_types_to_quantize=["MatMul"], **options)
+        else:
+            options |= {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8}
+            options |= {"op_types_to_quantize": [operator]}
+            quantization.quantize_static(source, path, Images(), **options)
+        return read_network(path)
+
+    with pytest.raises(UnsupportedError, match="saturate; quantise with reduce_range"):
+        graph_of(quantised())
+    graph_of(quantised(reduce_range=True))
+
+
+def test_a_sum_that_wraps_around_at_the_end_of_the_range_is_refused():
+    m, zero = Model((1, 1, 1, 1)), np.uint8(0)
+    operands = m.QuantizeLinear("x", 1.0, zero), 1.0, zero, np.ones((1, 1, 1, 1), np.uint8), 1.0
+    levels = m.QLinearConv(*operands, zero, 2.0**24, zero, np.int32([2**31 - 255]))
+    m.DequantizeLinear(levels, 1.0, zero)
+    runtime = Runtime(m.network())
+    assert [runtime(np.array([x]))[0] for x in (254.0, 255.0)] == [128, 0]
+    with pytest.raises(UnsupportedError, match="overflow 32 bits"):
+        graph_of(m.network(), points=np.zeros((1, 1)))

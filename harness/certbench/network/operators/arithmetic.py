@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from certbench.errors import UnsupportedError
-from certbench.network import patterns
+from certbench.network import facts, patterns
 from certbench.network.builder import ONE, Builder, Constant, Value, Variable
 from certbench.network.functions import RECIPROCAL, Elementwise, clip
 from certbench.network.operators.call import Call, Rule
@@ -50,7 +50,7 @@ def applied(builder: Builder, function: Elementwise, variable: Variable) -> Vari
     Bounds on a sum of squares can reach under 0. A clip at its least value changes only them.
     """
     if function.domain[0] == 0 or 0 in function.poles:
-        floor = patterns.least(builder, variable)
+        floor = facts.least(builder, variable)
         if floor or (floor == 0 and not function.poles):
             variable = builder.activate(clip(floor, math.inf), variable)
     return builder.activate(function, variable)

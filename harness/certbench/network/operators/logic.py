@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from certbench.errors import UnsupportedError
-from certbench.network import functions, patterns
+from certbench.network import functions, patterns, rewiring
 from certbench.network.builder import ONE, ZERO, Builder, Constant, Value, Variable
 from certbench.network.functions import rectifier
 from certbench.network.operators.arithmetic import (
@@ -107,6 +107,9 @@ def where(call: Call) -> Value:
         total = _plus_multiple(builder, total, hinge.step, hinge.jump)
         shape = np.broadcast_shapes(*(value.shape for value in call.values()))
         return builder.rearrange([total], partial(np.broadcast_to, shape=shape))
+    opposite = negation(builder, condition)
+    chosen = rewiring.confined(builder, condition, chosen)
+    other = rewiring.confined(builder, opposite, other)
     if isinstance(chosen, Variable) and isinstance(other, Variable):
         return builder.sum(other, builder.product(condition, builder.sum(chosen, other, True)))
     # A constant may be a huge mask, which must not be added and taken away again.
@@ -114,7 +117,7 @@ def where(call: Call) -> Value:
         builder.scale(truth, value)
         if isinstance(value, Constant)
         else builder.product(truth, value)
-        for truth, value in [(condition, chosen), (negation(builder, condition), other)]
+        for truth, value in [(condition, chosen), (opposite, other)]
     )
     return builder.sum(one, two)
 

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from certbench.errors import UnsupportedError
-from certbench.network import curves, functions, patterns
+from certbench.network import curves, facts, functions, rewiring
 from certbench.network.builder import Constant, Value, Variable
 from certbench.network.functions import EXP, LOG, Elementwise, Error
 from certbench.network.operators.activations import activate, elementwise, runtime_type
@@ -91,11 +91,10 @@ def rounding(staircase: Elementwise, call: Call) -> Value:
         if np.array_equal(low, high):
             return Constant(np.asarray(low))
     variable = builder.as_variable(value)
-    if patterns.is_whole(builder, variable.node):
+    if facts.is_whole(builder, variable.node):
         return variable
-    if isinstance(value, Constant) or patterns.is_computed(builder, variable):
-        variable = builder.activate(_BLUR.as_run(runtime_type(call)), variable)
-    return builder.activate(staircase, variable)
+    blur = _BLUR.as_run(runtime_type(call))
+    return builder.activate(staircase, rewiring.blurred(builder, variable, blur))
 
 
 def remainder(call: Call) -> Value:

@@ -13,7 +13,12 @@ from certbench.network.builder import Value
 from certbench.network.operators.arithmetic import times
 from certbench.network.operators.call import Call, Rule
 from certbench.network.operators.composing import apply
-from certbench.network.operators.quantisation import dequantise, quantise
+from certbench.network.operators.quantisation import (
+    dequantise,
+    quantise,
+    refuse_overflow,
+    refuse_saturation,
+)
 
 DOMAIN = "com.microsoft"
 _FLOAT = onnx.TensorProto.FLOAT
@@ -43,6 +48,8 @@ def _linear(operator: str, count: int, call: Call) -> Value:
 
 def _gemm(call: Call) -> Value:
     """Its bias has the product of both scales, and is added before alpha is applied."""
+    refuse_saturation(call, 3)
+    refuse_overflow(call, call.value(0).shape[0 if call.attributes.get("transA") else -1], 6)
     operands = [_operand(call, 0), _operand(call, 3, 0 if call.attributes.get("transB") else 1)]
     if call.has(6):
         scale = times(call.builder, call.value(1), call.value(4))

@@ -1,5 +1,6 @@
 """Quantised networks. A quantiser is a staircase, whose argument the runtime has rounded."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -7,7 +8,7 @@ import numpy as np
 import onnx
 
 from certbench.errors import UnsupportedError
-from certbench.network import functions, operators, patterns, primitives
+from certbench.network import facts, functions, operators, primitives
 from certbench.network.builder import ZERO, Builder, Constant, Value
 from certbench.network.operators.arithmetic import (
     is_integer,
@@ -65,7 +66,7 @@ def _quantised(builder: Builder, x: Value, scale: Value, zero: Value, element_ty
     unit, source = sole_number(scale), builder.as_variable(x)
     steps = builder.as_variable(quotient(builder, source, scale))
     # Exporters quantise again after each pooling or reshaping, which changes nothing.
-    if not unit or not patterns.is_whole(builder, source.node, unit):
+    if not unit or not facts.is_whole(builder, source.node, unit):
         blur = functions.blur(functions.Error(1, _DOUBT * (high - low) / functions.FLOAT_UNIT))
         blurred = builder.activate(blur.as_run(onnx.TensorProto.FLOAT), steps)
         steps = builder.activate(functions.ROUND, blurred)
@@ -102,8 +103,36 @@ def dequantise(call: Call) -> Value:
     return times(call.builder, _centred(call.builder, call.value(0), zero), scale)
 
 
+def refuse_saturation(call: Call, second: int) -> None:
+    """For a product of its first input with this one.
+
+    On x86 without VNNI, onnxruntime multiplies unsigned by signed bytes with VPMADDUBSW, which adds
+    each two products in 16 bits, and saturates.
+    """
+    types = call.input_types[0], call.input_types[second]
+    if types != (onnx.TensorProto.UINT8, onnx.TensorProto.INT8):
+        return
+    left, right = (
+        abs(value.array.astype(float)).max() if isinstance(value, Constant) else most
+        for value, most in [(call.value(0), 255), (call.value(second), 128)]
+    )
+    if 2 * left * right >= 2**15:
+        raise UnsupportedError(
+            "on some processors onnxruntime's products of unsigned with signed bytes saturate;"
+            " quantise with reduce_range=True, or in the QDQ format"
+        )
+
+
+def refuse_overflow(call: Call, terms: int, bias: int) -> None:
+    """The runtime adds so many products of two bytes, and this input, in 32 bits."""
+    start = abs(call.exact(bias).astype(float)).max() if call.has(bias) else 0
+    if start + terms * 255**2 >= 2**31:
+        raise UnsupportedError("its sums may overflow 32 bits; quantise in the QDQ format")
+
+
 def _on_levels(name: str, call: Call, zeros: tuple[int, int] = (2, 3), second: int = 1) -> Value:
     """A convolution or a matrix product of two operands, less their zero points."""
+    refuse_saturation(call, second)
     operands, axes = [call.value(0), call.value(second)], (-2, 0 if name == "Conv" else -1)
     centred: list[Value | None] = [
         _centred(call.builder, operand, _parameter(call, zero, operand, axis))
@@ -117,6 +146,8 @@ def _on_levels(name: str, call: Call, zeros: tuple[int, int] = (2, 3), second: i
 
 
 def _requantised(name: str, call: Call) -> Value:
+    terms = math.prod(call.value(3).shape[1:]) if name == "Conv" else call.value(0).shape[-1]
+    refuse_overflow(call, terms, 8)
     builder, sums = call.builder, _on_levels(name, call, (2, 5), 3)
     sums = plus(builder, sums, _parameter(call, 8, sums, 1))
     scales = _parameter(call, 1, sums, -2), _parameter(call, 4, sums, 1 if name == "Conv" else -1)
