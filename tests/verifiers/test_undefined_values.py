@@ -1,5 +1,7 @@
 """A value that is NaN or overflows in onnxruntime, on each route that a proof can take."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -34,9 +36,9 @@ def test_an_infinite_result_leaves_neither_end_known(function, ends):
 
 
 def test_a_domain_holds_where_the_formula_gives_a_number_outside_it():
-    """In float32 this exponent is 2."""
     source = Interval(torch.tensor([[-1.0]]), torch.tensor([[1.0]]))
-    assert activation_of(functions.power(2 + 1e-9)).interval(source).lower == -np.inf
+    function = replace(functions.power(4), domain=(0, np.inf))
+    assert activation_of(function).interval(source).lower == -np.inf
 
 
 def test_a_nan_is_not_lost_between_two_copies(tmp_path):
