@@ -132,7 +132,8 @@ def _real(network: Network) -> Network:
         # Casting a witness to integers could move it out of the region that it was checked in.
         if not port.element_type.startswith("float"):
             raise UnsupportedError(
-                f"{network.path}: input {port.name!r} is {port.element_type}, not floating point"
+                f"{network.path}: input {port.name!r} is {port.element_type}, not floating point,"
+                " which a labelled input needs; ask about it with a VNN-LIB property"
             )
     return network
 
@@ -158,7 +159,10 @@ def _check_declaration(question: Property, declaration: Declaration, network: Ne
                 f" but {network.path} has {describe_ports(actual)}"
             )
         for stated, port in zip(declared, actual, strict=False):
-            if stated.is_whole and not port.is_whole:
+            # A witness is held to the network's type, which so must not allow more.
+            (least, most), (low, high) = stated.limits, port.limits
+            is_wider = role == "input" and (low < least or high > most)
+            if stated.is_whole and (is_wider or not port.is_whole):
                 raise InputError(
                     f"{question.path} declares {stated.name} as {stated.element_type},"
                     f" but {port.name!r} of {network.path} is {port.element_type}"

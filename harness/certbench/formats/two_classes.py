@@ -27,8 +27,8 @@ def lone_score(graph: onnx.GraphProto, scores: Port) -> LoneScore | None:
 
     A lone output is a logit only if it comes from a linear layer: a ReLU, a clipped value or a
     mean of probabilities shows no threshold. As softmax([0, z]) is the last of those three forms,
-    it can stand for a Sigmoid. The lead that a proof needs before a Softmax is over 100 times the
-    range of z that a runtime's Sigmoid rounds to a half.
+    it can stand for a Sigmoid. The lead that a proof needs before a Softmax is a third more than
+    any z whose Sigmoid the runtime's error can bring down to a half in float32.
     """
     if scores.size > 2 or scores.element_type not in ("float32", "float64"):
         return None

@@ -7,6 +7,7 @@ import copy
 import math
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import partial
 from itertools import combinations
 from weakref import WeakKeyDictionary
 
@@ -106,9 +107,8 @@ def _declared_outputs(
         return ports
     if declaration.name:
         choices = combinations(ports, len(declared))
-        fitting = [own for own in choices if all(map(_may_stand_for, declared, own))]
-        names = [port.name for port in declared]
-        fitting = [own for own in fitting if [port.name for port in own] == names] or fitting
+        fits = partial(_may_stand_for, names={port.name for port in ports})
+        fitting = [own for own in choices if all(map(fits, declared, own))]
     else:
         every = (own for count in range(len(ports)) for own in combinations(ports, count + 1))
         fitting = [own for own in every if sum(port.size for port in own) == declared[0].size]
@@ -120,7 +120,9 @@ def _declared_outputs(
     return fitting[0] if fitting else ports
 
 
-def _may_stand_for(declared: Port, actual: Port) -> bool:
+def _may_stand_for(declared: Port, actual: Port, names: set[str]) -> bool:
+    if declared.name in names and declared.name != actual.name:
+        return False
     is_alike = declared.element_type == "real" or declared.is_whole == actual.is_whole
     return is_alike and same_elements(declared, actual)
 

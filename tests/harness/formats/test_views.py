@@ -189,6 +189,30 @@ def test_outputs_are_left_out_only_if_it_is_clear_which(outputs):
         outputs(scikit_learn(["no", "yes"]), scalars(1))
 
 
+def test_the_name_of_one_output_never_stands_for_another(outputs):
+    made = two_heads()
+    made.graph.node.append(node("ArgMax", "z", "label", axis=1))
+    made.graph.output.append(helper.make_tensor_value_info("label", TensorProto.INT64, [None, 1]))
+    other, y, rest = (f"(declare-output {name} float32 [1])" for name in ("other", "y", "Z"))
+    assert outputs(made, tensors(rest + other)) == [-2, 2]
+    for declared in (other + y, rest + "(declare-output label float32 [1])"):
+        with pytest.raises(InputError, match="declares the outputs"):
+            outputs(made, tensors(declared))
+
+
+def test_an_input_takes_no_values_beyond_its_declared_type(load):
+    made = network(node("Neg", "z", "y"))
+    made.graph.input[0].name = "whole"
+    made.graph.input[0].type.tensor_type.elem_type = TensorProto.INT32
+    made.graph.node.insert(0, node("Cast", "whole", "x", to=TensorProto.FLOAT))
+    question = tensors("(declare-output Y real [1])")
+    for kind in ("real", "int32", "int64"):
+        assert load(made, question.replace("X real", f"X {kind}"))[1].input_size == 2
+    for kind in ("bool", "int8", "uint64"):
+        with pytest.raises(InputError, match=f"declares X as {kind}, but 'whole' .* is int32"):
+            load(made, question.replace("X real", f"X {kind}"))
+
+
 def hidden(*names, shape="[1,1]"):
     lines = (f'(declare-hidden H{at} real {shape} "{name}")' for at, name in enumerate(names))
     return f"{''.join(lines)}(declare-output Y real {shape})"
@@ -234,6 +258,14 @@ def test_a_tool_gets_files_that_fit_each_other(load, tmp_path):
         onnx.checker.check_model(onnx.load(path), full_check=True)
         assert Runtime(read_network(path))(POINT).tolist() == given
         assert read_property(files.property).output_size == 2
+
+
+def test_a_tool_gets_a_hidden_tensor_that_no_declared_output_needs(load, tmp_path):
+    question = tensors('(declare-hidden H real [1] "other") (declare-output y real [1])')
+    files = write_files(Task(*load(two_heads(), question)), tmp_path / "tool", "2.0")
+    graph = onnx.load(files.networks["f"]).graph
+    assert [value.name for value in graph.output] == ["y"]
+    assert ["other"] in [one.output for one in graph.node]
 
 
 def test_a_verifier_prepares_the_network_that_it_is_asked_about(tmp_path):

@@ -4,13 +4,13 @@ import os
 import re
 import stat
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
 from certbench.adapters.external.sandbox import MAX_ANSWER_BYTES
 from certbench.errors import InputError
 from certbench.formats.files import MAX_FILE_BYTES, read_hashed
-from certbench.formats.views import View, apply_view
 from certbench.formats.vnnlib import read_property
 from certbench.formats.vnnlib.witness import parse_witness
 from certbench.formats.vnnlib.writing import box_point, declare, upgrade, write_box
@@ -122,11 +122,12 @@ def _witnessed(text: str, files: Files) -> Answer:
 
 def _copy(network: Network, declared: Declaration, folder: Path) -> Path:
     """From memory: this is the network that was hashed, external weights included."""
-    if declared.hidden:  # a tool finds those tensors by their names
-        outputs = network.outputs[len(declared.hidden) :]
-        network = apply_view(network, View(outputs=tuple(port.name for port in outputs)))
+    model = network.model
+    if declared.hidden:  # a tool finds those tensors by their names, so their nodes stay
+        model = deepcopy(model)
+        del model.graph.output[: len(declared.hidden)]
     copy = _place(folder, network.path)
-    copy.write_bytes(network.model.SerializeToString())
+    copy.write_bytes(model.SerializeToString())
     return copy
 
 
