@@ -1,5 +1,6 @@
 """Layers with attributes drawn at random, against onnxruntime."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from certbench.sdk import Builder, Network, Port, append_network, primitives
+from certbench.sdk import Builder, Network, NoBoundsError, Port, append_network, primitives
 from tests.verifiers.models import Model
 
 DRAWS = 50
@@ -244,6 +245,17 @@ def test_the_nearest_cell_is_the_one_that_float32_picks():
     assert differences
 
 
+def test_a_shape_that_departs_from_the_standard_is_refused():
+    """With a negative axis, onnxruntime ignores the policy. A version that heeds it must agree."""
+    model = Model((6, 3))
+    policy = {"axes": [1, -2], "keep_aspect_ratio_policy": "not_smaller"}
+    model.Resize("x", "", "", [1, 6], mode="linear", **policy)
+    proto, point = proto_of(model), np.float32(model.normal(6, 3))
+    is_standard = run(proto, point)[0].shape == (6, 3)
+    with nullcontext() if is_standard else pytest.raises(NoBoundsError, match="aspect ratio"):
+        assert_agrees(proto, point)
+
+
 def test_rounded_weights_of_an_interpolation_are_paid_for():
     model = Model((1, 1, 1, 2))
     model.Resize(
@@ -336,3 +348,15 @@ def test_the_operators_of_scikit_learn_agree_with_onnxruntime(operator, attribut
         graph, opset_imports=[helper.make_opsetid("ai.onnx.ml", 2)], ir_version=9
     )
     assert_agrees(proto, np.float32([[1, 2.5, -1.5], [0, 0, 0], [-3, -1, -2], [-0.5, 1, 4]]))
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes", "message"),
+    [
+        ("OneHotEncoder", {"cats_int64s": [2, 0, 2]}, "repeats a category"),
+        ("Imputer", {"imputed_value_floats": [4.0, 5.0]}, "one value for each feature"),
+    ],
+)
+def test_attributes_without_one_meaning_are_refused(operator, attributes, message):
+    with pytest.raises(NoBoundsError, match=message):
+        test_the_operators_of_scikit_learn_agree_with_onnxruntime(operator, attributes)

@@ -48,6 +48,8 @@ def imputer(call: Call) -> Value:
     floats = _floats(call, "replaced_value_float", 0), _floats(call, "imputed_value_floats")
     integers = call.take("replaced_value_int64", 0), call.take("imputed_value_int64s")
     missing, fill = (Constant(np.array(n)) for n in integers) if integers[1] else floats
+    if fill.array.size not in (1, value.shape[-1]):
+        raise UnsupportedError("it does not have one value for each feature")
     if np.isnan(missing.array):  # which no real number is
         mask = isinstance(value, Constant) and np.isnan(value.array)
         return picked(call, mask, fill, value)
@@ -75,8 +77,10 @@ def one_hot_encoder(call: Call) -> Value:
     call.take("zeros")  # without it, onnxruntime stops at a value that is no category
     if "cats_int64s" not in call.attributes:
         raise UnsupportedError("its categories are strings")
+    if len(set(categories := call.take("cats_int64s"))) < len(categories):
+        raise UnsupportedError("it repeats a category")
     value = apply(call, "Cast", call.value(0), types=call.input_types, to=_INT64)
-    pair = reshaped(call, value, *value.shape, 1), Constant(np.array(call.take("cats_int64s")))
+    pair = reshaped(call, value, *value.shape, 1), Constant(np.array(categories))
     return apply(
         call, "Cast", apply(call, "Equal", *pair, types=(_INT64, _INT64)), types=(_BOOL,), to=_FLOAT
     )

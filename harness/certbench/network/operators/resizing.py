@@ -127,6 +127,8 @@ def _changed_axes(
         scales = [Fraction(int(n), old[a]) for n, a in zip(settings["sizes"], named, strict=True)]
         if (policy := placement.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(scales)
+            if any(abs(scales[0] * old[axis] - new[axis]) >= 1 for axis in named):
+                raise UnsupportedError("onnxruntime does not keep the aspect ratio on these axes")
     is_cropped = placement.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     region = settings["roi"].reshape(2, -1).T.tolist() if is_cropped else [(0, 1)] * len(named)
     # onnxruntime leaves alone an axis whose scale is 1, and a tensor that keeps its shape.
