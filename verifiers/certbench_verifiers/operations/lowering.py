@@ -111,8 +111,10 @@ def _checked(
     tensors = ends if wanted is None else ends[ends.searchsorted(wanted.nonzero()[0], "right")]
     form = order_only, frozenset(tensors), tuple((type(n.operation), n.size) for n in nodes)
     if form not in network.checked:
-        own = Builder(network.input_size, builder.sampled(inputs))
-        last, points = append(own, network, own.input), torch.from_numpy(probes.points).double()
+        own, last, points = builder, outputs, torch.from_numpy(probes.points).double()
+        if inputs.node:  # the points are the network's inputs, and not the builder's
+            own = Builder(network.input_size, builder.sampled(inputs))
+            last = append(own, network, own.input)
         use_ieee_arithmetic(points.device)
         computed = own.translated(last)(points).numpy()
         probes.check_graph(own.finish(last), computed, order_only=order_only, wanted=wanted)
