@@ -11,7 +11,7 @@ from certbench.network.builder import Builder, Constant, Variable, is_moderate
 from certbench.network.checking import Probes, graph_of
 from certbench.network.functions import Elementwise
 from certbench.network.graph import Graph, Node
-from certbench.network.lowering import NoBoundsError, append_network, final_softmax
+from certbench.network.lowering import NoBoundsError, append_network, final_softmax, may_narrow
 from certbench.network.primitives import Array
 from certbench.network.runtime import Runtime
 from certbench.problem.answer import Answer, Statistics
@@ -74,6 +74,7 @@ __all__ = [
     "functions",
     "graph_of",
     "is_moderate",
+    "may_narrow",
     "primitives",
     "region_samples",
     "replay",

@@ -1,6 +1,7 @@
 """Integer inputs, casts and indices. Expected values are onnxruntime's, at every whole point."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,13 @@ from onnx import TensorProto, helper
 
 from certbench.errors import InputError
 from certbench.sdk import (
+    Ball,
     Builder,
     Network,
     NoBoundsError,
     Port,
     Runtime,
+    Sample,
     Verdict,
     append_network,
 )
@@ -24,6 +27,7 @@ from certbench_verifiers.auto import Auto
 from certbench_verifiers.bounds.propagation import Propagation
 from certbench_verifiers.bounds.regions import Box
 from certbench_verifiers.crown import Crown
+from certbench_verifiers.goals.posing import ball_goal, pose
 from certbench_verifiers.interval import Interval as IntervalBounds
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations import translation
@@ -256,6 +260,13 @@ def overflowing(model):
     return model.Sign(model.Mul(model.Cast("x", to=TensorProto.INT32), np.int32([2**30])))
 
 
+def divided_unless_zero(model):
+    """The runtime computes both branches."""
+    byte = model.Cast("x", to=TensorProto.UINT8)
+    zero, six = np.uint8([[0], [6]])
+    return model.Where(model.Greater(byte, zero), model.Div(six, byte), zero)
+
+
 def through_float(model):
     return model.Sub("x", model.Cast(model.Cast("x", to=FLOAT), to=INT64))
 
@@ -269,6 +280,8 @@ def through_float(model):
         (squashed, -9, 9, "(>= Y_0 0)", Verdict.SAT),
         (overflowing, 0, 1, "(<= Y_0 -0.5)", Verdict.UNSAT),
         (overflowing, 0, 2, "(<= Y_0 -0.5)", Verdict.SAT),
+        (divided_unless_zero, 1, 9, "(>= Y_0 7)", Verdict.UNSAT),
+        (divided_unless_zero, 0, 9, "(>= Y_0 7)", Verdict.UNKNOWN),
         (through_float, 0, 2**10, "(>= Y_0 1.5)", Verdict.UNSAT),
         (through_float, 2**26, 2**26 + 2, "(>= Y_0 1.5)", Verdict.SAT),
     ],
@@ -372,3 +385,93 @@ def test_a_lookup_stays_within_its_bounds(centre, width, dtype, monkeypatch):
 def test_an_overflow_that_the_runtime_survives_is_named(tmp_path):
     with pytest.raises(NoBoundsError, match="an integer is too large"):
         verdict(Crown(), network_of(overflowing, 1), [0], [3], "(>= Y_0 2)", tmp_path)
+
+
+def is_refuted_in_float64(goal):
+    bounds = Propagation(goal.graph(torch.float64), Box(goal.outer_boxes()), Slopes.ADAPTIVE)
+    return goal.condition.refuted(bounds.intervals[-1].lower, goal.cases).all()
+
+
+def fraction(model):
+    return model.Sub("x", model.Floor("x"))
+
+
+def narrowed(model):
+    index = model.Cast(model.Cast("x", to=FLOAT), to=INT64)
+    return model.Gather(np.array([1.0, 1, 1, 0]), index)
+
+
+@pytest.mark.parametrize(
+    ("build", "input_type", "lower", "upper", "holds"),
+    [
+        (fraction, "float32", 2.75, 2.99999999, False),
+        (fraction, "float32", 2.75, 2.9999, True),
+        (narrowed, "float64", 1, 2.99999999, False),
+        (narrowed, "float64", 1, 2.9999, True),
+        (lambda m: m.Less("x", 0.8), "float32", 0, 0.8, False),
+        (lambda m: m.Less("x", 0.8), "float32", 0, 0.7999, True),
+        (lambda m: m.Greater("x", 0.7), "float32", 0.7, 1, False),
+        (lambda m: m.Not(m.Equal("x", 0.1)), "float32", 0.1, 0.1, False),
+        (lambda m: m.Greater("x", 2.0**24), "float32", 2**24 + 1, 2**24 + 1, False),
+    ],
+)
+def test_a_limit_that_float32_carries_over_a_step_is_covered(
+    build, input_type, lower, upper, holds, tmp_path
+):
+    network = network_of(build, 1, input_type)
+    assert holds == all(Runtime(network)(np.array([end], float)) > 0.5 for end in (lower, upper))
+    question = network, [lower], [upper], "(<= Y_0 0.5)", tmp_path
+    assert verdict(Auto(), *question, budget=5000) == (Verdict.UNSAT if holds else Verdict.SAT)
+    # Bounds in float32 cover such a limit by chance, and an attack may find it. Neither is needed.
+    assert is_refuted_in_float64(*pose(task_of(*question))) == holds
+
+
+@pytest.mark.parametrize(("radius", "holds"), [(0.3, False), (0.2999, True)])
+def test_a_balls_limit_is_carried_over_a_step_too(radius, holds):
+    """0.5 + 0.3 is below float32's 0.8, to which it is rounded."""
+    model = Model((1, 1))
+    model.Concat(model.Cast(model.Less("x", 0.8), to=FLOAT), [[0.5]], axis=1)
+    network, ball = model.network(), Ball(Sample(np.full((1, 1, 1), 0.5), 0), "linf", radius, True)
+    assert holds == (Runtime(network)(ball.box()[1]).argmax() == 0)
+    assert is_refuted_in_float64(ball_goal(ball, network, "cpu")) == holds
+
+
+def test_a_limit_that_only_float64_tells_from_a_step_is_decided(tmp_path):
+    model = Model((1,), dtype=np.float64)
+    fraction(model)
+    question = model.network(), [2.75], [2.9999999999], "(<= Y_0 0.5)", tmp_path
+    assert verdict(Auto(), *question, budget=30000) == Verdict.UNSAT
+
+
+def test_a_folded_constant_is_not_truncated_while_rounding_could_change_it():
+    """The runtime rounds after each product, and so reaches another whole number for some i."""
+
+    def build(model):
+        numbers = model.Range(0.0, model.Cast(model.Gather("x", 0), to=FLOAT), 1.0)
+        wholes = model.Cast(model.Mul(model.Div(numbers, 41.0), 41.0), to=INT64)
+        return model.ReduceSum(wholes)
+
+    network, points = network_of(build, 1), np.array([[3.0], [4]])
+    builder = translation.Builder(1, points)
+    graph = builder.translated(append_network(builder, network, builder.input, order_only=False))
+    box = Interval(torch.tensor(points), torch.tensor(points))
+    bounds = Propagation(graph, Box(box), None).intervals[-1]
+    expected = np.array(list(map(Runtime(network), points)))
+    assert (expected != [[3], [6]]).all()
+    assert ((bounds.lower.numpy() <= expected) & (expected <= bounds.upper.numpy())).all()
+
+
+def test_a_position_is_in_range_also_at_a_tie(tmp_path):
+    network = network_of(lambda m: m.Gather(np.array([1.0, 2, 3]), m.ArgMax("x")), 3, "float32")
+    question = network, [0] * 3, [1] * 3, "(>= Y_0 4)", tmp_path
+    assert verdict(Auto(), *question, budget=2000) == Verdict.UNSAT
+
+
+@pytest.mark.parametrize(("named", "expected"), [(0, Verdict.UNSAT), (1, Verdict.UNKNOWN)])
+def test_a_failure_counts_only_for_the_outputs_that_need_it(named, expected, tmp_path):
+    network = network_of(squashed, 1)
+    graph = network.model.graph
+    graph.node.append(helper.make_node("Cast", ["x"], ["plain"], to=FLOAT))
+    graph.output.insert(0, helper.make_tensor_value_info("plain", FLOAT, [1]))
+    network = replace(network, outputs=(Port("plain", (1,), "float32"), *network.outputs))
+    assert verdict(Auto(), network, [0], [6], f"(>= Y_{named} 7)", tmp_path) == expected

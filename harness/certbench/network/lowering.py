@@ -51,7 +51,7 @@ def append_network(
     model = network.model
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    context = Call(builder, [], 0, 0, {}, 0, _may_narrow(model.graph))
+    context = Call(builder, [], 0, 0, {}, 0, may_narrow(network))
     scope = Scope(model, context, Grid(context))
     start = 0
     for port in network.inputs:
@@ -83,9 +83,16 @@ def _finished(context: Call, outputs: list[Value]) -> Variable:
     return flat
 
 
-def _may_narrow(graph: onnx.GraphProto) -> bool:
+def may_narrow(network: Network) -> bool:
+    """Whether it may cast a float64 value to float32."""
+    return any(map(_narrows, [network.model.graph, *network.model.functions]))
+
+
+def _narrows(graph: onnx.GraphProto | onnx.FunctionProto) -> bool:
     return any(node.op_type == "CastLike" for node in graph.node) or any(
-        _may_narrow(item.g) if item.type == item.GRAPH else item.i == onnx.TensorProto.FLOAT
+        _narrows(item.g)
+        if item.type == item.GRAPH
+        else item.i == onnx.TensorProto.FLOAT or item.ref_attr_name
         for node in graph.node
         for item in node.attribute
         if item.name == "to" or item.type == item.GRAPH

@@ -68,7 +68,7 @@ class BoxSplitting(Branching[Boxes]):
         """Add the halves to the step. Each box is cut where its blame (boxes × axes) is greatest,
         but never where that is negative.
         """
-        if turn.dtype == torch.float32 and doubtful.any():
+        if turn.dtype == torch.float32 and (doubtful := doubtful | _is_thin(parents, blame)).any():
             step.imprecise.append(parents[doubtful])
             parents, blame = parents[~doubtful], blame[~doubtful]
         undivided = step.imprecise if turn.dtype == torch.float32 else step.abandoned
@@ -77,6 +77,13 @@ class BoxSplitting(Branching[Boxes]):
         while 0 < 2 * len(halves) <= room - sum(map(len, step.children)):
             halves, blame = _halves(halves, blame, step.children, self._is_whole)
         step.children.append(halves)
+
+
+def _is_thin(boxes: Boxes, blame: Tensor) -> Tensor:
+    """Whether float32 cannot tell a box's halves apart. Beside a step, all would stay open."""
+    axis = blame.argmax(1, keepdim=True)
+    lower, upper = (end.gather(1, axis)[:, 0] for end in (boxes.bounds.lower, boxes.bounds.upper))
+    return (lower < upper) & (upper - lower <= torch.finfo(torch.float32).eps * upper.abs())
 
 
 def _halves(
@@ -93,6 +100,4 @@ def _halves(
         undivided.append(parents[~(worst >= 0)])
     axis = axis[kept]
     blame = blame[kept].scatter_(1, axis[:, None], worst[kept, None] / 2).repeat_interleave(2, 0)
-    halves = halved(parents, kept, axis, end[kept, axis])
-    halves.bounds.lower[1::2].scatter_(1, axis[:, None], start[kept, axis, None])
-    return halves, blame
+    return halved(parents, kept, axis, end[kept, axis], start[kept, axis]), blame

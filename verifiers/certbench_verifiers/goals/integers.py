@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from certbench.sdk import Elementwise, Indices, Network, functions
+from certbench.sdk import Elementwise, Indices, Network, functions, may_narrow
 from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.whole_inputs import WholeInputs
 from certbench_verifiers.numerics.interval import Interval
@@ -36,17 +36,15 @@ def with_boxes(goal: Goal, boxes: Interval, cases: Tensor) -> Goal:
 def with_whole_inputs(goal: Goal, networks: Sequence[Network]) -> Goal:
     """For a property's goal. A case in which an integer input has no value is left out."""
     ports = [port for network in networks for port in network.inputs]
-    operations = (node.operation for node in goal.precise_graph.nodes)
-    is_stepped = any(isinstance(one, Staircase) and one.function in _BITS for one in operations)
-    if goal.offsets is not None or not (is_stepped or any(port.is_whole for port in ports)):
+    if goal.offsets is not None or not (_has_steps(goal) or any(port.is_whole for port in ports)):
         return goal
     lower, upper = goal.boxes.lower.clone(), goal.boxes.upper.clone()
     integers = torch.zeros_like(lower[0], dtype=torch.bool)
     is_single = integers.clone()
     places = goal.witness_order.split([port.size for port in ports])
-    for port, own in zip(ports, places, strict=True):
+    for port, own, becomes_single in zip(ports, places, _become_single(networks), strict=True):
         integers[own] |= port.is_whole
-        is_single[own] |= port.element_type == "float32"
+        is_single[own] |= becomes_single
         if port.is_whole:
             # The range of a 64-bit type is too wide to search. It is better taken as unbounded.
             least, most = (end if abs(end) < 2**53 else end * math.inf for end in port.limits)
@@ -59,6 +57,27 @@ def with_whole_inputs(goal: Goal, networks: Sequence[Network]) -> Goal:
     cases = goal.cases[(lower <= upper).all(1)]
     goal = with_boxes(goal, Interval(lower, upper)[cases], cases)
     return replace(goal, whole=WholeInputs(integers, roundings, is_single))
+
+
+def with_cast_limits(goal: Goal, network: Network) -> Goal:
+    """For a ball's goal, whose inputs are all real."""
+    if not (_has_steps(goal) and any(_become_single([network]))):
+        return goal
+    none = torch.zeros_like(goal.boxes.lower[0], dtype=torch.bool)
+    return replace(goal, whole=WholeInputs(none, {}, ~none))
+
+
+def _has_steps(goal: Goal) -> bool:
+    return any(isinstance(node.operation, Staircase) for node in goal.precise_graph.nodes)
+
+
+def _become_single(networks: Sequence[Network]) -> list[bool]:
+    """For each input tensor, whether the runtime may round it to float32."""
+    return [
+        port.element_type == "float32" or (not port.is_whole and may_narrow(network))
+        for network in networks
+        for port in network.inputs
+    ]
 
 
 def _readers(graph: Graph) -> Indices:

@@ -28,7 +28,7 @@ from certbench.sdk import (
 from certbench_verifiers.goals.consequences import rounded_up
 from certbench_verifiers.goals.copies import has_copies
 from certbench_verifiers.goals.goal import Condition, Goal, Sphere
-from certbench_verifiers.goals.integers import with_whole_inputs
+from certbench_verifiers.goals.integers import with_cast_limits, with_whole_inputs
 from certbench_verifiers.goals.monomials import with_products
 from certbench_verifiers.goals.normal_form import Case, Clause, cases_of, check_table
 from certbench_verifiers.goals.offsets import Offsets, diagonal_of, offsets_of
@@ -88,7 +88,7 @@ def ball_goal(ball: Ball, network: Network, device: str, margins: _Margins = cla
     centre = torch.tensor(ball.sample.values.ravel(), device=device)
     sphere = Sphere(centre, ball.epsilon) if ball.norm == "l2" else None
     order = torch.arange(len(centre), device=device)
-    return Goal(graph, Interval(lower, upper), condition, order, sphere)
+    return with_cast_limits(Goal(graph, Interval(lower, upper), condition, order, sphere), network)
 
 
 def _property_goals(question: Property, networks: Sequence[Network], device: str) -> Iterator[Goal]:

@@ -71,11 +71,14 @@ def apply_exactly(operator: str, rule: Rule, call: Call) -> Value | list[Value]:
         raise UnsupportedError("it truncates a fraction of integers")
     if operator in _MIXES_OPERANDS:  # an integer's own type may not hold its opposite
         call = replace(call, inputs=list(map(as_real, call.values())))
+    axis = call.attributes.get("axis", 0)
     result = _OWN_RULES.get(operator, rule)(call)
     if not isinstance(result, Variable):
         return result
-    if operator in ("ArgMax", "ArgMin"):  # so that a decided one has exact bounds
-        return call.builder.activate(functions.ROUND, result)
+    if operator in ("ArgMax", "ArgMin"):
+        # So a decided one has exact bounds, and one at a tie is still known to be in range.
+        within = functions.clip(0.0, max(call.value(0).shape[axis] - 1.0, 1.0))
+        return call.builder.activate(functions.ROUND, call.builder.activate(within, result))
     return _fitted(call, result) if operator in _MAY_OVERFLOW else result
 
 
@@ -110,6 +113,9 @@ def _half_sign(builder: Builder, whole: Value) -> Value:
 def _quotient(call: Call, *, floors: bool = False) -> Variable:
     """Rounded towards zero, or down. Half a unit more keeps an exact quotient off the step."""
     builder, (dividend, divisor) = call.builder, map(as_real, call.values())
+    if isinstance(divisor, Variable):  # the runtime stops at 0, even if nothing selects the result
+        magnitude = builder.activate(functions.rectifier(-1.0), divisor)
+        call.require(builder.activate(functions.clip(0.0, 1.0), magnitude), 1, 1)
     dividend = plus(builder, dividend, _half_sign(builder, divisor if floors else dividend))
     ratio = quotient(builder, dividend, divisor)
     staircase = functions.FLOOR if floors else functions.TRUNCATE
@@ -134,6 +140,9 @@ def cast(call: Call) -> Value:
     builder, value = call.builder, call.value(0)
     source, target = dtype_of(call.input_types[0]), dtype_of(call.element_type)
     is_real = target.name in _WHOLE_UP_TO
+    if isinstance(value, Constant) and value.roundings > 1 and target.kind in "iu":
+        # The runtime rounds after each step of a fold, and so may reach another whole number.
+        value = rounding(functions.TRUNCATE, replace(call, element_type=call.input_types[0]))
     if isinstance(value, Constant):
         return value if is_real and value.roundings else _cast_constant(value, source, target)
     if source == target or (is_real and source.kind == "f"):
