@@ -5,13 +5,14 @@ from certbench.cli import app
 from tests.verifiers.models import Model
 
 
-@pytest.mark.parametrize(("activation", "warns"), [("Relu", False), ("Hardmax", True)])
+@pytest.mark.parametrize(("activation", "warns"), [("Relu", False), ("MeanVarianceNormalization", True)])
 def test_init_names_what_keeps_every_verifier_from_a_network(
     tmp_path, monkeypatch, activation, warns
 ):
     monkeypatch.chdir(tmp_path)
     model = Model((1, 2))
-    model.Gemm(getattr(model, activation)("x"), [[1.0, 0.0], [0.0, 1.0]], [0.0, 0.0])
+    hidden = getattr(model, activation)("x", **({"axes": [1]} if warns else {}))
+    model.Gemm(hidden, [[1.0, 0.0], [0.0, 1.0]], [0.0, 0.0])
     model.save(tmp_path / "net.onnx")
     (tmp_path / "data.csv").write_text("a,b,label\n3.5,0.1,0\n2.5,7.5,1\n")
     said = CliRunner().invoke(app, ["init", "net.onnx", "data.csv"], catch_exceptions=False).output
