@@ -30,7 +30,7 @@ from certbench_verifiers.strategies.whole_numbers import WholeNumbers
 _MOST_INPUTS_TO_SPLIT = 12
 # An attack's steps: before any bound, before dear bounds, and between turns of branching.
 _FIRST_STEPS, _EARLY_STEPS, _LATE_STEPS = 10, 40, 60
-_ATTACKS_ON_SIGNS = 3  # bounds on signs are mere intervals, so they can wait for longer attacks
+_ATTACKS_ON_SIGNS = 3  # bounds on signs are loose, so they can wait for longer attacks
 _NEURONS_PER_SUBPROBLEM = 64  # refining is dear, so first try one subproblem for so many neurons
 _WORK_TO_EXPLORE = 2500  # at each scale of an unbounded input: a turn of branching, and attacks
 _BOXES_PER_TURN = 2000  # turns grow by this, so that attacks take an ever smaller share
