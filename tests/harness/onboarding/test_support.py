@@ -5,7 +5,9 @@ from certbench.cli import app
 from tests.verifiers.models import Model
 
 
-@pytest.mark.parametrize(("activation", "warns"), [("Relu", False), ("MeanVarianceNormalization", True)])
+@pytest.mark.parametrize(
+    ("activation", "warns"), [("Relu", False), ("MeanVarianceNormalization", True)]
+)
 def test_init_names_what_keeps_every_verifier_from_a_network(
     tmp_path, monkeypatch, activation, warns
 ):
