@@ -13,6 +13,7 @@ from certbench_verifiers.goals.goal import Goal
 from certbench_verifiers.goals.whole_inputs import WholeInputs
 from certbench_verifiers.numerics.interval import Interval
 from certbench_verifiers.operations.affine import Dense, Select
+from certbench_verifiers.operations.convolution import Convolution
 from certbench_verifiers.operations.graph import Graph
 from certbench_verifiers.operations.staircase import Staircase
 
@@ -56,6 +57,8 @@ def with_whole_inputs(goal: Goal, networks: Sequence[Network]) -> Goal:
     roundings = {rule: (readers == _BITS[kind]) & ~integers for kind, rule in _ROUNDINGS.items()}
     cases = goal.cases[(lower <= upper).all(1)]
     goal = with_boxes(goal, Interval(lower, upper)[cases], cases)
+    # A layer's own rounding outweighs the cast of a fixed input, which intervals would blow up.
+    is_single &= (goal.boxes.radius > 0).any(0) | _reach_steps(goal.precise_graph).to(goal.device)
     return replace(goal, whole=WholeInputs(integers, roundings, is_single))
 
 
@@ -69,6 +72,22 @@ def with_cast_limits(goal: Goal, network: Network) -> Goal:
 
 def _has_steps(goal: Goal) -> bool:
     return any(isinstance(node.operation, Staircase) for node in goal.precise_graph.nodes)
+
+
+def _reach_steps(graph: Graph) -> Tensor:
+    """Marks the inputs that may reach a staircase without passing a dense layer or convolution."""
+    marks = [torch.zeros(node.size, dtype=torch.bool) for node in graph.nodes]
+    for node, own in reversed(list(zip(graph.nodes, marks, strict=True))):
+        if isinstance(node.operation, Select):
+            parts = node.operation.transpose(own.double())
+            for source, part in zip(node.sources, parts, strict=True):
+                marks[source] |= part > 0
+        elif isinstance(node.operation, Staircase) or (
+            own.any() and not isinstance(node.operation, Dense | Convolution)
+        ):
+            for source in node.sources:
+                marks[source].fill_(True)
+    return marks[0]
 
 
 def _become_single(networks: Sequence[Network]) -> list[bool]:
