@@ -282,28 +282,27 @@ def test_a_record_tells_the_truth_in_numpy_and_in_torch(name, dtype):
         assert all(abs(EXACT.diff(exact, x, order)) < 1e-15 for x in smooth)
 
 
-@pytest.mark.parametrize("name", ["reciprocal", "well"])
-def test_nothing_is_known_across_a_pole(name):
-    function = SMOOTH[name][0]
-    ends = torch.tensor([[[-1.0, 0, -2, 0]], [[1, 2, 0, 0]]]) + function.poles[0]
+def assert_nothing_is_known(function, ends):
     activation, source = activation_of(function), Interval(*ends)
     assert activation.interval(source).lower.isneginf().all()
     assert activation.interval(source).upper.isposinf().all()
     lines = activation.relax(source, 0 * source.lower, Slopes.ADAPTIVE, 1)
     assert not (lines.lower_offset > -math.inf).any()
     assert not (lines.upper_offset < math.inf).any()
+
+
+@pytest.mark.parametrize("name", ["reciprocal", "well"])
+def test_nothing_is_known_across_a_pole(name):
+    function = SMOOTH[name][0]
+    ends = torch.tensor([[[-1.0, 0, -2, 0]], [[1, 2, 0, 0]]]) + function.poles[0]
+    assert_nothing_is_known(function, ends)
 
 
 @pytest.mark.parametrize("name", ["log", "power 0.5", "power 1.5", "acosh", "asin"])
 def test_nothing_is_known_of_an_interval_that_leaves_the_domain(name):
     function = SMOOTH[name][0]
     ends = torch.tensor([[[-1e-6, -3]], [[0.5, -2]]]) + function.domain[0]
-    activation, source = activation_of(function), Interval(*ends)
-    assert activation.interval(source).lower.isneginf().all()
-    assert activation.interval(source).upper.isposinf().all()
-    lines = activation.relax(source, 0 * source.lower, Slopes.ADAPTIVE, 1)
-    assert not (lines.lower_offset > -math.inf).any()
-    assert not (lines.upper_offset < math.inf).any()
+    assert_nothing_is_known(function, ends)
 
 
 def test_bounds_allow_for_a_runtime_error_that_grows_with_the_argument():

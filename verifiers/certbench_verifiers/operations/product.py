@@ -15,7 +15,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import ClassVar
 
 import torch
@@ -139,14 +138,6 @@ class McCormick:
         on_left = self.product.onto_left(size, self.right_radius)
         return on_left, self.product.onto_right(size, self.left_radius)
 
-    @cached_property
-    def _touched(self) -> Pair:
-        assert self.tilts is not None
-        return (
-            self.left_centre.addcmul(self.left_radius, self.tilts[0], value=0.5),
-            self.right_centre.addcmul(self.right_radius, self.tilts[1], value=0.5),
-        )
-
     def substitute(self, coefficients: Tensor) -> tuple[Pair, Tensor]:
         """A′, A″ and c such that A·y ≥ A′·left + A″·right + c, rounding included."""
         product, lost = self.product, dot(coefficients.abs(), self.gap)
@@ -154,7 +145,9 @@ class McCormick:
             on_left = product.onto_left(coefficients, self.right_centre)
             on_right = product.onto_right(coefficients, self.left_centre)
             return (on_left, on_right), -dot(coefficients, self.middle) - lost
-        (left, right), tensions = self._touched, self.tensions(coefficients)
+        left = self.left_centre.addcmul(self.left_radius, self.tilts[0], value=0.5)
+        right = self.right_centre.addcmul(self.right_radius, self.tilts[1], value=0.5)
+        tensions = self.tensions(coefficients)
         on_left = product.onto_left(coefficients, right)
         on_left = on_left.addcmul(self.tilts[0], tensions[0], value=0.5)
         on_right = product.onto_right(coefficients, left)

@@ -20,9 +20,9 @@ HEADING = "Transformers"
 _MASKED = Constant(np.array(-np.inf))
 
 
-def _by_head(call: Call, position: int, attribute: str) -> Value:
+def _by_head(call: Call, position: int, heads: int | None) -> Value:
     """Batch × heads × tokens × features."""
-    value, heads = call.value(position), call.take(attribute)
+    value = call.value(position)
     if len(value.shape) == 4:
         return value
     shape = (*value.shape[:2], heads, -1)
@@ -37,13 +37,12 @@ def _like_input(call: Call, result: Value) -> Value:
 
 def attention(call: Call) -> list[Value]:
     builder, element_type = call.builder, runtime_type(call)
-    queries = builder.as_variable(_by_head(call, 0, "q_num_heads"))
-    shared_heads = call.attributes.get("kv_num_heads")
+    queries = builder.as_variable(_by_head(call, 0, call.take("q_num_heads")))
+    shared_heads = call.take("kv_num_heads")
     caches: list[Value] = []
     for position in (1, 2):
-        call.attributes["kv_num_heads"] = shared_heads
         past = [call.value(position + 3)] if call.has(position + 3) else []
-        parts = [*past, _by_head(call, position, "kv_num_heads")]
+        parts = [*past, _by_head(call, position, shared_heads)]
         caches.append(builder.rearrange(parts, lambda *arrays: np.concatenate(arrays, 2)))
     repeat = partial(np.repeat, repeats=queries.shape[1] // caches[0].shape[1], axis=1)
     keys, values = (builder.move(builder.as_variable(cache), repeat) for cache in caches)
@@ -98,7 +97,7 @@ def _mask(call: Call, queries: int, keys: int) -> tuple[Value, Array]:
 
 
 def rotary_embedding(call: Call) -> Value:
-    builder, source = call.builder, _by_head(call, 0, "num_heads")
+    builder, source = call.builder, _by_head(call, 0, call.take("num_heads"))
     features = np.arange(source.shape[3])
     turned = features[: call.take("rotary_embedding_dim") or None]
     pairs = turned.reshape(-1, 2).T if call.take("interleaved") else turned.reshape(2, -1)
